@@ -1,0 +1,1 @@
+"""A probabilistic programming language for beliefs that conflict."""

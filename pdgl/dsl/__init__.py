@@ -1,0 +1,1 @@
+"""Models as Python expressions and torch modules."""

@@ -1,0 +1,55 @@
+"""A probabilistic dependency graph with its parameters fixed."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.cpds import Cpd, Factor
+from pdgl.ir.errors import Error, suggestion
+from pdgl.ir.schedule import Schedule
+from pdgl.ir.variables import Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Arc:
+    """A family of like arcs. A lone arc, and any `Point`, `Rows` or `Guide`, is a family of one.
+
+    `sources` and `targets` are [member, position] and index the model's variables. Member m reads
+    its numbers from `cpd.log[slots[m]]`. A confidence is one number, [member] or [row, member];
+    with one for each row of data, the arc is scored row by row. β = inf makes an arc hard.
+    """
+
+    name: str
+    cpd: Cpd
+    sources: Ints
+    targets: Ints
+    slots: Ints
+    beta: float | Floats = 1.0
+    alpha: float | Floats = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Arcs over variables. A variable that no arc touches plays no part in the inconsistency."""
+
+    variables: tuple[Variable, ...]
+    arcs: tuple[Arc, ...]
+    gamma: float | None = None
+    schedule: Schedule | None = None
+
+    @property
+    def effective_gamma(self) -> float:
+        """γ as stated; else 1 if the model holds a factor; else 0."""
+        if self.gamma is not None:
+            return self.gamma
+        return float(any(isinstance(arc.cpd, Factor) for arc in self.arcs))
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {variable.name: i for i, variable in enumerate(self.variables)}
+
+    def position(self, name: str) -> int:
+        """The index of the variable called `name`."""
+        if name not in self._positions:
+            raise Error(f"The model has no variable {name!r}. {suggestion(name, self._positions)}")
+        return self._positions[name]

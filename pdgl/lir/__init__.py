@@ -1,0 +1,1 @@
+"""Local inconsistency resolution: the scheduler."""
