@@ -1,0 +1,118 @@
+"""Checks of meaning, shared by the Python DSL and the file readers."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from pdgl.ir.arrays import Floats
+from pdgl.ir.cpds import Factor, Point, Rows, Table
+from pdgl.ir.errors import Error, LimitError, Location
+from pdgl.ir.model import Arc, Model
+from pdgl.ir.variables import Variable
+
+ROUNDING = 0.02
+"""A row whose sum is this near 1 is normalised; any other is an error."""
+
+LARGEST_TABLE = 100_000_000
+
+
+def check_table_size(name: str, shape: Iterable[int], where: Location | None = None) -> None:
+    """Refuse a table that is too large to allocate."""
+    if math.prod(map(int, shape)) > LARGEST_TABLE:
+        raise LimitError(
+            f"{name} would hold more than the limit of {LARGEST_TABLE:,} numbers. "
+            "Split it into arcs over fewer variables.",
+            where,
+        )
+
+
+def row_label(sources: Sequence[Variable], row: int) -> str:
+    """A table's row, by its flat position, in the form `A=hi, C=no`."""
+    states = np.unravel_index(row, [len(source.states) for source in sources]) if sources else ()
+    return ", ".join(f"{v.name}={v.states[int(i)]}" for v, i in zip(sources, states, strict=True))
+
+
+def log_probabilities(rows: Floats, fault: Callable[[int, str], Error]) -> Floats:
+    """log(rows / their sums), for [row, state]. `fault(row, what is wrong)` makes the error."""
+    valid = (np.isfinite(rows) & (rows >= 0)).all(axis=1)
+    if not valid.all():
+        raise fault(int(valid.argmin()), "holds a number that is negative, infinite or NaN")
+    sums = rows.sum(axis=1, keepdims=True)
+    off = np.abs(sums[:, 0] - 1) > ROUNDING + 1e-9
+    if off.any():
+        row = int(off.argmax())
+        raise fault(row, f"sums to {sums[row, 0]:.6g}, and probabilities must sum to 1")
+    with np.errstate(divide="ignore"):
+        return np.log(rows / sums)
+
+
+def check_gamma(gamma: float, where: Location | None = None) -> None:
+    if not 0 <= gamma < math.inf:
+        raise Error(f"gamma is {gamma}; it must be a finite number, 0 or more.", where)
+
+
+def check_variable(variable: Variable, where: Location | None = None) -> None:
+    name, states = variable.name, variable.states
+    if not states:
+        raise Error(f"{name} has no states. Give it at least one.", where)
+    if isinstance(states, tuple) and len(set(states)) < len(states):
+        raise Error(f"{name} lists the state {_repeated(states)!r} twice.", where)
+
+
+def check_arc(arc: Arc, variables: Sequence[Variable], where: Location | None = None) -> None:
+    """Check an arc's scope and confidences. Whoever built its cpd has checked the numbers."""
+    if arc.targets.shape[1] == 0:
+        raise Error(f"{arc.name} has no target. Finish it with `>> Variable`.", where)
+    scopes = np.sort(np.concatenate([arc.sources, arc.targets], axis=1), axis=1)
+    if (twice := scopes[:, 1:][scopes[:, 1:] == scopes[:, :-1]]).size:
+        raise Error(f"{arc.name} names {variables[twice[0]].name} twice. Name it once.", where)
+    if isinstance(arc.cpd, Point) and arc.sources.size:
+        raise Error(f"{arc.name} is an observation, so it takes no sources.", where)
+    if not (np.all(arc.beta > -math.inf) and np.all(np.isfinite(arc.alpha))):
+        raise Error(f"{arc.name} needs a finite alpha, and a beta that is finite or inf.", where)
+    if isinstance(arc.cpd, Factor) and np.any(arc.beta == math.inf):
+        raise Error(f"{arc.name} is a factor, which cannot be hard. Use a table.", where)
+    if isinstance(arc.cpd, Table | Factor) and not np.all(arc.cpd.log < math.inf):
+        raise Error(f"{arc.name} holds a number that is infinite or NaN.", where)
+
+
+def check_rows(model: Model) -> None:
+    """Check that the data arcs line up: those with one row variable are one data set."""
+    sets: dict[int, list[tuple[Arc, Rows]]] = {}
+    for arc in model.arcs:
+        if isinstance(arc.cpd, Rows):
+            sets.setdefault(int(arc.sources[0, 0]), []).append((arc, arc.cpd))
+    for parts in sets.values():
+        _check_data_set(parts, model.variables)
+    if len(sets) > 1 and (plates := [a for p in sets.values() for a, rows in p if rows.plate]):
+        raise Error(
+            f"{plates[0].name} copies the model for each of its rows, so the model cannot hold "
+            "a second data set. Use Data for both, or give them one index."
+        )
+
+
+def _check_data_set(parts: list[tuple[Arc, Rows]], variables: Sequence[Variable]) -> None:
+    names = " and ".join(arc.name for arc, _ in parts)
+    apart = "If they are separate data sets, give each its own `index`."
+    if len({len(rows.cells) for _, rows in parts}) > 1:
+        counts = " and ".join(str(len(rows.cells)) for _, rows in parts)
+        raise Error(f"The rows of {names} line up, but they number {counts}. {apart}")
+    columns = [variables[v].name for arc, _ in parts for v in arc.targets[0]]
+    if len(set(columns)) < len(columns):
+        raise Error(f"The rows of {names} line up, but both give {_repeated(columns)}. {apart}")
+    if len({rows.plate for _, rows in parts}) > 1:
+        raise Error(f"The rows of {names} line up, so make them all Data or all Points.")
+    if not len(parts[0][1].cells):
+        raise Error(f"{names} has no rows.")
+    stated = [rows.weights for _, rows in parts if rows.weights is not None]
+    for weights in stated:
+        if not (np.all(weights >= 0) and 0 < weights.sum() < math.inf):
+            raise Error(f"The weights of {names} must be finite, 0 or more, and not all 0.")
+        if not np.allclose(weights / weights.sum(), stated[0] / stated[0].sum(), rtol=1e-9, atol=0):
+            raise Error(f"The rows of {names} line up, but their weights differ. {apart}")
+
+
+def _repeated(names: Iterable[str]) -> str:
+    return Counter(names).most_common(1)[0][0]
