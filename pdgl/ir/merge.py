@@ -1,0 +1,192 @@
+"""Adding models up. Variables are matched by name, and so are their states."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pdgl.ir.arrays import Ints
+from pdgl.ir.cpds import Cpd, Factor, Guide, Point, Rows, Table
+from pdgl.ir.errors import Error, listed
+from pdgl.ir.model import Arc, Model
+from pdgl.ir.names import unique_names
+from pdgl.ir.schedule import Block, Focus, Schedule, Together
+from pdgl.ir.variables import Variable
+
+Order = tuple[int, ...] | None
+"""For each state of the sum, its position in the part. None if they are in the same order."""
+
+
+def merge(parts: Sequence[Model]) -> Model:
+    """The model with the arcs of all `parts`. Their schedules run one after another.
+
+    States keep the order of the first part that lists them. A repeated arc name gets `#2`.
+    """
+    variables: dict[str, Variable] = {}
+    positions: dict[str, int] = {}
+    names = iter(unique_names(arc.name for part in parts for arc in part.arcs))
+    arcs: list[Arc] = []
+    schedules = []
+    for given in parts:
+        part = _in_known_order(given, variables)
+        for variable in part.variables:
+            variables.setdefault(variable.name, variable)
+            positions.setdefault(variable.name, len(positions))
+        moved = np.array([positions[variable.name] for variable in part.variables], dtype=np.int64)
+        renamed: dict[str, str] = {}
+        for arc in part.arcs:
+            name = next(names)
+            renamed.setdefault(arc.name, name)
+            arcs.append(
+                replace(arc, name=name, sources=moved[arc.sources], targets=moved[arc.targets])
+            )
+        if part.schedule is not None:
+            schedules.append(_renamed_schedule(part.schedule, renamed))
+    gamma = common_gamma(part.gamma for part in parts)
+    return Model(tuple(variables.values()), tuple(arcs), gamma, _in_turn(schedules))
+
+
+def common_gamma(gammas: Iterable[float | None]) -> float | None:
+    """The one γ that is stated, if any is."""
+    stated = sorted({gamma for gamma in gammas if gamma is not None})
+    if len(stated) > 1:
+        raise Error(
+            f"One part of the model states gamma {stated[0]:g} and another gamma {stated[1]:g}. "
+            "State it once, or the same in both."
+        )
+    return stated[0] if stated else None
+
+
+def _in_known_order(part: Model, known: dict[str, Variable]) -> Model:
+    """`part`, with its states in the order that `known` gives them."""
+    orders = {
+        i: _order(known[variable.name], variable, part, i)
+        for i, variable in enumerate(part.variables)
+        if variable.name in known
+    }
+    if not any(orders.values()):
+        return part
+    axes = _variables_by_axis(part.arcs)
+    _spread(orders, [group for groups in axes.values() for group in groups], part.variables)
+    cpds = {
+        cpd: _reordered(cpd, [orders.get(group[0]) for group in groups])
+        for cpd, groups in axes.items()
+    }
+    variables = tuple(
+        Variable(v.name, tuple(v.states[s] for s in order)) if (order := orders.get(i)) else v
+        for i, v in enumerate(part.variables)
+    )
+    arcs = tuple(replace(arc, cpd=cpds.get(arc.cpd, arc.cpd)) for arc in part.arcs)
+    return replace(part, variables=variables, arcs=arcs)
+
+
+def _order(known: Variable, variable: Variable, part: Model, position: int) -> Order:
+    first, second = known.states, variable.states
+    if first == second:
+        return None
+    if len(first) == len(second) and set(first) == set(second):
+        places = {state: i for i, state in enumerate(second)}
+        return None if list(first) == list(second) else tuple(places[state] for state in first)
+    if any(isinstance(a.cpd, Rows) and a.sources[0, 0] == position for a in part.arcs):
+        raise Error(
+            f"{known.name} numbers {len(second)} rows of data in one part of the model and has "
+            f"{len(first)} states in another. Give each data set its own `index`."
+        )
+    raise Error(
+        f"{known.name} has the states {listed(first)} in one part of the model and "
+        f"{listed(second)} in another. Give it the same states in both, or rename one of them."
+    )
+
+
+def _variables_by_axis(arcs: Sequence[Arc]) -> dict[Cpd, list[list[int]]]:
+    """For each axis of each cpd, the variables that its members and tied uses put there."""
+    axes: dict[Cpd, list[list[int]]] = {}
+    for arc in arcs:
+        if not isinstance(arc.cpd, Guide):
+            columns = np.hstack([arc.sources, arc.targets]).T.tolist()
+            groups = axes.setdefault(arc.cpd, [[] for _ in columns])
+            for group, column in zip(groups, columns, strict=True):
+                group.extend(column)
+    return axes
+
+
+def _spread(
+    orders: dict[int, Order], groups: list[list[int]], variables: Sequence[Variable]
+) -> None:
+    """Variables that share an axis share its order, so pass each new order on to them."""
+    groups_of: dict[int, list[int]] = {}
+    for g, group in enumerate(groups):
+        for member in group:
+            groups_of.setdefault(member, []).append(g)
+    waiting, done = [v for v, order in orders.items() if order], set()
+    while waiting:
+        leader = waiting.pop()
+        for g in groups_of.get(leader, ()):
+            if g in done:
+                continue
+            done.add(g)
+            for member in groups[g]:
+                if member not in orders:
+                    orders[member] = orders[leader]
+                    waiting.append(member)
+                elif orders[member] != orders[leader]:
+                    raise Error(
+                        f"{variables[leader].name} and {variables[member].name} share a table, "
+                        "but another part of the model lists their states in different orders. "
+                        "List them in one order."
+                    )
+
+
+def _reordered(cpd: Cpd, orders: list[Order]) -> Cpd:
+    """`cpd` with the states of each source and target in a new order."""
+    for axis, order in enumerate(orders):
+        if order is None:
+            continue
+        match cpd:
+            case Table(log, claims):
+                if claims is not None and axis + 1 < claims.ndim:
+                    claims = claims.take(order, axis + 1)
+                cpd = Table(log.take(order, axis + 1), claims)
+            case Factor(log):
+                cpd = Factor(log.take(order, axis + 1))
+            case Point(states):
+                cpd = Point(_relabelled(states, axis, order))
+            case Rows(cells, weights, plate) if axis == 0:
+                cpd = Rows(
+                    cells.take(order, 0), weights if weights is None else weights.take(order), plate
+                )
+            case Rows(cells):
+                cpd = replace(cpd, cells=_relabelled(cells, axis - 1, order))
+    return cpd
+
+
+def _relabelled(cells: Ints, column: int, order: tuple[int, ...]) -> Ints:
+    new_position = np.append(np.argsort(order), -1)  # A missing cell, −1, stays missing.
+    cells = cells.copy()
+    cells[..., column] = new_position[cells[..., column]]
+    return cells
+
+
+def _renamed_schedule(schedule: Schedule, names: dict[str, str]) -> Schedule:
+    """`schedule`, still naming its own part's arcs where those got a `#2`."""
+
+    def focus(old: Focus) -> Focus:
+        attend = {names.get(name, name): weight for name, weight in old.attend.items()}
+        control = {names.get(name, name): rate for name, rate in old.control.items()}
+        return replace(old, attend=attend, control=control)
+
+    def block(old: Block) -> Block:
+        if isinstance(old, Focus):
+            return focus(old)
+        if isinstance(old, Together):
+            return Together(tuple(map(focus, old.body)))
+        return replace(old, body=tuple(map(block, old.body)))
+
+    return Schedule(tuple(map(focus, schedule.foci)), tuple(map(block, schedule.body)))
+
+
+def _in_turn(schedules: list[Schedule]) -> Schedule | None:
+    if not schedules:
+        return None
+    foci = tuple(focus for schedule in schedules for focus in schedule.foci)
+    return Schedule(foci, tuple(block for schedule in schedules for block in schedule.body))
