@@ -16,16 +16,20 @@ ROUNDING = 0.02
 """A row whose sum is this near 1 is normalised; any other is an error."""
 
 LARGEST_TABLE = 100_000_000
+MOST_AXES = 60  # NumPy allows 64. Only variables with one state can come near it.
 
 
 def check_table_size(name: str, shape: Iterable[int], where: Location | None = None) -> None:
     """Refuse a table that is too large to allocate."""
-    if math.prod(map(int, shape)) > LARGEST_TABLE:
+    sizes = list(map(int, shape))
+    if math.prod(sizes) > LARGEST_TABLE:
         raise LimitError(
             f"{name} would hold more than the limit of {LARGEST_TABLE:,} numbers. "
             "Split it into arcs over fewer variables.",
             where,
         )
+    if len(sizes) > MOST_AXES:
+        raise LimitError(f"{name} has more than the limit of {MOST_AXES} axes.", where)
 
 
 def row_label(sources: Sequence[Variable], row: int) -> str:

@@ -1,0 +1,220 @@
+"""CSV files as people save them, read into columns of states."""
+
+import csv
+import io
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pdgl.formats import files, limits
+from pdgl.formats.source import counted
+from pdgl.ir import Error, LimitError, Location, Variable
+from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.errors import listed, suggestion
+
+SEPARATORS = ",;\t|"
+MISSING = ("", "NA", "NaN", "?", "*")
+HEADER_WITHIN = 50
+"""The header is among this many lines; those above it are a title."""
+
+BLOCK_CELLS = 20_000
+"""Rows are converted in blocks of about this many cells, which stay in the processor's cache."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """`cells[row, column]` is a state of `variables[column]`, or −1 where it is missing."""
+
+    variables: list[Variable]
+    cells: Ints
+    weights: Floats | None
+    unmatched: list[str]
+
+
+def read_csv(path: Path, variables: Sequence[Variable], weights: str | None = None) -> Sheet:
+    """The columns that name one of `variables`, and the column of weights if it is named."""
+    by_name = {variable.name: variable for variable in variables}
+    names = _Spellings([*by_name, *([] if weights is None else [weights])])
+    with files.opened(path, limits.CSV_BYTES) as stream:
+        lines = _lines(io.TextIOWrapper(stream, "utf-8-sig", newline=""), path)
+        top = list(islice(lines, HEADER_WITHIN))
+        skipped, separator, header = _find_header(top, names, path)
+        where = Location(str(path), skipped + 1)
+        columns = _columns(header, names, where)
+        if weights is not None and weights not in columns:
+            message = f"There is no column {weights!r} of weights. {suggestion(weights, header)}"
+            raise Error(message, where)
+        matched = [by_name[name] for name in columns if name in by_name]
+        readers = [(columns[v.name], _Memo(_state_reader(v))) for v in matched]
+        cells, numbers = [], []
+        body = chain(top[skipped + 1 :], lines)
+        for block in _blocks(body, separator, len(header), where):
+            cells.append(
+                np.array([block.read(i, memo.__getitem__) for i, memo in readers], np.int32).T
+            )
+            if weights is not None:
+                numbers.append(np.array(block.read(columns[weights], _weight)))
+    if not cells:
+        raise Error("There are no rows below the header.", where)
+    used = set(columns.values())
+    unmatched = [title.strip() for i, title in enumerate(header) if i not in used and title.strip()]
+    stacked = np.ascontiguousarray(np.concatenate(cells))
+    return Sheet(matched, stacked, np.concatenate(numbers) if numbers else None, unmatched)
+
+
+def _lines(text: io.TextIOWrapper, path: Path) -> Iterator[str]:
+    while line := text.readline(limits.CSV_LINE):
+        if len(line) == limits.CSV_LINE:
+            message = f"A line is longer than the limit of {limits.CSV_LINE:,} characters."
+            raise LimitError(message, Location(str(path)))
+        yield line
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(text.split())).casefold()
+
+
+def _number(text: str) -> float | None:
+    """The number that `text` spells, if any. `1,000` could be two, so it is neither."""
+    try:
+        return float(re.sub(r",(?!\d{3}$)", ".", text.strip()))
+    except ValueError:
+        return None
+
+
+class _Spellings:
+    """Finds the name that some text stands for: the text itself, or the only one like it."""
+
+    def __init__(self, names: Iterable[str], key: Callable[[str], Hashable] = _folded) -> None:
+        self.names, self._key = dict.fromkeys(names), key
+        self._alike: dict[Hashable, list[str]] = {}
+        for name in self.names:
+            self._alike.setdefault(key(name), []).append(name)
+        self._alike.pop(None, None)
+
+    def find(self, text: str) -> str | None:
+        for spelling in text, text.strip():
+            if spelling in self.names:
+                return spelling
+        alike = self._alike.get(self._key(text), [])
+        return alike[0] if len(alike) == 1 else None
+
+
+def _find_header(top: list[str], names: _Spellings, path: Path) -> tuple[int, str, list[str]]:
+    """The line and separator that name the most variables. Ties go to the widest, then first."""
+    best: tuple[int, str, list[str]] = (0, "", [])
+    best_score = (0, 0)
+    for number, line in enumerate(top):
+        for separator in SEPARATORS:
+            try:
+                titles = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            except csv.Error:  # With the wrong separator, a long line is one oversized cell.
+                continue
+            while titles and not titles[-1].strip():
+                titles.pop()
+            found = {names.find(title) for title in titles} - {None}
+            score = (len(found), len(titles) if found else 0)
+            if score > best_score:
+                best, best_score = (number, separator, titles), score
+    if not best[2]:
+        message = f"No column is named after a variable. Add a header with: {listed(names.names)}."
+        raise Error(message, Location(str(path)))
+    return best
+
+
+def _columns(header: list[str], names: _Spellings, where: Location) -> dict[str, int]:
+    columns: dict[str, int] = {}
+    for i, title in enumerate(header):
+        if (name := names.find(title)) is not None and columns.setdefault(name, i) != i:
+            raise Error(f"Columns {columns[name] + 1} and {i + 1} both name {name}.", where)
+    return columns
+
+
+def _state_reader(variable: Variable) -> Callable[[str], int]:
+    positions = {state: i for i, state in enumerate(variable.states)}
+    by_letters, by_value = _Spellings(positions), _Spellings(positions, _number)
+
+    def read(cell: str) -> int:
+        bare = cell.strip()
+        if not bare or (bare in MISSING and bare not in positions):
+            return -1
+        if (state := by_letters.find(cell) or by_value.find(cell)) is not None:
+            return positions[state]
+        if _folded(cell) in map(_folded, MISSING):
+            return -1
+        raise Error(
+            f"{variable.name} has no state {bare!r}. Its states: {listed(positions)}. "
+            "Leave a missing cell empty."
+        )
+
+    return read
+
+
+def _weight(cell: str) -> float:
+    weight = _number(cell)
+    if weight is None or not 0 <= weight < math.inf:
+        raise Error(f"The weight {cell!r} must be a number, 0 or more, such as 1500 or 1.5.")
+    return weight
+
+
+class _Memo(dict[str, int]):
+    """Calls `read` once for each spelling; the rest of a column is looked up at C speed."""
+
+    def __init__(self, read: Callable[[str], int]) -> None:
+        self._read = read
+
+    def __missing__(self, cell: str) -> int:
+        self[cell] = state = self._read(cell)
+        return state
+
+
+@dataclass(frozen=True)
+class _Block:
+    file: str
+    lines: list[int]
+    columns: list[Any]
+
+    def read(self, column: int, convert: Callable[[str], float]) -> list[Any]:
+        converted: list[float] = []
+        try:
+            converted.extend(map(convert, self.columns[column]))
+        except Error as error:
+            error.where = Location(self.file, self.lines[len(converted)])
+            raise
+        return converted
+
+
+def _blocks(lines: Iterable[str], separator: str, width: int, header: Location) -> Iterator[_Block]:
+    """The rows that are not blank, a block at a time."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    above, size = header.line or 0, max(64, BLOCK_CELLS // width)
+    rows: list[list[str]] = []
+    numbers: list[int] = []
+    line = above + 1
+    try:
+        for row in reader:
+            if row and (row[0].strip() or "".join(row).strip()):
+                if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
+                    raise Error(
+                        f"This row has {counted(len(row), 'cell')} and the header has {width}. "
+                        f"Give each column a cell, and quote any that holds {separator!r}.",
+                        Location(header.file, line),
+                    )
+                rows.append(row)
+                numbers.append(line)
+            line = above + reader.line_num + 1
+            if len(rows) == size:
+                yield _Block(header.file, numbers, list(zip(*rows, strict=False)))
+                rows, numbers = [], []
+    except csv.Error as error:
+        message = f"This row is not CSV: {error}. Is a quotation mark left open?"
+        raise Error(message, Location(header.file, line)) from None
+    if rows:
+        yield _Block(header.file, numbers, list(zip(*rows, strict=False)))

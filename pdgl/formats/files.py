@@ -1,0 +1,101 @@
+"""Bytes to and from the disk: gzip, limits on size, UTF-8 and atomic writes."""
+
+import gzip
+import io
+import os
+import secrets
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pdgl.formats import limits
+from pdgl.ir import Error, LimitError, Location
+
+
+def is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def unzipped(path: Path) -> Path:
+    """The path without its `.gz`."""
+    return path.with_suffix("") if is_gzipped(path) else path
+
+
+def extension(path: Path) -> str:
+    return unzipped(path).suffix.lower()
+
+
+def too_large(path: Path, limit: int) -> LimitError:
+    message = f"The file holds more than the limit of {limit // 2**20:,} MiB. Split it up."
+    return LimitError(message, Location(str(path)))
+
+
+class _Limited(io.RawIOBase):
+    """A stream that raises `error` rather than give more than `limit` bytes."""
+
+    def __init__(self, stream: io.BufferedIOBase, limit: int, error: Error) -> None:
+        self.stream, self.left, self.error = stream, limit, error
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self.stream.readinto(buffer)
+        self.left -= count
+        if self.left < 0:
+            raise self.error
+        return count
+
+
+@contextmanager
+def opened(path: Path, limit: int) -> Iterator[io.BufferedReader]:
+    """The file's bytes, decompressed. A failure to read or decode them is an `Error`."""
+    where = Location(str(path))
+    try:
+        if path.stat().st_size > limit:
+            raise too_large(path, limit)
+        with gzip.open(path) if is_gzipped(path) else path.open("rb") as stream:
+            yield io.BufferedReader(_Limited(stream, limit, too_large(path, limit)), 2**20)
+    except UnicodeDecodeError:
+        raise Error("The file is not UTF-8 text. Save it again as UTF-8.", where) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise Error(f"The file is not gzipped, or is damaged: {error}.", where) from None
+    except (OSError, ValueError) as error:
+        raise Error(f"The file cannot be read: {_reason(error)}.", where) from None
+
+
+def read_bytes(path: Path) -> bytes:
+    with opened(path, limits.MODEL_BYTES) as stream:
+        return stream.read()
+
+
+def read_text(path: Path) -> str:
+    with opened(path, limits.MODEL_BYTES) as stream:
+        return stream.read().decode("utf-8-sig")
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace the file in one step, so that it is never seen half written."""
+    data = text.encode()
+    if len(data) > limits.MODEL_BYTES:
+        raise too_large(path, limits.MODEL_BYTES)
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".pdgl-{secrets.token_hex(8)}.tmp")
+    try:
+        stream = draft.open("xb")
+        try:
+            with stream:
+                stream.write(gzip.compress(data, 6, mtime=0) if is_gzipped(path) else data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"The file cannot be written: {_reason(error)}.", Location(str(path))) from None
+
+
+def _reason(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error).lower()

@@ -1,0 +1,21 @@
+"""The most that pdgl reads. docs/files.md lists these for users."""
+
+MODEL_BYTES = 512 * 2**20
+"""A model file, on disk and decompressed. It is held in memory whole."""
+
+CSV_BYTES = 8 * 2**30
+"""A CSV file, on disk and decompressed. It is read a block of rows at a time."""
+
+CSV_LINE = 16 * 2**20
+"""The characters in one line of a CSV file."""
+
+VARIABLES = 1_000_000
+"""The variables that one .pdgl file declares, and the states in a range that is not from 0."""
+
+NUMBERS = 250_000_000
+"""The numbers that one file asks for, in tables and in the scopes of families."""
+
+ARRAY_AXES = 8
+NESTING = 32
+IMPORT_DEPTH = 16
+IMPORTS = 1000

@@ -1,0 +1,263 @@
+"""The arcs of a .pdgl file: each statement to a family with its cpd and confidences."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pdgl.formats import limits
+from pdgl.formats import pdgl_tree as tree
+from pdgl.formats import pdgl_words as words
+from pdgl.formats.csv_data import read_csv
+from pdgl.formats.pdgl_scopes import Scopes, count_members, picked, same_states, stacked, start
+from pdgl.formats.pdgl_tables import TableReader, find_state, names_states, read_rows
+from pdgl.formats.source import Source, counted
+from pdgl.ir import (
+    Arc,
+    Cpd,
+    Error,
+    Factor,
+    Guide,
+    LimitError,
+    Model,
+    Numbered,
+    Point,
+    Rows,
+    Table,
+    Variable,
+)
+from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.checks import check_arc, check_rows, check_table_size
+from pdgl.ir.errors import listed, suggestion
+
+_KINDS = ("uniform", "random", "guide", "point", "data", "points", "same", "factor", "table", "log")
+
+
+@dataclass(frozen=True)
+class _Use:
+    """An earlier arc, and whether its cpd was written with the names of states."""
+
+    arc: Arc
+    named: bool
+
+
+class ArcReader:
+    """Reads arcs in order. `arcs` starts with those that were imported."""
+
+    def __init__(self, source: Source, folder: Path, base: Model) -> None:
+        self.source, self.folder = source, folder
+        self.scopes = Scopes(source, base.variables)
+        self.variables = self.scopes.variables
+        self.arcs = list(base.arcs)
+        self._uses = {arc.name: _Use(arc, named=True) for arc in base.arcs}
+        self._data = [arc for arc in base.arcs if isinstance(arc.cpd, Rows)]
+        self._numbers = 0
+
+    def read(self, statement: tree.Arc) -> None:
+        terms, written = statement
+        if len(terms) > 3:
+            message = "A statement holds one arc: `sources >> name >> targets`. Split the chain."
+            raise self.source.error(start(terms[3].members[0]), message)
+        label = terms[-2].members[0]
+        if not (terms[-2].bare and isinstance(label, tree.Reference)):
+            message = "Expected the arc's name here: an arc reads `sources >> name >> targets`."
+            raise self.source.error(start(label), message)
+        name = words.name(self.source, label.name)
+        with self.source.blaming(label.name.at):
+            if written is None:
+                example = f"same({label.name.raw})" if name in self._uses else "uniform"
+                raise Error(f"{name} has no cpd. End it with `{{ numbers }}` or `= {example}`.")
+            use = self._use(name, label, terms, written)
+            check_arc(use.arc, self.variables)
+            self.arcs.append(use.arc)
+            self._uses.setdefault(name, use)
+            if isinstance(use.arc.cpd, Rows):
+                self._check_data(use.arc)
+
+    def _use(
+        self,
+        name: str,
+        label: tree.Reference,
+        terms: list[tree.Term],
+        written: tree.Numbers | tree.Call,
+    ) -> _Use:
+        kind = written.kind.raw if isinstance(written, tree.Call) else "table"
+        tied = self._tied(written) if isinstance(written, tree.Call) and kind == "same" else None
+        joint = kind in ("point", "data", "points", "guide") or (
+            tied is not None and not isinstance(tied.arc.cpd, Table | Factor)
+        )
+        left = self.scopes.columns(terms[0], joint=joint) if len(terms) == 3 else []
+        right = self.scopes.columns(terms[-1], joint=joint)
+        members = count_members(name, left + right)
+        self._spend(members * (len(left) + len(right)))
+        sources, targets = stacked(left, members), stacked(right, members)
+        named = kind != "uniform" and kind != "random" and kind != "guide"
+        if isinstance(written, tree.Numbers):
+            self._shape(name, len(written.blocks), sources, targets)
+            ends = [[self.variables[v] for v in end[0]] for end in (sources, targets)]
+            cpd: Cpd = TableReader(self.source, name, written, *ends).cpd()
+            named = names_states(written)
+        elif tied is not None:
+            cpd, named = tied.arc.cpd, tied.named and isinstance(tied.arc.cpd, Table | Factor)
+        else:
+            cpd = self._called(name, written, sources, targets)
+        if isinstance(written, tree.Call):
+            sources = self._sources(name, cpd, written, sources, tied)
+        if tied is not None or members > 1:
+            self._check_fit(name, sources, targets, tied, named=named)
+        options = words.options(self.source, terms[-2].options, "beta", "alpha")
+        beta, alpha = (
+            self._confidence(options[key], members) if key in options else default
+            for key, default in zip(("beta", "alpha"), words.default_confidences(cpd), strict=True)
+        )
+        slots = self._slots(label, cpd, members)
+        return _Use(Arc(name, cpd, sources, targets, slots, beta, alpha), named)
+
+    def _spend(self, numbers: int) -> None:
+        self._numbers += numbers
+        if self._numbers > limits.NUMBERS:
+            raise LimitError(f"The arcs hold more than the limit of {limits.NUMBERS:,} numbers.")
+
+    def _shape(self, name: str, slots: int, sources: Ints, targets: Ints) -> list[int]:
+        """The shape of a table that is about to be made, if it is within the limits."""
+        shape = [slots, *(len(self.variables[v].states) for v in (*sources[0], *targets[0]))]
+        check_table_size(name, shape)
+        self._spend(math.prod(shape))
+        return shape
+
+    def _tied(self, call: tree.Call) -> _Use:
+        name = words.name(self.source, call.arguments[0])
+        if name not in self._uses:
+            message = f"There is no arc {name!r} above this one. {suggestion(name, self._uses)}"
+            raise self.source.error(call.arguments[0].at, message)
+        return self._uses[name]
+
+    def _called(self, name: str, call: tree.Call, sources: Ints, targets: Ints) -> Cpd:
+        kind, at = call.kind
+        variables = [self.variables[v] for v in targets[0]]
+        if kind in ("uniform", "random"):
+            shape = self._shape(name, 1, sources, targets)
+            width = math.prod(shape[1 + sources.shape[1] :])
+            if kind == "uniform":
+                return Table(np.full(shape, -math.log(width)))
+            seed = words.integer(self.source, call.arguments[0], least=0)
+            rows = np.random.default_rng(seed).dirichlet(np.ones(width), math.prod(shape) // width)
+            return Table(np.log(rows).reshape(shape))
+        if kind == "guide":
+            return Guide()
+        if kind == "point":
+            if len(call.arguments) != len(variables):
+                message = (
+                    f"This point needs {counted(len(variables), 'state')}, one for each target."
+                )
+                raise self.source.error(at, message)
+            pairs = zip(variables, call.arguments, strict=True)
+            return Point(np.array([find_state(self.source, v, text) for v, text in pairs]))
+        if kind in ("data", "points"):
+            return Rows(*self._rows(call, variables), plate=kind == "points")
+        if kind == "extern":
+            raise self.source.error(at, "`extern` cpds are not supported. State a table.")
+        raise self.source.error(
+            at,
+            f"There is no cpd {kind!r}, and distributions over real numbers are not supported. "
+            + suggestion(kind, _KINDS),
+        )
+
+    def _rows(self, call: tree.Call, targets: list[Variable]) -> tuple[Ints, Floats | None]:
+        if call.block is not None:
+            words.options(self.source, call.options, "index")
+            return read_rows(self.source, call.block, targets)
+        option = words.options(self.source, call.options, "index", "weights").get("weights")
+        path = words.name(self.source, call.arguments[0])
+        with self.source.naming_file(call.arguments[0].at):
+            weights = option and words.option_name(self.source, option)
+            sheet = read_csv(self.folder / path, targets, weights)
+        columns = {variable.name: i for i, variable in enumerate(sheet.variables)}
+        if absent := [variable.name for variable in targets if variable.name not in columns]:
+            message = (
+                f"{path} has no column {absent[0]!r}. {suggestion(absent[0], sheet.unmatched)}"
+            )
+            raise self.source.error(call.arguments[0].at, message.removesuffix(" There are none."))
+        return sheet.cells.take([columns[v.name] for v in targets], axis=1), sheet.weights
+
+    def _sources(
+        self, name: str, cpd: Cpd, call: tree.Call, written: Ints, tied: _Use | None
+    ) -> Ints:
+        """The sources as written, or for data its row variable."""
+        if not isinstance(cpd, Rows):
+            words.options(self.source, call.options)
+            return written
+        if written.size:
+            raise Error(f"{name} is data, so it takes no sources. Name its rows with `index=`.")
+        allowed = ("index",) if tied else ("index", "weights")
+        if option := words.options(self.source, call.options, *allowed).get("index"):
+            index = words.option_name(self.source, option)
+        else:
+            index = self.variables[tied.arc.sources[0, 0]].name if tied else words.DEFAULT_INDEX
+        return np.array([[self.scopes.add(Variable(index, Numbered(len(cpd.cells))))]])
+
+    def _check_data(self, arc: Arc) -> None:
+        assert isinstance(arc.cpd, Rows)
+        self._data.append(arc)
+        check_rows(Model(tuple(self.variables), tuple(self._data)))
+        index, count = self.variables[arc.sources[0, 0]], len(arc.cpd.cells)
+        if len(index.states) != count:
+            raise Error(
+                f"{arc.name} has {counted(count, 'row')}, but its index {index.name} has "
+                f"{counted(len(index.states), 'state')}. Give it another `index`."
+            )
+
+    def _check_fit(
+        self, name: str, sources: Ints, targets: Ints, tied: _Use | None, *, named: bool
+    ) -> None:
+        """Check that one cpd suits every member, and the arc that it is tied to."""
+        scope = np.hstack([sources, targets])
+        first = scope[0].tolist()
+        if tied is not None:
+            model = tied.arc
+            if isinstance(model.cpd, Guide):
+                return
+            if (model.sources.shape[1], model.targets.shape[1]) != (
+                len(sources[0]),
+                len(targets[0]),
+            ):
+                raise Error(
+                    f"{name} shares the cpd of {model.name}, so it needs "
+                    f"{counted(model.sources.shape[1], 'source')} and "
+                    f"{counted(model.targets.shape[1], 'target')}."
+                )
+            first = [*model.sources[0].tolist(), *model.targets[0].tolist()]
+        for leader, column in zip(first, scope.T.tolist(), strict=True):
+            one = self.variables[leader]
+            for other in map(self.variables.__getitem__, dict.fromkeys(column)):
+                if len(one.states) != len(other.states) or (named and not same_states(one, other)):
+                    raise Error(
+                        f"In {name}, {one.name} ({listed(one.states)}) and {other.name} "
+                        f"({listed(other.states)}) share a table. Give them the same states, or as "
+                        "many and a table that names none."
+                    )
+
+    def _slots(self, label: tree.Reference, cpd: Cpd, members: int) -> Ints:
+        count = len(cpd.log) if isinstance(cpd, Table | Factor) else 1
+        slots = picked(self.source, np.arange(count), label) if label.picks else np.arange(count)
+        if slots.size == 1:
+            return np.full(members, slots.item())
+        if slots.size != members:
+            raise Error(
+                f"{label.name.raw} has {counted(members, 'member')} and {slots.size:,} tables. "
+                f"Give one table, or one each, or pick them as in `{label.name.raw}[[0, 1, 0]]`."
+            )
+        return slots
+
+    def _confidence(self, option: tree.Option, members: int) -> float | Floats:
+        (key, at), value = option
+        if isinstance(value, tree.Text):
+            return words.number(self.source, value)
+        rows = [row for row in value if isinstance(row, list)]
+        flat = [text for text in value if isinstance(text, tree.Text)]
+        if {len(row) for row in rows or [flat]} not in ({members}, {1} if rows else None):
+            message = f"{key} needs one number, or one for each of {counted(members, 'member')}."
+            raise self.source.error(at, message)
+        numbers = np.array([[words.number(self.source, t) for t in row] for row in rows or [flat]])
+        return numbers if rows else numbers[0]

@@ -1,0 +1,56 @@
+"""A .pdgl file to the IR."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from pdgl.formats import pdgl_tree as tree
+from pdgl.formats import pdgl_words as words
+from pdgl.formats.pdgl_arcs import ArcReader
+from pdgl.formats.pdgl_parser import statements
+from pdgl.formats.pdgl_schedule import check_patterns, read_gamma, read_schedule
+from pdgl.formats.pdgl_scopes import declare
+from pdgl.formats.source import Source
+from pdgl.ir import Model
+from pdgl.ir.merge import merge
+from pdgl.ir.names import unique_names
+
+Statement = TypeVar("Statement")
+
+
+def read_pdgl(
+    source: Source, folder: Path, imported: Callable[[Path, str | None], Model]
+) -> tuple[Model, Callable[[Iterable[str]], None]]:
+    """The model, and a check of its foci against the arcs of all the files that are added up.
+
+    Paths are relative to `folder`. `imported(path, prefix)` reads another file.
+    """
+    written = statements(source)
+
+    def each(kind: type[Statement]) -> list[Statement]:
+        return [statement for statement in written if isinstance(statement, kind)]
+
+    for (keyword,) in each(tree.Continuous):
+        raise source.error(
+            keyword.at,
+            f"`{keyword.raw}` is not supported: variables are finite, as in `var X: low, high`.",
+        )
+    # The file's own variables come first, so its tables follow the order of states that it shows.
+    base = Model(declare(source, each(tree.Variables)), (), read_gamma(source, each(tree.Gamma)))
+    for path, alias in each(tree.Import):
+        with source.naming_file(path.at):
+            part = imported(folder / words.name(source, path), alias and words.name(source, alias))
+            base = merge([base, replace(part, schedule=None)])
+    reader = ArcReader(source, folder, base)
+    for statement in each(tree.Arc):
+        reader.read(statement)
+    names = unique_names(arc.name for arc in reader.arcs)
+    arcs = tuple(
+        arc if arc.name == name else replace(arc, name=name)
+        for arc, name in zip(reader.arcs, names, strict=True)
+    )
+    schedule = read_schedule(source, each(tree.Focus), each(tree.Nested))
+    model = Model(tuple(reader.variables), arcs, base.gamma, schedule)
+    return model, partial(check_patterns, source, each(tree.Focus))

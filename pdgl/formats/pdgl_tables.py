@@ -1,0 +1,259 @@
+"""What stands between braces in a .pdgl file: tables, factors and rows of data."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from pdgl.formats import pdgl_tree as tree
+from pdgl.formats import pdgl_words as words
+from pdgl.formats.source import Source, counted
+from pdgl.ir import Error, Factor, Numbered, Table, Variable
+from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.checks import log_probabilities, row_label
+from pdgl.ir.errors import listed, suggestion
+
+NO_CLAIM = "?"
+
+
+class States:
+    """Finds the states that a line of cells names, one for each of `variables`."""
+
+    def __init__(
+        self, source: Source, variables: Sequence[Variable], *, gaps: bool = False
+    ) -> None:
+        self.source, self.variables = source, variables
+        self.size = math.prod(len(variable.states) for variable in variables)
+        self._known = [{NO_CLAIM: -1} if gaps else {} for _ in variables]
+
+    def each(self, line: tree.Text) -> list[int]:
+        with suppress(KeyError, ValueError):
+            return [k[cell] for k, cell in zip(self._known, words.spellings(line), strict=True)]
+        cells = words.cells(line)
+        if len(cells) != len(self.variables):
+            raise self.source.error(
+                line.at,
+                f"This names {counted(len(cells), 'state')} and needs one for each of: "
+                f"{listed(variable.name for variable in self.variables)}.",
+            )
+        for known, variable, cell in zip(self._known, self.variables, cells, strict=True):
+            if not known and isinstance(variable.states, tuple):
+                known.update((words.spell(state), i) for i, state in enumerate(variable.states))
+            if cell.raw not in known:
+                known[cell.raw] = find_state(self.source, variable, cell)
+        return self.each(line)
+
+    def flat(self, line: tree.Text) -> int:
+        """The position of the joint state, with the last variable varying fastest."""
+        position = 0
+        for variable, state in zip(self.variables, self.each(line), strict=True):
+            position = position * len(variable.states) + state
+        return position
+
+
+def find_state(source: Source, variable: Variable, text: tree.Text) -> int:
+    name, states = words.name(source, text), variable.states
+    if isinstance(states, Numbered):
+        if (
+            name.isdecimal()
+            and len(name) < 19
+            and str(int(name)) == name
+            and int(name) < len(states)
+        ):
+            return int(name)
+    elif name in states:
+        return states.index(name)
+    raise source.error(
+        text.at, f"{variable.name} has no state {name!r}. {suggestion(name, states)}"
+    )
+
+
+def names_states(numbers: tree.Numbers) -> bool:
+    """Whether any number is placed by a state's name and not by its position."""
+    return any(
+        (row.label is not None and row.label.raw != "else") or isinstance(row.body, list)
+        for block in numbers.blocks
+        for row in block.rows
+    )
+
+
+class TableReader:
+    """Reads the blocks of one arc. In its arrays, NaN marks a row that makes no claim."""
+
+    def __init__(
+        self,
+        source: Source,
+        name: str,
+        numbers: tree.Numbers,
+        sources: Sequence[Variable],
+        targets: Sequence[Variable],
+    ) -> None:
+        self.source, self.name, self.numbers = source, name, numbers
+        self.rows, self.columns = States(source, sources), States(source, targets)
+
+    def cpd(self) -> Table | Factor:
+        blocks, count, width = self.numbers.blocks, self.rows.size, self.columns.size
+        values = np.empty((len(blocks), count, width))
+        places = np.empty((len(blocks), count), dtype=np.int64)
+        for slot, block in enumerate(blocks):
+            self._read(block, values[slot], places[slot])
+        rows = values.reshape(-1, width)
+        sizes = [len(v.states) for v in (*self.rows.variables, *self.columns.variables)]
+
+        def fault(row: int, what: str) -> Error:
+            return self.source.error(int(places.flat[row]), f"{self._row(row % count)} {what}.")
+
+        if self.numbers.factor:
+            return Factor(self._potentials(rows, fault).reshape(len(blocks), *sizes))
+        silent = np.isnan(rows[:, 0])
+        rows[silent] = -math.log(width) if self.numbers.log else 1 / width
+        if self.numbers.log:
+            with np.errstate(over="ignore"):
+                probabilities = np.exp(rows)
+            log_probabilities(probabilities, fault)
+            log = rows - np.log(probabilities.sum(axis=1, keepdims=True))
+        else:
+            log = log_probabilities(rows, fault)
+        claims = ~silent.reshape(len(blocks), *sizes[: len(self.rows.variables)])
+        return Table(log.reshape(len(blocks), *sizes), claims if silent.any() else None)
+
+    def _potentials(self, rows: Floats, fault: Callable[[int, str], Error]) -> Floats:
+        if (silent := np.isnan(rows[:, 0])).any():
+            raise fault(int(silent.argmax()), "is `?`, but a factor needs numbers in every row")
+        with np.errstate(divide="ignore", invalid="ignore"):
+            log = rows if self.numbers.log else np.log(rows)
+        if not (valid := (log < math.inf).all(axis=1)).all():
+            raise fault(int(valid.argmin()), "holds a potential that is negative or infinite")
+        return log
+
+    def _row(self, row: int) -> str:
+        label = row_label(self.rows.variables, row)
+        targets = listed(variable.name for variable in self.columns.variables)
+        return f"In {self.name}, the row of {targets}" + (f" for {label}" if label else "")
+
+    def _read(self, block: tree.Block, values: Floats, places: Ints) -> None:
+        """Fill in `values[row, column]`, and the place in the text of each row."""
+        entries: list[tuple[tree.Text, list[tree.Row]]] = []
+        for row in block.rows:
+            if row.label is not None:
+                entries.append((row.label, [row]))
+            elif entries:  # A line with no label carries on the row above it.
+                entries[-1][1].append(row)
+        if not entries:
+            self._read_by_position(block, values, places)
+        elif block.rows[0].label is None:
+            raise self.source.error(entries[0][0].at, "Label every row of a table, or none.")
+        else:
+            self._read_by_label(block, entries, values, places)
+
+    def _read_by_position(self, block: tree.Block, values: Floats, places: Ints) -> None:
+        count, width = values.shape
+        if any(isinstance(row.body, list) for row in block.rows):
+            if count > 1:
+                message = "Start each row with its sources' states and a colon, or with `else:`."
+                raise self.source.error(block.at, message)
+            values[0], places[0] = self._by_name(block.rows, block.at), block.at
+            return
+        lines = [self._line(row) for row in block.rows]
+        ends = np.cumsum([len(line) for line in lines])
+        if (found := sum(map(len, lines))) != values.size:
+            shape = f": {counted(count, 'row')} of {width}" if count > 1 else ""
+            message = (
+                f"{self.name} has {counted(found, 'number')} and needs {values.size:,}{shape}."
+            )
+            raise self.source.error(block.at, message)
+        values[:] = np.concatenate(lines).reshape(count, width)
+        starts = np.array([row.body.at for row in block.rows if isinstance(row.body, tree.Text)])
+        places[:] = starts[np.searchsorted(ends, np.arange(count) * width, side="right")]
+        if (mixed := np.isnan(values).any(axis=1) != np.isnan(values).all(axis=1)).any():
+            raise self.source.error(int(places[mixed.argmax()]), "A `?` stands for a whole row.")
+
+    def _read_by_label(
+        self,
+        block: tree.Block,
+        entries: list[tuple[tree.Text, list[tree.Row]]],
+        values: Floats,
+        places: Ints,
+    ) -> None:
+        given: dict[int | None, tuple[int, list[float]]] = {}
+        for label, lines in entries:
+            if label.raw != "else" and not self.rows.variables:
+                raise self.source.error(
+                    label.at,
+                    f"{self.name} has no sources, so its row takes no label. Write `state=0.2` to "
+                    "name a state, or `Source >> name >> Target` for an arc with a source.",
+                )
+            row = None if label.raw == "else" else self.rows.flat(label)
+            if row in given:
+                raise self.source.error(label.at, "This row is given twice. Remove one.")
+            if any(isinstance(line.body, list) for line in lines):
+                numbers = self._by_name(lines, label.at)
+            else:
+                numbers = [number for line in lines for number in self._line(line)]
+            if len(numbers) != values.shape[1]:
+                found = "a `?` among numbers" if any(map(math.isnan, numbers)) else len(numbers)
+                message = f"This row needs {counted(values.shape[1], 'number')} and has {found}."
+                raise self.source.error(label.at, message)
+            given[row] = label.at, numbers
+        if None in given:
+            places[:], values[:] = given.pop(None)
+        elif len(given) < len(values):
+            missing = next(row for row in range(len(values)) if row not in given)
+            message = f"{self._row(missing)} is missing. Add it, or an `else:` row."
+            raise self.source.error(block.at, message)
+        if given:
+            rows = np.array(list(given))
+            places[rows], values[rows] = zip(*given.values(), strict=True)
+
+    def _line(self, row: tree.Row) -> list[float]:
+        assert isinstance(row.body, tree.Text)
+        raw = row.body.raw
+        if "n" not in raw and "N" not in raw and "_" not in raw:  # `float` would take nan and 1_0.
+            with suppress(ValueError):
+                return list(map(float, raw.split(",")))
+        numbers: list[float] = []
+        for cell in words.cells(row.body):
+            if cell.raw == NO_CLAIM:
+                numbers += [math.nan] * self.columns.size
+            else:
+                numbers.append(words.number(self.source, cell))
+        return numbers
+
+    def _by_name(self, lines: list[tree.Row], at: int) -> list[float]:
+        """A row written as `yes=0.2, no=0.8`."""
+        given: dict[int | None, float] = {}
+        for line in lines:
+            if isinstance(line.body, tree.Text):
+                raise self.source.error(line.body.at, "Name every state in a row, or none.")
+            for states, value in line.body:
+                column = None if states.raw == "else" else self.columns.flat(states)
+                if column in given:
+                    raise self.source.error(states.at, f"{states.raw} is given twice. Remove one.")
+                given[column] = words.number(self.source, value)
+        width, plain = self.columns.size, not (self.numbers.factor or self.numbers.log)
+        nothing_left = plain and math.isclose(sum(given.values()), 1)
+        if None not in given and len(given) < width and not nothing_left:
+            missing = next(column for column in range(width) if column not in given)
+            label = row_label(self.columns.variables, missing)
+            raise self.source.error(at, f"This row leaves out {label}. Add it, or `else=0`.")
+        rest = given.get(None, 0.0)
+        return [given.get(column, rest) for column in range(width)]
+
+
+def read_rows(
+    source: Source, block: tree.Block, targets: Sequence[Variable]
+) -> tuple[Ints, Floats | None]:
+    """The cells of inline data, and its weights if any row has one."""
+    if not block.rows:
+        raise source.error(block.at, "The data has no rows. Write one on each line.")
+    states = States(source, targets, gaps=True)
+    cells = np.empty((len(block.rows), len(targets)), dtype=np.int32)
+    weights = np.ones(len(cells))
+    for i, (label, body) in enumerate(block.rows):
+        if isinstance(body, list):
+            raise source.error(body[0].states.at, "A row of data lists states, as in `no, yes`.")
+        cells[i] = states.each(label or body)
+        if label is not None:
+            weights[i] = words.number(source, body)
+    return cells, weights if any(row.label for row in block.rows) else None

@@ -1,0 +1,137 @@
+"""The statements of a .pdgl file, as written. Each `at` is an offset in its text."""
+
+from typing import NamedTuple
+
+
+class Text(NamedTuple):
+    """One token: a name, a number, a keyword, or the comma-separated cells of a line."""
+
+    raw: str
+    at: int
+
+
+class Declared(NamedTuple):
+    name: Text
+    sizes: list[Text] | None
+
+
+class Variables(NamedTuple):
+    declared: list[Declared]
+    states: list[Text] | Text
+
+
+class Gamma(NamedTuple):
+    value: Text
+
+
+class Import(NamedTuple):
+    path: Text
+    alias: Text | None
+
+
+class Slice(NamedTuple):
+    start: Text | None
+    stop: Text | None
+    step: Text | None
+
+
+class Reference(NamedTuple):
+    name: Text
+    picks: list[Text | Slice | list[Text]] | None
+
+
+class Choice(NamedTuple):
+    """`[A, B]`: one variable for each member of a family."""
+
+    references: list[Reference]
+
+
+class Spread(NamedTuple):
+    """`*Z`: all of an array's variables in one scope."""
+
+    reference: Reference
+
+
+class Option(NamedTuple):
+    name: Text
+    value: Text | list[Text] | list[list[Text]]
+
+
+class Term(NamedTuple):
+    """What stands between two `>>`. Only a `bare` one can name an arc."""
+
+    members: list[Reference | Choice | Spread]
+    options: list[Option]
+    bare: bool
+
+
+class Share(NamedTuple):
+    states: Text
+    value: Text
+
+
+class Row(NamedTuple):
+    label: Text | None
+    body: Text | list[Share]
+
+
+class Block(NamedTuple):
+    rows: list[Row]
+    at: int
+
+
+class Numbers(NamedTuple):
+    """A table or a factor, with one block for each slot."""
+
+    blocks: list[Block]
+    factor: bool
+    log: bool
+
+
+class Call(NamedTuple):
+    """Any other cpd, such as `uniform` or `point(yes)`."""
+
+    kind: Text
+    arguments: list[Text]
+    options: list[Option]
+    block: Block | None = None
+
+
+class Arc(NamedTuple):
+    terms: list[Term]
+    cpd: Numbers | Call | None
+
+
+class Mask(NamedTuple):
+    """An entry of `attend` or `control`, with up to two numbers."""
+
+    pattern: Text
+    values: list[Text]
+
+
+class Attend(NamedTuple):
+    masks: list[Mask]
+
+
+class Control(NamedTuple):
+    masks: list[Mask]
+
+
+class Focus(NamedTuple):
+    name: Text
+    clauses: list[Attend | Control | Gamma]
+
+
+class Nested(NamedTuple):
+    """`schedule`, `repeat`, `random` or `together`. A repeat's `times` is a number or `until`."""
+
+    kind: Text
+    times: Text | None
+    steps: "list[Text | Nested]"
+
+
+class Continuous(NamedTuple):
+    keyword: Text
+
+
+Statement = Variables | Gamma | Import | Arc | Focus | Nested | Continuous

@@ -1,0 +1,238 @@
+"""The IR to the text of a .pdgl file that reads back as the same model."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+import numpy as np
+
+from pdgl.formats.pdgl_references import WIDTH, References, index_text, wrapped
+from pdgl.formats.pdgl_scopes import same_states
+from pdgl.formats.pdgl_words import DEFAULT_INDEX, default_confidences, spell
+from pdgl.ir import Arc, Cpd, Factor, Guide, Model, Numbered, Point, Rows, Table, Variable
+from pdgl.ir.arrays import Floats
+from pdgl.ir.names import unique_names
+from pdgl.ir.schedule import Block, Focus, Repeat, Schedule, Together, Weight
+
+SAFE_LOG = 700
+"""Beyond this, exp(log) overflows or loses digits, so the numbers are written as logs."""
+
+SHORT_DIGITS = 12
+SHORT_ERROR = 2 * np.finfo(np.float64).eps
+"""A number is written in SHORT_DIGITS if that moves its log by no more than rounding does."""
+
+
+def pdgl_text(model: Model) -> str:
+    references = References(model.variables)
+    head = list(references.declarations(len(model.variables) - _ends_in_index(model)))
+    if model.gamma is not None:
+        head.append(f"gamma {_number(model.gamma)}")
+    sections = [head, list(_arcs(model, references))]
+    if model.schedule is not None:
+        sections.append(list(_schedule(model.schedule)))
+    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+
+
+def _ends_in_index(model: Model) -> bool:
+    """Whether the last variable is one that a data arc declares before anything else uses it."""
+    last = len(model.variables) - 1
+    for arc in model.arcs:
+        if last in arc.sources or last in arc.targets:
+            variable = model.variables[last]
+            plain = isinstance(variable.states, Numbered) and not variable.name.endswith("]")
+            return plain and isinstance(arc.cpd, Rows) and last in arc.sources
+    return False
+
+
+def _number(value: float) -> str:
+    return repr(float(value)).removesuffix(".0")
+
+
+def _arcs(model: Model, references: References) -> Iterator[str]:
+    uses: dict[Cpd, list[Arc]] = {}
+    for arc in model.arcs:
+        uses.setdefault(arc.cpd, []).append(arc)
+    first_names: dict[Cpd, str] = {}
+    for arc, name in zip(model.arcs, unique_names(a.name for a in model.arcs), strict=True):
+        sources, targets = references.scopes(arc.sources, arc.targets)
+        index = ""
+        if isinstance(arc.cpd, Rows):
+            sources, index = "", f"index={spell(model.variables[arc.sources[0, 0]].name)}"
+        if arc.cpd in first_names:
+            cpd = f"= same({', '.join(filter(None, [spell(first_names[arc.cpd]), index]))})"
+        else:
+            first_names[arc.cpd] = name
+            cpd = _cpd(uses[arc.cpd], model.variables, index)
+        label = spell(name) + _slots(arc) + _confidences(arc)
+        yield " >> ".join(filter(None, [sources, label, targets])) + " " + cpd
+
+
+def _slots(arc: Arc) -> str:
+    count = len(arc.cpd.log) if isinstance(arc.cpd, Table | Factor) else 1
+    slots = arc.slots.tolist()
+    if count == 1 or slots == list(range(count)):
+        return ""
+    return f"[{slots[0] if len(set(slots)) == 1 else index_text(slots, count)}]"
+
+
+def _confidences(arc: Arc) -> str:
+    stated = []
+    values = {"beta": np.asarray(arc.beta), "alpha": np.asarray(arc.alpha)}
+    for (key, value), default in zip(values.items(), default_confidences(arc.cpd), strict=True):
+        if value.ndim == 2:
+            rows = (f"[{wrapped(map(_number, row))}]" for row in value.tolist())
+            stated.append(f"{key}=[{wrapped(rows)}]")
+        elif value.ndim == 1:
+            each = np.broadcast_to(value, len(arc.targets)).tolist()
+            stated.append(f"{key}=[{wrapped(map(_number, each))}]")
+        elif value != default:
+            stated.append(f"{key}={_number(value.item())}")
+    return f"({', '.join(stated)})" if stated else ""
+
+
+def _cpd(uses: list[Arc], variables: Sequence[Variable], index: str) -> str:
+    """The cpd of the first of the arcs that share it."""
+    cpd = uses[0].cpd
+    targets = [variables[v] for v in uses[0].targets[0]]
+    if isinstance(cpd, Guide):
+        return "= guide"
+    if isinstance(cpd, Point):
+        pairs = zip(targets, cpd.states.tolist(), strict=True)
+        return f"= point({wrapped(spell(v.states[state]) for v, state in pairs)})"
+    if isinstance(cpd, Rows):
+        options = "" if index == f"index={DEFAULT_INDEX}" else f"({index})"
+        return f"= {'points' if cpd.plate else 'data'}{options} {_braced(_data(cpd, targets))}"
+    scope = np.vstack([np.hstack([arc.sources, arc.targets]) for arc in uses])
+    named = len(scope) == 1 or all(
+        same_states(variables[column[0]], variables[other])
+        for column in scope.T.tolist()
+        for other in set(column)
+    )
+    return _table(cpd, [variables[v] for v in uses[0].sources[0]], named=named)
+
+
+def _data(rows: Rows, targets: list[Variable]) -> list[str]:
+    columns = []
+    for variable, cells in zip(targets, rows.cells.T, strict=True):
+        states = np.array([*map(spell, variable.states), "?"], dtype=object)
+        columns.append(states[cells])
+    lines = list(map(", ".join, zip(*columns, strict=True)))
+    if rows.weights is None:
+        return lines
+    return [f"{line}: {_number(w)}" for line, w in zip(lines, rows.weights.tolist(), strict=True)]
+
+
+def _table(cpd: Table | Factor, sources: list[Variable], *, named: bool) -> str:
+    count = math.prod(len(variable.states) for variable in sources)
+    log = cpd.log.reshape(len(cpd.log) * count, -1)
+    claims = cpd.claims if isinstance(cpd, Table) else None
+    plain = isinstance(cpd, Table) and claims is None and len(cpd.log) == 1
+    if plain and (log == -math.log(log.shape[1])).all():
+        return "= uniform"
+    kind, spelled = _spelled(log, factor=isinstance(cpd, Factor))
+    rows = [", ".join(row) for row in spelled]
+    for i, row in enumerate(rows):
+        if len(row) > WIDTH:
+            rows[i] = wrapped(spelled[i])
+    for silent in np.flatnonzero(~claims) if claims is not None else ():
+        rows[silent] = "?"
+    slots = [rows[start : start + count] for start in range(0, len(rows), count)]
+    if sources and named:
+        states = product(*([*map(spell, variable.states)] for variable in sources))
+        labels = [", ".join(row) + ":" for row in states]
+        slots = [_labelled(labels, rows) for rows in slots]
+    blocks = [_braced(rows) for rows in slots]
+    return kind + (blocks[0] if len(blocks) == 1 else _braced(blocks))
+
+
+def _spelled(log: Floats, *, factor: bool) -> tuple[str, list[list[str]]]:
+    """What goes before the braces, and the numbers, as short as they can be written."""
+    distinct, where = np.unique(log, return_inverse=True)
+    in_logs = bool((np.abs(distinct[distinct > -math.inf]) > SAFE_LOG).any())
+    if not in_logs:
+        values = np.exp(distinct)
+        short = np.array(
+            [f"{value:.{SHORT_DIGITS}g}" for value in values.tolist()], dtype=np.float64
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            far = np.abs(np.log(short) - distinct) > SHORT_ERROR * np.maximum(1, np.abs(distinct))
+        values = np.where(far, values, short)
+        in_logs = factor and bool(far.any())
+    texts = [repr(value).removesuffix(".0") for value in (distinct if in_logs else values).tolist()]
+    kinds = ("= factor ", "= log factor ") if factor else ("", "= log table ")
+    return kinds[in_logs], np.array(texts, dtype=object)[where.reshape(log.shape)].tolist()
+
+
+def _labelled(labels: list[str], rows: list[str]) -> list[str]:
+    """The rows after their labels, with `else` for one that makes up most of the table."""
+    common, count = Counter(rows).most_common(1)[0]
+    pairs = list(zip(labels, rows, strict=True))
+    if count > max(2, len(rows) / 2):
+        pairs = [pair for pair in pairs if pair[1] != common] + [("else:", common)]
+    width = min(WIDTH // 2, max(len(label) for label, _ in pairs))
+    return [f"{label:{width}} {row}" for label, row in pairs]
+
+
+def _braced(lines: list[str]) -> str:
+    if len(lines) <= 1 and "\n" not in (line := "".join(lines)):
+        return f"{{ {line} }}"
+    return "{\n    " + "\n".join(lines).replace("\n", "\n    ") + "\n}"
+
+
+def _schedule(schedule: Schedule) -> Iterator[str]:
+    foci = {_focus_key(focus): focus for focus in (*schedule.foci, *_used(schedule.body))}
+    names = dict(zip(foci, unique_names(focus.name for focus in foci.values()), strict=True))
+    for key, focus in foci.items():
+        yield f"focus {spell(names[key])} {_braced(_clauses(focus))}"
+    if schedule.body or not foci:
+        yield f"schedule {_steps(schedule.body, names)}"
+
+
+def _focus_key(focus: Focus) -> tuple[str, ...]:
+    """Tells apart foci of one name, which files that were added up can hold."""
+    return focus.name, *_clauses(focus)
+
+
+def _used(blocks: Sequence[Block]) -> Iterator[Focus]:
+    for block in blocks:
+        yield from [block] if isinstance(block, Focus) else _used(block.body)
+
+
+def _clauses(focus: Focus) -> list[str]:
+    clauses = []
+    if focus.attend or focus.rest != (1, 1):
+        masks = [spell(name) + _weight(weight) for name, weight in focus.attend.items()]
+        if focus.rest != (0, 0) or not masks:
+            masks.insert(0, "all" + _weight(focus.rest))
+        clauses.append(f"attend {wrapped(masks)}")
+    if focus.control:
+        rates = (
+            spell(name) + ("" if rate == math.inf else f" = {_number(rate)}")
+            for name, rate in focus.control.items()
+        )
+        clauses.append(f"control {wrapped(rates)}")
+    if focus.gamma is not None:
+        clauses.append(f"gamma {_number(focus.gamma)}")
+    return clauses
+
+
+def _weight(weight: Weight) -> str:
+    beta, alpha = weight
+    if beta == alpha:
+        return "" if beta == 1 else f" = {_number(beta)}"
+    return f" = ({_number(beta)}, {_number(alpha)})"
+
+
+def _steps(blocks: Sequence[Block], names: dict[tuple[str, ...], str]) -> str:
+    lines = []
+    for block in blocks:
+        if isinstance(block, Focus):
+            lines.append(spell(names[_focus_key(block)]))
+            continue
+        if isinstance(block, Repeat):
+            head = f"repeat {'until settled' if block.times is None else block.times}"
+        else:
+            head = "together" if isinstance(block, Together) else "random"
+        lines.append(f"{head} {_steps(block.body, names)}")
+    return _braced(lines)
