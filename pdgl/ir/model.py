@@ -1,7 +1,10 @@
 """A probabilistic dependency graph with its parameters fixed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+
+import numpy as np
 
 from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.cpds import Cpd, Factor
@@ -26,6 +29,20 @@ class Arc:
     slots: Ints
     beta: float | Floats = 1.0
     alpha: float | Floats = 1.0
+
+    @classmethod
+    def lone(
+        cls,
+        name: str,
+        cpd: Cpd,
+        sources: Sequence[int] | Ints,
+        targets: Sequence[int] | Ints,
+        beta: float | Floats = 1.0,
+        alpha: float | Floats = 1.0,
+    ) -> "Arc":
+        """A family of one."""
+        ends = (np.array([end], dtype=np.int64) for end in (sources, targets))
+        return cls(name, cpd, next(ends), next(ends), np.zeros(1, dtype=np.int64), beta, alpha)
 
 
 @dataclass(frozen=True, eq=False)

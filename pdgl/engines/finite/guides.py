@@ -1,0 +1,161 @@
+"""Fitted guides: hold μ to the posterior of an earlier model.
+
+A guide over everything that the rows leave hidden fixes μ outright, so the value is F at that
+posterior, and the posterior's statistics serve for as long as the guide and the rows last. This is
+EM's M step. Any other guide is written out as a hard table, with the row as one more source.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from pdgl.engines.finite.certificate import FEASIBLE
+from pdgl.engines.finite.extension import belief_of, settled_problem
+from pdgl.engines.finite.memo import Memo, Same
+from pdgl.engines.finite.optima import Request, Tallies, infeasible, tallied
+from pdgl.engines.finite.problem import Problem
+from pdgl.engines.finite.solution import FiniteSolution
+from pdgl.engines.objective import by_row, coefficients, times
+from pdgl.ir import Arc, Error, Factor, Guide, Model, Point, Rows, Table
+from pdgl.ir.arrays import Floats
+
+
+def is_fitted(arc: Arc) -> bool:
+    return isinstance(arc.cpd, Guide) and arc.cpd.fit is not None
+
+
+def solve_guided(model: Model, request: Request, memo: Memo) -> FiniteSolution:
+    def written_out() -> FiniteSolution:
+        arcs = tuple(
+            _as_table(arc, model, request) if is_fitted(arc) else arc for arc in model.arcs
+        )
+        return FiniteSolution(tallied(Problem(replace(model, arcs=arcs)), request), request)
+
+    guide, *others = filter(is_fitted, model.arcs)
+    problem = Problem(model, memo, whole=True)
+    if others or not _fixes_everything(guide, problem):
+        return written_out()
+
+    source, tables = _source(guide, model), _tables(model)
+    if not _alike(tables, _tables(source)):
+        source = replace(source, arcs=(*map(_weightless, tables), *source.arcs))
+
+    def posterior() -> Tallies:
+        scopes = [(arc.sources.tobytes(), arc.targets.tobytes()) for arc in source.arcs]
+        slots = [arc.slots.tobytes() for arc in source.arcs]
+        return tallied(
+            *settled_problem(source, request, True, memo.recall("fit", (scopes, slots), Memo))
+        )
+
+    key = Same(_fit(guide)), Same(problem.seen.rows), problem.seen.fixed.tobytes()
+    found = memo.recall("posterior", key, posterior)
+    solution = _Guided(_rescored(found, problem), request)
+    solution.find_belief = lambda: belief_of(source, request)
+    solution.written_out = written_out
+    return solution
+
+
+class _Guided(FiniteSolution):
+    written_out: Callable[[], FiniteSolution]
+
+    def _row_values(self) -> Floats:
+        return self._explicit.tallies.rows
+
+    @cached_property
+    def _explicit(self) -> FiniteSolution:
+        return self.written_out()
+
+
+def _fixes_everything(guide: Arc, problem: Problem) -> bool:
+    seen = problem.seen
+    decided = seen.fixed >= 0
+    decided[guide.targets] = decided[seen.columns] = decided[list(seen.sets)] = True
+    only_tables = len(seen.arcs) == seen.stated  # no soft data, no second set
+    plain = np.all(guide.beta == math.inf) and np.all(guide.alpha == 0)
+    plain = plain and not problem.numbers.row_beta.size
+    return bool(plain and only_tables and decided[problem.touched].all())
+
+
+def _rescored(found: Tallies, problem: Problem) -> Tallies:
+    """F under `problem`'s numbers, at the μ of `found`, whose first terms are `problem`'s."""
+    if found.upper == math.inf:
+        return infeasible(problem)
+    total, terms, stated = Tallies(problem), problem.terms, problem.numbers
+    places = len(terms.term)
+    total.mass, total.information = found.mass[:places], found.information[:places]
+    claimed = total.claimed()
+
+    beta, alpha = stated.beta[terms.term], stated.alpha[terms.term]
+    residual = np.abs(claimed - np.exp(stated.log) * terms.line_sums(claimed))
+    if (residual[beta == math.inf] > FEASIBLE).any():
+        return infeasible(problem)
+    weight, curvature = coefficients(beta, alpha, problem.gamma)
+    total.slope = -weight * claimed
+    value = times(total.slope, stated.log).sum() + curvature @ total.informations()
+    total.lower = total.upper = total.upper + value - problem.gamma * found.entropy
+    return total if total.upper < math.inf else infeasible(problem)
+
+
+def _as_table(guide: Arc, model: Model, request: Request) -> Arc:
+    data = [arc for arc in model.arcs if isinstance(arc.cpd, Rows)]
+    in_rows = {v for arc in data for v in arc.targets[0].tolist()}
+    indices = [int(arc.sources[0, 0]) for arc in data]
+    given = [v for v in guide.sources[0].tolist() if v not in in_rows]
+    sources, targets = list(dict.fromkeys(indices + given)), guide.targets[0].tolist()
+
+    joint = belief_of(_source(guide, model), request).marginal(sources + targets, {})
+    lines = joint.sum(axis=tuple(range(-len(targets), 0)), keepdims=True)
+    uniform = np.full(joint.shape, lines.size / joint.size)
+    with np.errstate(divide="ignore"):
+        log = np.log(np.divide(joint, lines, out=uniform, where=lines > 0))
+    return Arc.lone(guide.name, Table(log[None]), sources, targets, guide.beta, guide.alpha)
+
+
+def _fit(guide: Arc) -> Model:
+    assert isinstance(guide.cpd, Guide)
+    assert guide.cpd.fit is not None
+    return guide.cpd.fit
+
+
+def _source(guide: Arc, model: Model) -> Model:
+    """The tables that the guide was fitted to, under this model's observations."""
+    fit, variables = _fit(guide), list(model.variables)
+    tables = _tables(fit)
+    if fit.variables != model.variables:
+        known = {variable.name: i for i, variable in enumerate(variables)}
+        for variable in fit.variables:
+            if known.setdefault(variable.name, len(variables)) == len(variables):
+                variables.append(variable)
+        moved = np.array([known[variable.name] for variable in fit.variables])
+        for v in {v for arc in tables for v in np.append(arc.sources, arc.targets).tolist()}:
+            if tuple(fit.variables[v].states) != tuple(variables[moved[v]].states):
+                raise Error(
+                    f"{guide.name} was fitted when {fit.variables[v].name} had other states, or "
+                    "another order of them. Give the guide full control once more."
+                )
+        tables = [replace(a, sources=moved[a.sources], targets=moved[a.targets]) for a in tables]
+    observations = [arc for arc in model.arcs if isinstance(arc.cpd, Rows | Point)]
+    touch = replace(guide, cpd=Guide())
+    return Model(tuple(variables), (*tables, *observations, touch), fit.effective_gamma)
+
+
+def _tables(model: Model) -> list[Arc]:
+    return [arc for arc in model.arcs if isinstance(arc.cpd, Table | Factor)]
+
+
+def _alike(these: list[Arc], those: list[Arc]) -> bool:
+    """Whether the arcs have the same scopes, so that statistics of the one serve for the other."""
+    return len(these) == len(those) and all(
+        np.array_equal(a.sources, b.sources)
+        and np.array_equal(a.targets, b.targets)
+        and getattr(a.cpd, "claims", None) is getattr(b.cpd, "claims", None) is None
+        and not by_row(b)
+        for a, b in zip(these, those, strict=True)
+    )
+
+
+def _weightless(arc: Arc) -> Arc:
+    return replace(arc, beta=0.0, alpha=0.0)

@@ -1,0 +1,75 @@
+"""The limit γ → 0⁺: among the optima at γ = 0, the μ that minimises Σ α·H(T|S) − H(all).
+
+Newton's method resolves a γ so small that μ is the limit to about γ/β. Sweeps cannot, so on wide
+problems the limit is a second problem. All optima share their conditionals q, and use only joint
+states of least potential. With every term held to q, H(T|S) is E[−log q], and what is left is to
+maximise entropy.
+"""
+
+import math
+
+import numpy as np
+
+from pdgl.engines.finite.certificate import Goal, Objective, Optimum
+from pdgl.engines.finite.convex import minimise
+from pdgl.engines.finite.layout import Layout
+from pdgl.engines.finite.passes import (
+    collect,
+    distribute,
+    line_sums,
+    regrets,
+    spread,
+    tally,
+)
+from pdgl.engines.finite.problem import Piece
+from pdgl.engines.finite.scaling import sweep
+from pdgl.engines.finite.support import restrict
+from pdgl.engines.progress import report
+from pdgl.ir import Model
+from pdgl.ir.arrays import Floats
+
+_SMALL = 1e-7
+_TIE = 1e-5  # potentials this close, over the least β, count as equal
+_SWEEPS = 5000
+_STILL = 1e-7
+
+
+def small_gamma(model: Model) -> float:
+    """A γ that stands for 0⁺ beside the model's confidences."""
+    betas = np.abs(np.concatenate([[math.inf], *(arc.beta for arc in model.arcs)], axis=None))
+    least = float(betas[betas > 0].min())
+    return _SMALL * (least if least < math.inf else 1.0)
+
+
+def limit_by_sweeps(piece: Piece, gamma: float, goal: Goal) -> Optimum:
+    """The limit on a convex piece; `gamma` is `small_gamma`. Only its μ means anything."""
+    layout, objective = piece.layout, piece.objective(0.0)
+    first = minimise(layout, objective, goal)
+    if first.upper == math.inf:
+        return first
+    tied = regrets(layout, spread(layout, first.potential)) <= _TIE * gamma / _SMALL
+    face, entries, cells = restrict(layout, tied)
+    held = ((objective.curvature > 0) | (objective.share > 0))[cells]
+    mass = np.maximum(tally(face, first.mass[entries]), np.finfo(float).tiny)
+    q = mass / line_sums(face, mass)
+    log_q = np.where(held, np.log(q), np.nan_to_num(piece.known[cells]))
+    found, conditional, settled = _maximise_entropy(face, piece.alpha[cells] * log_q, q * held)
+
+    joint, surprise = np.zeros(len(entries)), np.full(len(entries), math.inf)
+    joint[entries], surprise[entries] = distribute(face, conditional, face.mass), found
+    return first._replace(mass=joint, surprise=surprise, settled=settled and first.settled)
+
+
+def _maximise_entropy(layout: Layout, theta: Floats, share: Floats) -> tuple[Floats, Floats, bool]:
+    """Scale μ ∝ exp(Σ θ) until it has the conditionals `share`. Gives its surprise, conditionals
+    and whether it got there."""
+    unused, multiplier = np.zeros((2, len(theta)))
+    objective, moved = Objective(unused, unused, share, 1.0), math.inf
+    for done in range(_SWEEPS + 1):
+        surprise = spread(layout, -theta)
+        _, conditional = collect(layout, surprise, 1.0)
+        if moved < _STILL**2 or done == _SWEEPS:
+            break
+        moved = sweep(layout, objective, surprise, 1.0, theta, unused.copy(), multiplier)
+        report("Taking the limit", done)
+    return surprise, conditional, moved < _STILL**2

@@ -1,0 +1,126 @@
+"""Solve a problem's pieces in turn, and add up what they show."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdgl.engines.finite.certificate import Goal, Optimum
+from pdgl.engines.finite.convex import minimise, newton_is_affordable
+from pdgl.engines.finite.limit import limit_by_sweeps
+from pdgl.engines.finite.local import minimise_locally
+from pdgl.engines.finite.passes import line_sums, tally
+from pdgl.engines.finite.problem import Piece, Problem
+from pdgl.engines.objective import coefficients, log_ratio, times
+from pdgl.engines.progress import report
+from pdgl.ir.arrays import Floats
+
+_VANISHED = 1e-14  # a line's mass below this is what the barrier leaves of 0
+
+
+@dataclass(frozen=True)
+class Request:
+    """How well to solve. With `limit`, the problem's γ is small and stands for 0⁺."""
+
+    tol: float
+    precise: bool
+    seed: int
+    limit: bool = False
+
+
+def optima(problem: Problem, request: Request) -> Iterator[tuple[Piece, Optimum] | None]:
+    """Each piece with its optimum; None for one that is infeasible."""
+    gamma, rows, done = problem.gamma, len(problem.forest.rows), 0
+    for piece in problem.pieces(gamma):
+        if piece is None:
+            yield None
+            return
+        layout, objective = piece.layout, piece.objective(gamma)
+        weight = float(layout.mass.sum())
+        offset = weight * gamma * problem.seen.offset
+        goal = Goal(request.tol / 2, weight, offset, request.precise)
+        if (objective.curvature < 0).any():
+            found = minimise_locally(layout, objective, goal, request.seed)
+        elif request.limit and objective.curvature.any() and not newton_is_affordable(layout):
+            found = limit_by_sweeps(piece, gamma, goal)
+        else:
+            found = minimise(layout, objective, goal)
+        yield None if found.lower == math.inf else (piece, found)
+        done += len(piece.block.rows)
+        if len(piece.block.rows) < rows:
+            report("Solving rows", done, rows)
+
+
+class Tallies:
+    """Sums over the optimum μ. For the terms that are scored row by row, `information` is
+    Σ μ·log μ(T|S, row) by place, and the `row_` arrays are by [row, column of `Numbers`]."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        places, rows = len(problem.terms.term), problem.seen.rows
+        self.mass, self.slope, self.information, self.blame = np.zeros((4, places))
+        self.row_divergence, self.row_entropy = np.zeros((2, *problem.numbers.row_beta.shape))
+        self.rows = np.zeros(1 if rows is None else len(rows.mass))
+        self.lower = self.upper = problem.gamma * problem.seen.offset
+        self.entropy = 0.0  # of μ given the rows that are hard
+        self.settled = True
+
+    def add(self, piece: Piece, found: Optimum) -> None:
+        problem, layout, source = self.problem, piece.layout, piece.layout.source
+        self.lower, self.upper = self.lower + found.lower, self.upper + found.upper
+        self.settled &= found.settled
+        self.rows[piece.block.rows] = found.rows
+        if problem.whole:
+            self.entropy += float(times(found.mass, found.surprise).sum())
+
+        cells = tally(layout, found.mass)
+        lines = line_sums(layout, cells)
+        if found.lower < found.upper:
+            cells[lines < _VANISHED] = 0
+        weight, _ = coefficients(piece.beta, piece.alpha, problem.gamma)
+        np.add.at(self.mass, source, cells)
+        np.add.at(self.slope, source, cells * (found.multiplier - weight))
+        if problem.by_row.any():
+            self._add_by_row(piece, cells, cells * log_ratio(cells, lines))
+
+    def claimed(self) -> Floats:
+        """The mass at each place, less that in rows of tables that make no claim."""
+        claims = self.problem.numbers.claims
+        return self.mass if claims is None else self.mass * claims
+
+    def informations(self) -> Floats:
+        """By place, μ(s, t)·log μ(t | s), for every term."""
+        terms, mass = self.problem.terms, self.claimed()
+        pooled = mass * log_ratio(mass, terms.line_sums(mass))
+        return np.where(self.problem.by_row[terms.term], self.information, pooled)
+
+    def _add_by_row(self, piece: Piece, cells: Floats, information: Floats) -> None:
+        stated, source = self.problem.numbers, piece.layout.source
+        if stated.claims is not None:
+            cells, information = cells * stated.claims[source], information * stated.claims[source]
+        divergence = information - times(cells, piece.log)
+        np.add.at(self.information, source, information)
+        np.add.at(
+            self.blame, source, times(np.where(piece.beta < math.inf, piece.beta, 0), divergence)
+        )
+        column = stated.column[self.problem.terms.term[source]]
+        varied = column >= 0
+        where = piece.block.rows[piece.layout.datum[varied]], column[varied]
+        np.add.at(self.row_divergence, where, divergence[varied])
+        np.add.at(self.row_entropy, where, -information[varied])
+
+
+def tallied(problem: Problem, request: Request) -> Tallies:
+    total = Tallies(problem)
+    for solved in optima(problem, request):
+        if solved is None:
+            return infeasible(problem)
+        total.add(*solved)
+    return total
+
+
+def infeasible(problem: Problem) -> Tallies:
+    total = Tallies(problem)
+    total.lower = total.upper = math.inf
+    return total

@@ -1,0 +1,27 @@
+"""The finite engine's entry point."""
+
+from pdgl.engines.finite.guides import is_fitted, solve_guided
+from pdgl.engines.finite.memo import Memo
+from pdgl.engines.finite.optima import Request, tallied
+from pdgl.engines.finite.problem import Problem
+from pdgl.engines.finite.solution import FiniteSolution
+from pdgl.engines.interface import TOLERANCE, Solution
+from pdgl.ir import Error, Model
+
+
+class FinitePlan:
+    """See `pdgl.engines.interface.Plan`. What presolve removes depends on the numbers, so the tree
+    and its layout are made by the first solve, and kept until the zeros or the rows change."""
+
+    def __init__(self, model: Model) -> None:
+        self._memo = Memo()
+
+    def solve(
+        self, model: Model, tol: float = TOLERANCE, *, precise: bool = False, seed: int = 0
+    ) -> Solution:
+        if not 0 < tol < 1:
+            raise Error(f"tol is {tol}; it must lie between 0 and 1.")
+        request = Request(float(tol), bool(precise), seed)
+        if any(map(is_fitted, model.arcs)):
+            return solve_guided(model, request, self._memo)
+        return FiniteSolution(tallied(Problem(model, self._memo), request), request)

@@ -1,0 +1,200 @@
+"""A model as the solvers see it: blocks of rows, each with an objective over its possible cells."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pdgl.engines.finite.certificate import FEASIBLE, Objective
+from pdgl.engines.finite.forest import Block, Forest
+from pdgl.engines.finite.layout import Layout
+from pdgl.engines.finite.memo import Memo, Same
+from pdgl.engines.finite.observations import observe
+from pdgl.engines.finite.passes import line_sums
+from pdgl.engines.finite.support import Restriction, possible_entries, restrict
+from pdgl.engines.finite.terms import Terms, numbers, strip
+from pdgl.engines.objective import coefficients, log_ratio, times
+from pdgl.ir import Error, Model
+from pdgl.ir.arrays import Bools, Floats
+from pdgl.ir.errors import listed
+
+_NEWTON_BLOCK = 48
+"""Entries in the widest clique of a block whose rows are separate nonlinear problems."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A block after presolve. The arrays are by cell."""
+
+    block: Block
+    layout: Layout
+    alive: Bools | None  # which of the block's entries are left; None for all
+    beta: Floats
+    alpha: Floats
+    log: Floats  # log p
+    known: Floats  # log μ(T|S) where the evidence alone decides it, else NaN
+
+    def objective(self, gamma: float) -> Objective:
+        weight, curvature = coefficients(self.beta, self.alpha, gamma)
+        free = np.isnan(self.known)
+        cost = curvature * np.where(free, 0, self.known) - times(weight, self.log)
+        hard = free & (self.beta == math.inf)
+        share = np.exp(self.log, out=np.zeros(len(hard)), where=hard)
+        return Objective(cost, curvature * free, share, float(gamma))
+
+
+class Problem:
+    """With `whole`, terms that can be met at no cost stay in the tree, as β = γ: then they still
+    cost nothing, and add no curvature."""
+
+    def __init__(self, model: Model, memo: Memo | None = None, whole: bool = False) -> None:
+        self.model, self.gamma, self.whole = model, float(model.effective_gamma), whole
+        memo = memo or Memo()
+        variables = model.variables
+        sizes = memo.recall(
+            "sizes", Same(variables), lambda: np.array([len(v.states) for v in variables], np.int64)
+        )
+        self.seen = seen = observe(model, sizes, memo)
+        derived = [arc.targets.tobytes() for arc in seen.arcs[seen.stated :]]
+        shape = seen.stated, derived, seen.sizes.tobytes()
+        self.terms = terms = memo.recall("terms", shape, lambda: Terms(seen.arcs, seen.sizes))
+        rows = 1 if seen.rows is None else len(seen.rows.distinct)
+        self.numbers = stated = numbers(seen.arcs, terms, rows)
+
+        # At γ > 0 only α = 1 cancels the entropy that the term adds to H(all).
+        free = terms.normalised & (stated.beta >= 0)
+        if self.gamma > 0:
+            free &= stated.alpha == 1
+        if stated.claims is not None:
+            free[terms.term[~stated.claims]] = False
+        pinned = seen.fixed >= 0
+        if seen.rows is not None:
+            pinned[seen.columns] = pinned[seen.index] = True
+        self.stripping = strip(terms.scopes, free, pinned)
+        self.stripped = np.zeros(len(free), dtype=bool)
+        self._beta = stated.beta.copy()
+        if not whole:
+            self.stripped[self.stripping] = True
+        elif self.gamma > 0:
+            self._beta[self.stripping] = self.gamma
+        self.by_row = (stated.column >= 0) | seen.plate
+
+        self.touched = seen.touched.copy()
+        self.touched[terms.scopes.scope] = True
+        key = Same(terms), Same(seen.rows), seen.hard, seen.fixed.tobytes(), self.touched.tobytes()
+        flags = self.stripped.tobytes(), self.by_row.tobytes()
+        self.forest = memo.recall("forest", (key, flags), self._forest)
+
+    def _forest(self) -> Forest:
+        scopes, present = self.terms.scopes, self.touched.copy()
+        if self.stripped.any():
+            term = np.repeat(np.arange(len(self.stripped)), np.diff(scopes.start))
+            is_target = np.arange(len(term)) >= (scopes.start[:-1] + scopes.sources)[term]
+            present[scopes.scope[is_target & self.stripped[term]]] = False
+        variables = self.model.variables
+        return Forest(self.seen, self.terms, ~self.stripped, present, self.by_row, variables)
+
+    @property
+    def nonnegative(self) -> bool:
+        """Whether the value is a sum of divergences, and so at least 0."""
+        stated = self.numbers
+        doubted = (stated.beta < 0).any() or (stated.row_beta < 0).any()
+        return bool(self.gamma == 0 and self.terms.normalised.all() and not doubted)
+
+    def pieces(self, gamma: float) -> Iterator[Piece | None]:
+        """The blocks, which are independent problems at `gamma`; None for an infeasible one."""
+        for block in self.forest.blocks(self._block_rows(gamma)):
+            yield self._presolve(block) if self._counted is not False else None
+
+    def _block_rows(self, gamma: float) -> int:
+        forest, stated = self.forest, self.numbers
+        if len(forest.rows) == 1 or not self.seen.hard:
+            return len(forest.rows)
+        _, curvature = coefficients(self._beta, stated.alpha, gamma)
+        nonlinear = (curvature != 0) | (self._beta == math.inf)
+        if stated.row_beta.size:
+            varied = coefficients(stated.row_beta, stated.row_alpha, gamma)[1].any(axis=0)
+            nonlinear[stated.column >= 0] = varied
+        uncertain = np.bincount(self.terms.term, self._needed > 1, len(nonlinear)) > 0
+        nonlinear &= ~self.stripped & ~self._at_top & (uncertain | ~(stated.beta > 0))
+        if (nonlinear & ~self.by_row).any():
+            return len(forest.rows)
+        if nonlinear.any():
+            return max(1, int(len(forest.rows) * _NEWTON_BLOCK / forest.sizes.max()))
+        return forest.block_rows
+
+    @cached_property
+    def _at_top(self) -> Bools:
+        return self.forest.tree.home == len(self.forest.tree.parent) - 1
+
+    @cached_property
+    def _needed(self) -> Floats:
+        """By place, how many states its row of the table allows."""
+        allowed = self.numbers.log > -math.inf
+        if self.numbers.claims is not None:
+            allowed &= self.numbers.claims
+        return self.terms.line_sums(allowed.astype(float))
+
+    @cached_property
+    def _counted(self) -> Floats | bool:
+        """By place, log μ(T|S) for the terms that hard rows observe in full, else NaN. True if
+        there are none, and False if the rows break a hard one."""
+        counted = self._at_top & ~self.by_row
+        if self.seen.rows is None or not self.seen.hard or not counted.any():
+            return True
+        counts = self.forest.memo.recall(
+            "counts", None, lambda: self.forest.counts(np.flatnonzero(counted))
+        )
+        lines, stated = self.terms.line_sums(counts), self.numbers
+        hard = (stated.beta == math.inf)[self.terms.term]
+        if stated.claims is not None:
+            hard &= stated.claims
+        if (np.abs(counts[hard] - np.exp(stated.log[hard]) * lines[hard]) > FEASIBLE).any():
+            return False
+        return np.where(counted[self.terms.term], log_ratio(counts, lines), math.nan)
+
+    def _presolve(self, block: Block) -> Piece | None:
+        layout, alive, stated = block.layout, None, self.numbers
+        term, log = self.terms.term[layout.source], stated.log[layout.source]
+        beta, alpha = self._beta[term], stated.alpha[term]
+        if stated.row_beta.size:
+            varied = stated.column[term] >= 0
+            where = block.rows[layout.datum[varied]], stated.column[term[varied]]
+            beta[varied], alpha[varied] = stated.row_beta[where], stated.row_alpha[where]
+        if stated.claims is not None:
+            silent = ~stated.claims[layout.source]
+            beta[silent] = alpha[silent] = 0
+        counted = self._counted
+        known = np.full(len(log), math.nan) if isinstance(counted, bool) else counted[layout.source]
+
+        forbidden, hard = (log == -math.inf) & (beta > 0), (beta == math.inf) & np.isnan(known)
+        if forbidden.any() or hard.any():
+            needed = self._needed[layout.source] * hard
+            key = forbidden.tobytes(), needed.tobytes()
+            kept = block.memo.recall("support", key, lambda: _support(layout, forbidden, needed))
+            if kept is None:
+                return None
+            layout, alive = kept.layout, kept.entries
+            beta, alpha, log, known = (array[kept.cells] for array in (beta, alpha, log, known))
+        if (rewarded := (log == -math.inf) & (beta < 0)).any():
+            arcs = np.unique(self.terms.arc[self.terms.term[layout.source[rewarded]]])
+            names = listed(self.seen.arcs[i].name for i in arcs)
+            raise Error(
+                f"The inconsistency has no finite minimum: {names} gives probability 0 to "
+                "something that can happen, and disbelief in that is worth −inf. Smooth those "
+                "zeros, or use a confidence of 0 or more."
+            )
+        known[line_sums(layout, np.ones(len(log))) == 1] = 0
+        return Piece(block, layout, alive, beta, alpha, log, known)
+
+
+def _support(layout: Layout, forbidden: Bools, needed: Floats) -> Restriction | None:
+    alive = possible_entries(layout, forbidden, needed)
+    rows = alive[layout.entry_start[-2] :]
+    if rows.sum() < len(layout.mass):
+        return None
+    if alive.all():
+        return Restriction(layout, alive, np.ones(len(forbidden), dtype=bool))
+    return restrict(layout, alive)

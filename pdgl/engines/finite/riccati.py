@@ -1,0 +1,173 @@
+"""Newton's linear system on the tree: one elimination towards the top and one substitution back.
+
+Each group's entries must change by as much as its parent's entries do. In a clique the unknowns
+are therefore the changes of the *free* entries and of the groups' totals, and the heaviest entry of
+each group, its *pivot*, takes up the rest. Matrices list the free entries and then the pivots.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pdgl.engines.finite.cholesky import factorise
+from pdgl.engines.finite.kernel import kernel
+from pdgl.engines.finite.layout import Layout
+from pdgl.ir.arrays import Floats, Ints
+
+
+class Hessian(NamedTuple):
+    """diag(entry) − γ/mass(group) within groups, plus for each term, between its cells c and d,
+    cell[c]·[c = d] + (half[c] + half[d])·[same line]."""
+
+    entry: Floats
+    gamma: float
+    cell: Floats
+    half: Floats
+
+
+class Factors(NamedTuple):
+    """Storage for the factorised system."""
+
+    matrix_start: Ints  # by clique
+    matrices: Floats
+    order: Ints  # at a clique's entries: which of them each unknown stands for
+    pivot: Ints  # at a clique's entries: the unknown that is the pivot of that unknown's group
+    child: Ints  # by clique: its first child, or −1
+    sibling: Ints
+
+
+@kernel
+def allocate(layout: Layout) -> Factors:
+    cliques, entries = len(layout.parent), layout.entry_start[-1]
+    start, child, sibling = np.full(cliques + 1, 0), np.full(cliques, -1), np.full(cliques, -1)
+    for k in range(cliques):
+        start[k + 1] = start[k] + (layout.entry_start[k + 1] - layout.entry_start[k]) ** 2
+        up = layout.parent[k]
+        if up >= 0:
+            sibling[k], child[up] = child[up], k
+    order, pivot = np.empty(entries, np.uint32), np.empty(entries, np.uint32)
+    return Factors(start, np.empty(start[-1]), order, pivot, child, sibling)
+
+
+@kernel
+def factorise_tree(layout: Layout, mass: Floats, hessian: Hessian, factors: Factors) -> None:
+    entry_start, group_start, bounds = layout.entry_start, layout.group_start, layout.group_entries
+    widest = 0
+    for k in range(len(layout.parent)):
+        widest = max(widest, entry_start[k + 1] - entry_start[k])
+    cell, line, half = np.empty(widest), np.empty(widest), np.empty(widest)
+    group = np.empty(widest, np.uint32)
+
+    for k in range(len(layout.parent)):
+        first, n = entry_start[k], entry_start[k + 1] - entry_start[k]
+        free = n - (group_start[k + 1] - group_start[k])
+        order, pivot = factors.order[first : first + n], factors.pivot[first : first + n]
+        matrix = factors.matrices[factors.matrix_start[k] : factors.matrix_start[k + 1]]
+        matrix[:] = 0
+        H = matrix.reshape(n, n)
+
+        a = 0
+        for g in range(group_start[k], group_start[k + 1]):
+            heaviest, total = bounds[g], 0.0
+            for i in range(bounds[g], bounds[g + 1]):
+                total += mass[i]
+                if mass[i] > mass[heaviest]:
+                    heaviest = i
+            p, begun, shared = free + g - group_start[k], a, hessian.gamma / total
+            order[p], pivot[p] = heaviest - first, p
+            H[p, p] = hessian.entry[heaviest] - shared
+            for i in range(bounds[g], bounds[g + 1]):
+                if i != heaviest:
+                    order[a], pivot[a] = i - first, p
+                    for b in range(begun, a):
+                        H[a, b] = -shared
+                    H[a, a], H[p, a] = hessian.entry[i] - shared, -shared
+                    a += 1
+
+        for t in range(layout.term_start[k], layout.term_start[k + 1]):
+            cells = layout.cell_map[layout.map_start[t] :]
+            for a in range(n):
+                c = cells[order[a]]
+                own, own_line, own_half = float(c), float(layout.line[c]), hessian.half[c]
+                cell[a], line[a], half[a], same = own, own_line, own_half, hessian.cell[c]
+                if same > 0:
+                    for b in range(a + 1):
+                        H[a, b] += (same if cell[b] == own else 0.0) + (
+                            own_half + half[b] if line[b] == own_line else 0.0
+                        )
+
+        child = factors.child[k]
+        while child >= 0:
+            size = entry_start[child + 1] - entry_start[child]
+            below = factors.matrices[factors.matrix_start[child] : factors.matrix_start[child + 1]]
+            schur, link = below.reshape(size, size), layout.link[layout.link_start[child] :]
+            for a in range(n):
+                group[a] = own_group = link[order[a]] - group_start[child + 1] + size
+                for b in range(a + 1):
+                    H[a, b] += schur[np.uint32(own_group), group[b]]
+            child = factors.sibling[child]
+
+        # Change the basis: a free entry's gain is its pivot's loss.
+        for a in range(free, n):
+            for b in range(free, a):
+                H[b, a] = H[a, b]
+        for a in range(free):
+            for b in range(free, n):
+                half[b] = H[b, a]
+            p = pivot[a]
+            for b in range(free, n):
+                H[b, a] = half[b] - H[p, b]
+            for b in range(a + 1):
+                H[a, b] -= half[pivot[b]] + H[p, b]
+
+        factorise(H, free)
+        for a in range(free, n):
+            for b in range(free, a):
+                H[b, a] = H[a, b]
+
+
+@kernel
+def descend(layout: Layout, factors: Factors, gradient: Floats) -> Floats:
+    """The change d of the entries that minimises gradient·d + ½·dᵀ·Hessian·d."""
+    entry_start, group_start = layout.entry_start, layout.group_start
+    gradient, reduced = gradient.copy(), np.empty(len(gradient))
+    for k in range(len(layout.parent)):
+        first, n = entry_start[k], entry_start[k + 1] - entry_start[k]
+        free = n - (group_start[k + 1] - group_start[k])
+        order, pivot = factors.order[first : first + n], factors.pivot[first : first + n]
+        L = factors.matrices[factors.matrix_start[k] : factors.matrix_start[k + 1]].reshape(n, n)
+        own, w = gradient[first : first + n], reduced[first : first + n]
+        for a in range(n):
+            total = own[order[a]] - (own[order[pivot[a]]] if a < free else 0.0)
+            for b in range(min(a, free)):
+                total -= L[a, b] * w[b]
+            w[a] = total * L[a, a] if a < free else total
+        up = layout.parent[k]
+        if up >= 0:
+            above = gradient[entry_start[up] : entry_start[up + 1]]
+            link = layout.link[layout.link_start[k] :]
+            for i in range(len(above)):
+                above[i] += w[link[i] - group_start[k + 1] + n]
+
+    change = gradient
+    for k in range(len(layout.parent) - 1, -1, -1):
+        first, n = entry_start[k], entry_start[k + 1] - entry_start[k]
+        free = n - (group_start[k + 1] - group_start[k])
+        order, pivot = factors.order[first : first + n], factors.pivot[first : first + n]
+        L = factors.matrices[factors.matrix_start[k] : factors.matrix_start[k + 1]].reshape(n, n)
+        own, w = change[first : first + n], reduced[first : first + n]
+        for a in range(free, n):
+            w[a] = 0
+        up = layout.parent[k]
+        if up >= 0:
+            above = change[entry_start[up] : entry_start[up + 1]]
+            link = layout.link[layout.link_start[k] :]
+            for i in range(len(above)):
+                w[link[i] - group_start[k + 1] + n] += above[i]
+        for a in range(n - 1, -1, -1):
+            own[order[a]] = step = -w[a] * L[a, a] if a < free else w[a]
+            if a < free:
+                own[order[pivot[a]]] -= step
+            for b in range(min(a, free)):
+                w[b] += L[a, b] * step
+    return change

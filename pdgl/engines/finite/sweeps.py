@@ -1,0 +1,88 @@
+"""Proximal sweeps, for cliques too wide for Newton's method. A sweep's cost is linear in the tree.
+
+Each outer step minimises F(μ) + ε·KL(μ ‖ centre) by iterative scaling, and moves the centre there
+with momentum. Two safeguards keep it converging: sweeps repeat, and ε grows, until what is left
+of the inner problem is smaller than the outer step; and the momentum restarts whenever F rises.
+"""
+
+import math
+
+import numpy as np
+
+from pdgl.engines.finite.certificate import (
+    FEASIBLE,
+    Goal,
+    Objective,
+    Optimum,
+    allowed_gap,
+    lower_bound,
+    refutes,
+    score,
+)
+from pdgl.engines.finite.layout import Layout
+from pdgl.engines.finite.passes import collect, distribute, line_sums, spread, tally
+from pdgl.engines.finite.scaling import sweep
+from pdgl.engines.progress import report
+from pdgl.ir.arrays import Floats
+
+_MOMENTUM = 0.6
+_INNER_SWEEPS = 5
+_SHRINK, _GROW = 0.97, 1.5  # ε, after an outer step that took one sweep, or more
+_STILL = 1e-9  # a precise solve ends when no cell's mass moves by more
+
+
+def sweeps(layout: Layout, objective: Objective, goal: Goal, budget: int) -> Optimum:
+    """The best bounds that about `budget` sweeps can find."""
+    cost, curvature, _, gamma = objective
+    curved = curvature[curvature > 0]
+    typical = float(np.exp(np.log(curved).mean())) if len(curved) else float(gamma == 0)
+    epsilon, most_epsilon = typical, 10 * float(curved.max(initial=typical))
+    log_q = -np.log(line_sums(layout, np.ones(len(cost))))
+    multiplier, centre, last_theta, last_cells = np.zeros((4, len(cost)))
+    last_value = last_violation = math.inf
+    best = Optimum(cost, cost, multiplier, cost, layout.mass, -math.inf, math.inf, False)
+    done = streak = 0
+    while done < budget:
+        tau, last_multiplier = gamma + epsilon, multiplier.copy()
+        theta = (epsilon * centre - cost - curvature * log_q + multiplier) / tau
+        surprise, _ = _calibrate(layout, theta)
+        for inner in range(1, _INNER_SWEEPS + 1):  # noqa: B007
+            unfinished = sweep(layout, objective, surprise, tau, theta, log_q, multiplier)
+            surprise, conditional = _calibrate(layout, theta)
+            mass = distribute(layout, conditional, layout.mass)
+            cells = tally(layout, mass)
+            outer_step = abs((cells - last_cells) @ (theta - last_theta))  # KL, both ways
+            if tau * unfinished <= epsilon * outer_step or unfinished < FEASIBLE**2:
+                break
+        done += inner
+        report("Sweeping", done)
+
+        potential = cost + curvature * log_q - multiplier
+        bound, rows = lower_bound(layout, potential, gamma)
+        value, violation = score(layout, objective, mass, multiplier)
+        noise = 1e-11 * max(1, abs(value)) if goal.precise else 0.0  # the later iterate wins
+        if bound > best.lower - noise:
+            proof = multiplier.copy()
+            best = best._replace(multiplier=proof, potential=potential, rows=rows, lower=bound)
+        upper = value if violation <= FEASIBLE else math.inf
+        if upper <= best.upper + noise:
+            best = best._replace(mass=mass, surprise=surprise, upper=upper)
+        still = np.abs(cells - last_cells).max() < _STILL
+        if best.upper - best.lower <= allowed_gap(goal, value) and (still or not goal.precise):
+            return best._replace(settled=True)
+        stalled = violation > max(FEASIBLE, 0.9 * last_violation)
+        if stalled and refutes(layout, multiplier - last_multiplier):
+            return best._replace(lower=math.inf, upper=math.inf, settled=True)
+
+        streak = streak + 1 if value <= last_value + 1e-12 * abs(value) else 0
+        centre = theta + min(_MOMENTUM, streak / (streak + 3)) * (theta - last_theta)
+        last_theta, last_cells, last_value, last_violation = theta, cells, value, violation
+        epsilon = epsilon * (_SHRINK if inner == 1 else _GROW)
+        epsilon = min(max(epsilon, 1e-4 * typical), most_epsilon)
+    return best
+
+
+def _calibrate(layout: Layout, theta: Floats) -> tuple[Floats, Floats]:
+    """−log μ(entry | group) and μ(entry | group), for μ ∝ exp(Σ θ)."""
+    surprise = spread(layout, -theta)
+    return surprise, collect(layout, surprise, 1.0)[1]
