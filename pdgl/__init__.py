@@ -1,1 +1,63 @@
-"""A probabilistic programming language for beliefs that conflict."""
+"""A probabilistic programming language for beliefs that conflict.
+
+Each name is imported on first use, so that checking a file never pays for importing torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pdgl.dsl.chains import model as model
+    from pdgl.dsl.cpds import Guide as Guide
+    from pdgl.dsl.cpds import Point as Point
+    from pdgl.dsl.cpds import hard as hard
+    from pdgl.dsl.data import Data as Data
+    from pdgl.dsl.data import Points as Points
+    from pdgl.dsl.files import load as load
+    from pdgl.dsl.files import loads as loads
+    from pdgl.dsl.files import save as save
+    from pdgl.dsl.foci import Focus as Focus
+    from pdgl.dsl.foci import together as together
+    from pdgl.dsl.pdg import PDG as PDG
+    from pdgl.dsl.result import Result as Result
+    from pdgl.dsl.result import inconsistency as inconsistency
+    from pdgl.dsl.schedules import cycle as cycle
+    from pdgl.dsl.schedules import focus as focus
+    from pdgl.dsl.schedules import shuffle as shuffle
+    from pdgl.dsl.tables import Factor as Factor
+    from pdgl.dsl.tables import Table as Table
+    from pdgl.dsl.variables import Var as Var
+    from pdgl.ir.errors import Error as Error
+    from pdgl.ir.errors import LimitError as LimitError
+    from pdgl.lir.scheduler import run as run
+    from pdgl.lir.trace import Step as Step
+    from pdgl.lir.trace import Trace as Trace
+
+_EXPORTS = {
+    "dsl.chains": ["model"],
+    "dsl.cpds": ["Guide", "Point", "hard"],
+    "dsl.data": ["Data", "Points"],
+    "dsl.files": ["load", "loads", "save"],
+    "dsl.foci": ["Focus", "together"],
+    "dsl.pdg": ["PDG"],
+    "dsl.result": ["Result", "inconsistency"],
+    "dsl.schedules": ["cycle", "focus", "shuffle"],
+    "dsl.tables": ["Factor", "Table"],
+    "dsl.variables": ["Var"],
+    "ir.errors": ["Error", "LimitError"],
+    "lir.scheduler": ["run"],
+    "lir.trace": ["Step", "Trace"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'pdgl' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"pdgl.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})

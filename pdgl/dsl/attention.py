@@ -1,0 +1,129 @@
+"""φ ⊙ model: the arcs that an attention mask sees, with their confidences scaled."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from pdgl.dsl.arcs import Arc, Confidence, fixed, of_members
+from pdgl.dsl.data import Data
+from pdgl.dsl.foci import Mask
+from pdgl.dsl.layout import Layout
+from pdgl.dsl.masks import Part, arcs_named, index_of, last_of_each, members, whole
+from pdgl.dsl.tables import Factor
+from pdgl.dsl.weights import Scale, Weight, as_weight, joined, scaled, spread
+from pdgl.ir import Error
+
+_FULL, _NONE = Weight(1.0, 1.0), Weight(0.0, 0.0)
+
+
+def attended(
+    layout: Layout,
+    mask: Mask | None,
+    gamma: float,
+    count: int | None = None,
+    context: Collection[Arc] = (),
+) -> list[Arc]:
+    """The arcs and members that `mask` sees, in the model's order, in each of `count` problems.
+
+    A part of a family overrides the whole, and a later key an earlier one. The arcs of `context`
+    are seen unless the mask names them.
+    """
+    if mask is None and count is None:
+        return list(layout.arcs.values())
+    weights = {**dict.fromkeys(mask, 1.0), ...: 0.0} if isinstance(mask, tuple) else mask or {}
+    rest = as_weight(weights.get(..., 1.0), layout, "the rest")
+    wholes = dict.fromkeys(context, _FULL) if rest.is_exactly(0) else {}
+    parts: dict[Arc, list[tuple[Part, Weight]]] = {}
+    for key, given in weights.items():
+        if key is ...:
+            continue
+        arcs, index = arcs_named(layout, key), index_of(key)
+        weight = as_weight(given, layout, arcs[0].name)
+        for arc in arcs:
+            if index is None:
+                wholes[arc] = weight
+            else:
+                part = members(arc, index, count, tied=len(arcs) > 1)
+                parts.setdefault(arc, []).append((part, weight))
+
+    candidates: Collection[Arc] = layout.arcs.values()
+    if rest.is_exactly(0):
+        candidates = sorted(wholes.keys() | parts.keys(), key=lambda arc: arc.position)
+    seen = []
+    for arc in candidates:
+        weight = wholes.get(arc, rest)
+        if count is not None or arc in parts or not all(type(s) is float for s in weight[:2]):
+            rules = [] if weight.is_exactly(0) else [(whole(arc.shape, count), weight)]
+            found = _by_member(arc, rules + parts.get(arc, []), layout, gamma, count is not None)
+        else:
+            found = _by_number(arc, weight)
+        if found is not None:
+            seen.append(found)
+    return seen
+
+
+def _by_number(arc: Arc, weight: Weight) -> Arc | None:
+    if weight.beta == 1 == weight.alpha:
+        return arc
+    if weight.beta == 0 and (weight.alpha == 0 or isinstance(arc.cpd, Data)):
+        return None
+    _check_hardness(arc, arc.beta, weight)
+    return _scaled(arc, weight.beta, weight.alpha)
+
+
+def _by_member(
+    arc: Arc, rules: list[tuple[Part, Weight]], layout: Layout, gamma: float, numbered: bool
+) -> Arc | None:
+    if not rules:
+        return None
+    for part, weight in rules:
+        _check_hardness(arc, of_members(arc.beta, part.items), weight)
+    items = np.concatenate([part.items for part, _ in rules])
+    problems = np.concatenate([part.problems for part, _ in rules])
+    beta, alpha = (
+        joined(
+            [spread(w[role], part, layout, arc.name, w.from_logp) for part, w in rules],
+            [len(part.items) for part, _ in rules],
+        )
+        for role in (0, 1)
+    )
+    kept = last_of_each(problems * len(arc.slots) + items)
+    # At γ = 0 a weightless member changes no value, so it can stay and give its gradient. One
+    # whose weight follows the parameters must stay, or the structure would change within a step.
+    differentiable = isinstance(beta, Tensor) and beta.requires_grad
+    if not (differentiable and gamma == 0) and not any(w.from_logp for _, w in rules):
+        visible = _nonzero(beta, len(items))
+        if not isinstance(arc.cpd, Data):
+            visible = visible | _nonzero(alpha, len(items))
+        kept = kept[visible[kept]]
+    if not len(kept):
+        return None
+    if numbered:
+        arc = arc.take(items[kept]).but(problems=problems[kept])
+    elif len(kept) < len(arc.slots):
+        arc = arc.take(items[kept])
+    return _scaled(arc, of_members(beta, kept), of_members(alpha, kept))
+
+
+def _nonzero(scale: Scale, size: int) -> Any:
+    return np.broadcast_to(np.atleast_2d(fixed(scale) != 0).any(axis=0), size)
+
+
+def _scaled(arc: Arc, for_beta: Confidence, for_alpha: Confidence) -> Arc:
+    alpha = arc.alpha if isinstance(arc.cpd, Data) else scaled(arc.alpha, for_alpha)
+    return arc.but(beta=scaled(arc.beta, for_beta), alpha=alpha)
+
+
+def _check_hardness(arc: Arc, beta: Confidence, weight: Weight) -> None:
+    """Refuse a weight that the members with confidence `beta` cannot take."""
+    if isinstance(weight.beta, Tensor) or weight.beta < 0:
+        if np.any(fixed(beta) == math.inf):
+            raise Error(
+                f"{arc.name} is hard, so it is either seen or not: its attention cannot be "
+                "negative or a tensor. Give it 1 or 0, or give the arc a finite beta."
+            )
+    elif weight.beta == math.inf and (isinstance(arc.cpd, Factor) or np.any(fixed(beta) < 0)):
+        raise Error(f"{arc.name} is a factor or is disbelieved, so attention cannot make it hard.")

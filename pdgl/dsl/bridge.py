@@ -1,0 +1,78 @@
+"""The one bridge from an engine's statistics to torch's autograd.
+
+By the envelope theorem, the value's gradient is that of F at the optimal μ, held fixed.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from pdgl.dsl.arcs import Arc, Confidence
+from pdgl.dsl.data import Data
+from pdgl.engines import Solution
+from pdgl.ir.arrays import Floats
+
+
+class _Envelope(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, value: float, slopes: list[Callable[[], Floats]], *inputs: Tensor) -> Any:
+        ctx.slopes, ctx.shapes = slopes, [(t.shape, t.dtype, t.device) for t in inputs]
+        return torch.tensor(value, dtype=torch.float64)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, outer: Tensor) -> Any:
+        gradients = [
+            (outer * torch.tensor(slope())).sum_to_size(shape).to(device, dtype)
+            for slope, (shape, dtype, device) in zip(ctx.slopes, ctx.shapes, strict=True)
+        ]
+        return None, None, *gradients
+
+
+def differentiable(arcs: Sequence[Arc]) -> list[int]:
+    """The positions of the arcs that hold a tensor that requires a gradient."""
+    if not torch.is_grad_enabled():
+        return []
+    return [
+        i
+        for i, arc in enumerate(arcs)
+        if arc.cpd.needs_gradient() or _requires_grad(arc.beta) or _requires_grad(arc.alpha)
+    ]
+
+
+def value_of(solution: Solution, arcs: Sequence[Arc], positions: Iterable[int]) -> Tensor:
+    """The value, as a function of the tensors of the arcs at `positions`."""
+    inputs: list[Any] = []
+    slopes: list[Callable[[], Floats]] = []
+    weighted_rows = set()
+    for i in positions:
+        arc = arcs[i]
+        # Data whose rows line up share one set of weights, which must count once.
+        rows = int(arc.sources[0, 0]) if isinstance(arc.cpd, Data) else None
+        if arc.cpd.needs_gradient() and (rows is None or rows not in weighted_rows):
+            weighted_rows.add(rows)
+            inputs.append(arc.cpd.log_tensor(arc))
+            slopes.append(partial(solution.slope, i))
+        if _requires_grad(arc.beta):
+            inputs.append(arc.beta)
+            slopes.append(partial(solution.divergence, i))
+        if _requires_grad(arc.alpha):
+            inputs.append(arc.alpha)
+            slopes.append(partial(_alpha_slope, solution, i))
+    if not inputs:
+        return torch.scalar_tensor(solution.value, dtype=torch.float64)
+    return _Envelope.apply(float(solution.value), slopes, *inputs)
+
+
+def _alpha_slope(solution: Solution, arc: int) -> Floats:
+    """∂value/∂α = γ·H(T|S)."""
+    return np.asarray(solution.model.effective_gamma * solution.entropy(arc))
+
+
+def _requires_grad(confidence: Confidence) -> bool:
+    return type(confidence) is not float and getattr(confidence, "requires_grad", False)

@@ -1,0 +1,103 @@
+"""From the columns of a data set to the position of each cell's state."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from pdgl.dsl.states import find_state
+from pdgl.ir import Error, Numbered, Variable
+from pdgl.ir.arrays import Ints
+from pdgl.ir.errors import listed, suggestion
+
+MISSING = {"", "NA", "NaN", "?", "*"}
+"""Text that marks a missing cell, unless it is a state."""
+
+Column = tuple[str | None, Any]
+"""A heading, if there is one, and a value for each row."""
+
+
+def columns_of(rows: Any) -> list[Column]:
+    """The columns of a DataFrame, a Series, a dict, an array or a tuple of them."""
+    if isinstance(rows, tuple):
+        return [column for part in rows for column in columns_of(part)]
+    if isinstance(rows, pd.DataFrame | Mapping):
+        return [(str(getattr(key, "name", key)), _lone(values)) for key, values in rows.items()]
+    if isinstance(rows, pd.Series):
+        return [(None if rows.name is None else str(rows.name), _lone(rows))]
+    array = _array(rows)
+    return [(None, column) for column in array.reshape(len(array), -1).T]
+
+
+def _lone(values: Any) -> Any:
+    if isinstance(values, pd.Series):
+        return values.array.copy()
+    if (array := _array(values)).ndim > 1:
+        raise Error(f"A column of data must have one value a row, not the shape {array.shape}.")
+    return array
+
+
+def _array(rows: Any) -> Any:
+    if isinstance(rows, Tensor):
+        rows = rows.numpy(force=True)
+    if isinstance(rows, np.ma.MaskedArray):
+        rows = np.where(np.ma.getmaskarray(rows), np.array(None), rows.data.astype(object))
+    array = np.array(rows, dtype=None if isinstance(rows, np.ndarray) else object)
+    if array.ndim == 0 or not array.size:
+        raise Error("Data needs rows: a DataFrame, an array or a tuple of them, and not empty.")
+    if array.dtype == object and isinstance(array.flat[0], list | tuple | np.ndarray | Tensor):
+        raise Error("The rows of data have unequal lengths. Pad the short ones with None.")
+    return array
+
+
+def encode(name: str, columns: Sequence[Column], targets: Sequence[Variable]) -> Ints:
+    """The position of each cell's state by [row, target], or −1 where it is missing."""
+    matched = _matched(name, columns, targets)
+    cells = np.empty((len(matched[0]), len(targets)), dtype=np.int32)
+    for position, (values, target) in enumerate(zip(matched, targets, strict=True)):
+        cells[:, position] = _positions(name, values, target)
+    return cells
+
+
+def _matched(name: str, columns: Sequence[Column], targets: Sequence[Variable]) -> list[Any]:
+    """Each target's column: by heading, or in order where no heading says otherwise."""
+    headings = [heading for heading, _ in columns]
+    names = [target.name for target in targets]
+    by_heading = dict(columns)
+    if all(target in by_heading for target in names):
+        if len(by_heading) < len(columns) and (
+            twice := [n for n in names if headings.count(n) > 1]
+        ):
+            raise Error(f"{name} has two columns called {twice[0]}. Keep one.")
+        return [by_heading[target] for target in names]
+    wanted = set(names)
+    in_place = (h == n or h not in wanted for h, n in zip(headings, names, strict=False))
+    if len(columns) == len(targets) and all(in_place):
+        return [values for _, values in columns]
+    if stated := [heading for heading in headings if heading is not None]:
+        absent = next(target for target in names if target not in by_heading)
+        raise Error(f"{name} has no column {absent!r}. {suggestion(absent, stated)}")
+    raise Error(
+        f"{name} has {len(columns)} columns for {len(targets)} variables ({listed(names)}). "
+        "Give each variable one column, and each example one row."
+    )
+
+
+def _positions(name: str, values: Any, variable: Variable) -> Ints:
+    integers = isinstance(values, np.ndarray) and values.dtype.kind in "iu"
+    numbered = integers and isinstance(variable.states, Numbered)
+    if numbered and 0 <= values.min() <= values.max() < len(variable.states):
+        return values
+    codes, distinct = pd.factorize(values)
+    positions = np.full(len(distinct) + 1, -1)  # The last is for the code of a missing cell, −1.
+    for code, value in enumerate(distinct.tolist()):
+        if (position := find_state(variable, value)) is not None:
+            positions[code] = position
+        elif value not in MISSING:
+            raise Error(
+                f"{name}, row {np.argmax(codes == code)}: {variable.name} has no state {value!r}. "
+                f"Its states: {listed(variable.states)}. Write a missing cell as None or NaN."
+            )
+    return positions[codes]

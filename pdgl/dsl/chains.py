@@ -1,0 +1,201 @@
+"""The meaning of `>>`, `<<` and `+`, and the `@model` decorator that collects their arcs."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial, wraps
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from pdgl.dsl.arcs import Arc, Confidence
+from pdgl.dsl.cpds import Cpd, Use, as_use
+from pdgl.dsl.layout import Piece
+from pdgl.dsl.operands import Operand
+from pdgl.dsl.pdg import PDG, as_model, checked_gamma
+from pdgl.dsl.variables import End, Var, VarArray, label
+from pdgl.ir import Error
+from pdgl.ir.checks import check_arc
+
+
+@dataclass(eq=False, repr=False)
+class Unfinished(Operand):
+    """`X >> p`, which waits for its targets."""
+
+    before: PDG | None
+    sources: End
+    use: Use
+    finished: bool = False
+
+    def __repr__(self) -> str:
+        return f"`{label(self.sources)} >> {self.use.name or type(self.use.cpd).__name__}`"
+
+
+@dataclass
+class _Body:
+    """What the body of a `@model` function has stated so far."""
+
+    pieces: list[Piece] = field(default_factory=list)
+    started: list[Unfinished] = field(default_factory=list)
+
+
+_body: ContextVar[_Body | None] = ContextVar("body", default=None)
+
+
+def forward(left: Any, right: Any) -> Any:
+    """left >> right"""
+    if (targets := _as_end(right)) is not None:
+        if isinstance(left, Unfinished):
+            left.finished = True
+            return _extended(left.before, left.sources, left.use, targets)
+        if isinstance(left, Cpd | Use):
+            return _extended(None, (), as_use(left), targets)
+    elif isinstance(right, Cpd | Use) and (sources := _reached(left)) is not None:
+        started = Unfinished(left if isinstance(left, PDG) else None, sources, as_use(right))
+        if (body := _body.get()) is not None:
+            body.started.append(started)
+        return started
+    raise _no_arc(left, ">>", right)
+
+
+def backward(left: Any, right: Any) -> Any:
+    """left << right"""
+    if isinstance(right, Cpd | Use) and (targets := _reached(left)) is not None:
+        return _extended(left if isinstance(left, PDG) else None, (), as_use(right), targets)
+    raise _no_arc(left, "<<", right)
+
+
+def plus(left: Any, right: Any) -> Any:
+    """left + right"""
+    if isinstance(left, int) and left == 0:  # The start of `sum`.
+        return as_model(right)
+    if not (isinstance(left, PDG) and isinstance(right, PDG)):
+        raise Error(
+            f"`+` adds models, but here it joins {_kind(left)} and {_kind(right)}. It binds more "
+            "tightly than `>>` and `<<`, so put each chain in brackets: `(p >> X) + (q >> Y)`."
+        )
+    return PDG.of([right.layout.piece()], base=left)
+
+
+def model(function: Any = None, *, gamma: Any = None) -> Any:
+    """Make a function return the PDG of the arcs that its body states, or of the PDG it returns.
+
+    >>> from pdgl import Table, Var
+    >>> @model(gamma=1)
+    ... def coins():
+    ...     Table() >> Var("A", 2)
+    ...     Table() >> Var("B", 2)
+    >>> list(coins().arcs)
+    ['A', 'B']
+    """
+    stated = Piece((), (), checked_gamma(gamma))
+    if function is None:
+        return partial(model, gamma=gamma)
+    if not callable(function) or isinstance(function, Operand):
+        raise Error("@model goes on a function. To state γ, write @model(gamma=1).")
+
+    @wraps(function)
+    def build(*args: Any, **kwargs: Any) -> PDG:
+        return stating(PDG.of([*_collect(partial(function, *args, **kwargs)), stated]))
+
+    return build
+
+
+def stating(made: PDG) -> PDG:
+    """`made`, whose arcs a `@model` body that is under way now holds too."""
+    if (body := _body.get()) is not None:
+        body.pieces.append(made.layout.piece())
+    return made
+
+
+def _collect(run_body: Callable[[], Any]) -> list[Piece]:
+    body = _Body()
+    token = _body.set(body)
+    try:
+        returned = run_body()
+    finally:
+        _body.reset(token)
+    for chain in body.started:
+        if not chain.finished:
+            raise Error(f"The chain {chain!r} has no target. Finish it with `>> Variable`.")
+    if returned is not None:
+        return [as_model(returned).layout.piece()]
+    # An inner model may hand back arcs that this body stated itself.
+    pieces = []
+    known: set[object] = set()
+    for piece in body.pieces:
+        pieces.append(piece._replace(arcs=[arc for arc in piece.arcs if arc.origin not in known]))
+        known.update(arc.origin for arc in piece.arcs)
+    return pieces
+
+
+def _extended(before: PDG | None, sources: End, use: Use, targets: End) -> PDG:
+    """The chain `before`, with one more arc."""
+    name = use.name or label(targets) + (f"|{label(sources)}" if sources else "")
+    if not targets:
+        raise Error(f"{name or 'An arc'} has no target. Finish it with `>> Variable`.")
+    scope = use.cpd.scope(sources, targets)
+    if not scope.columns.size:  # An empty family, such as the steps of a chain of length 1.
+        return PDG.of([], before, targets)
+    arc = Arc(
+        name,
+        use.cpd,
+        scope.columns[:, : scope.source_count],
+        scope.columns[:, scope.source_count :],
+        np.zeros(1, dtype=np.int64),
+        _per_member(use.beta, scope.shape, f"The beta of {name}"),
+        _per_member(use.alpha, scope.shape, f"The alpha of {name}"),
+        scope.shape,
+        name,
+    )
+    piece = Piece(scope.variables, [use.cpd.attach(arc, scope, use.index)])
+    chain = PDG.of([piece], before, targets)
+    check_arc(chain.layout.added[0].lower(), chain.layout.variables)
+    if (body := _body.get()) is not None:
+        body.pieces.append(piece)
+    return chain
+
+
+def _per_member(confidence: Confidence, shape: tuple[int, ...], what: str) -> Confidence:
+    if isinstance(confidence, float) or confidence.ndim == 0:
+        return confidence
+    if tuple(confidence.shape) != (shape or (1,)):
+        raise Error(
+            f"{what} has the shape {tuple(confidence.shape)}. Give one number"
+            + (f", or one for each member in the shape {shape}." if shape else ".")
+            + " To weigh rows, use attention."
+        )
+    if isinstance(confidence, Tensor) and confidence.ndim == 1:
+        return confidence  # Not a view of it, so that a parameter stays a parameter.
+    return confidence.reshape(-1)
+
+
+def _as_end(value: Any) -> End | None:
+    parts = tuple(value) if isinstance(value, tuple | list) else (value,)
+    return parts if all(isinstance(part, Var | VarArray) for part in parts) else None
+
+
+def _reached(left: Any) -> End | None:
+    return left.end if isinstance(left, PDG) else _as_end(left)
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, PDG):
+        return (
+            "a sum of models" if value.end is None else f"a chain that ends at {label(value.end)}"
+        )
+    if isinstance(value, Unfinished):
+        return f"the unfinished chain {value!r}"
+    if isinstance(value, Cpd | Use):
+        return f"the cpd {value!r}"
+    if (end := _as_end(value)) is not None:
+        return f"the variable{'s' * (len(end) != 1)} {label(end)}"
+    return f"a {type(value).__name__}"
+
+
+def _no_arc(left: Any, arrow: str, right: Any) -> Error:
+    return Error(
+        f"`{arrow}` cannot join {_kind(left)} to {_kind(right)}. Variables and cpds take turns: "
+        "write `X >> p >> Y`, `p >> Y` or `Y << p`, and add chains with `+`."
+    )

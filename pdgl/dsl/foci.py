@@ -1,0 +1,104 @@
+"""What one step of a schedule sees and what it may change."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdgl.dsl.tensors import as_index
+from pdgl.ir import Error
+
+Mask = Mapping[Any, Any] | tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Focus:
+    """One step: dθ/dt = −χ ⊙ ∇θ inconsistency(φ ⊙ model), for one unit of time.
+
+    `attend` is the attention φ: None for everything, a list of arcs, or a dict of weights in which
+    `...` gives the rest. `control` is χ: a dict of rates, or a list for χ = inf. A key is a cpd, an
+    arc's name, a glob, or part of a family. `context` holds arcs for this step alone. With an
+    `optimizer`, χ is the learning rate of one step.
+    """
+
+    attend: Any = None
+    control: Any = ()
+    gamma: Any = None
+    context: Any = None
+    optimizer: Any = None
+    name: str | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        # A run works out each focus's meaning once, so the masks must not change under it.
+        object.__setattr__(self, "attend", None if self.attend is None else as_mask(self.attend))
+        object.__setattr__(self, "control", as_mask(() if self.control is None else self.control))
+
+    def _stated(self) -> dict[str, Any]:
+        return {
+            key: dict(value) if isinstance(value, Mapping) else value
+            for key, value in vars(self).items()
+            if value is not None
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Focus, (), self._stated()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(Focus(**state)))
+
+    def __repr__(self) -> str:
+        return f"Focus({', '.join(f'{key}={value!r}' for key, value in self._stated().items())})"
+
+
+class Together:
+    """One step of separate problems. With a `count`, its one focus states that many."""
+
+    def __init__(self, foci: tuple[Focus, ...], count: int | None = None) -> None:
+        self.foci, self.count = foci, count
+        self.name = ", ".join(focus.name for focus in foci if focus.name) or None
+
+    def __repr__(self) -> str:
+        return f"<{self.count or len(self.foci)} problems together>"
+
+
+def together(*parts: Any) -> Together:
+    """One step of separate problems that see the same parameters and control different ones.
+
+    `together(*foci)` has a problem for each focus. `together(f, *indices)` calls `f` once, with the
+    indices as tensors. In the focus that it returns, the first axis of each `p[index]` numbers the
+    problems, and −1 pads.
+    """
+    if parts and all(isinstance(part, Focus) for part in parts):
+        return Together(parts)
+    if len(parts) < 2 or not callable(parts[0]):
+        raise Error("Write together(focus, focus, …), or together(function, indices, …).")
+    indices = [_index_tensor(part) for part in parts[1:]]
+    counts = sorted({len(index) for index in indices})
+    if len(counts) > 1 or counts[0] == 0:
+        raise Error(f"together needs indices with one row for each problem, not {counts} rows.")
+    focus = parts[0](*indices)
+    if not isinstance(focus, Focus):
+        raise Error(f"together's function must return a Focus, not a {type(focus).__name__}.")
+    return Together((focus,), counts[0])
+
+
+def as_mask(mask: Any) -> Mask:
+    """A read-only copy of a dict of weights or a list of keys. A lone key is a list of one."""
+    if isinstance(mask, Mapping):
+        return MappingProxyType(dict(mask))
+    is_lone = isinstance(mask, str | Tensor) or not isinstance(mask, Iterable)
+    return (mask,) if is_lone else tuple(mask)
+
+
+def _index_tensor(index: Any) -> Tensor:
+    try:
+        (array,) = as_index(list(index) if isinstance(index, tuple) else index)
+    except ValueError:
+        raise Error("together's indices have rows of unequal length. Pad them with −1.") from None
+    if not isinstance(array, np.ndarray) or array.ndim == 0 or array.dtype.kind not in "iu":
+        raise Error("together's indices must be arrays of integers, with a row for each problem.")
+    return torch.from_numpy(array.astype(np.int64))

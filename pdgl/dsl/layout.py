@@ -1,0 +1,178 @@
+"""Adding arcs up: one numbering of the variables, one order for each one's states, and names."""
+
+from collections import OrderedDict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pdgl import ir
+from pdgl.dsl.arcs import Arc
+from pdgl.dsl.cpds import Cpd
+from pdgl.dsl.data import Batch, Data
+from pdgl.dsl.states import same_states, state_order
+from pdgl.dsl.tables import Factor
+from pdgl.ir import Error, Variable
+from pdgl.ir.arrays import Ints
+from pdgl.ir.checks import check_rows
+from pdgl.ir.errors import listed
+from pdgl.ir.merge import common_gamma, merge
+from pdgl.ir.names import unique_names
+from pdgl.ir.schedule import Schedule
+
+
+class Piece(NamedTuple):
+    """Arcs whose `sources` and `targets` index `variables`."""
+
+    variables: Sequence[Variable]
+    arcs: Collection[Arc]
+    gamma: float | None = None
+    schedule: Schedule | None = None
+
+
+class Cache(OrderedDict[Any, Any]):
+    """Work that can be done again. A copy or a pickle of a model starts without it."""
+
+    cost = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, ()
+
+
+class Layout:
+    """The structure of a model: `base`, then `pieces`. It never changes once it is made."""
+
+    def __init__(self, pieces: Sequence[Piece], base: "Layout | None" = None) -> None:
+        self.variables: list[Variable] = list(base.variables) if base else []
+        self.positions: dict[str, int] = dict(base.positions) if base else {}
+        self.arcs: dict[str, Arc] = dict(base.arcs) if base else {}
+        self.uses: dict[Cpd, list[Arc]] = dict(base.uses) if base else {}
+        self.data: list[Arc] = list(base.data) if base else []
+        self.has_factor: bool = base.has_factor if base else False
+        self.plans = Cache()
+
+        parts = [base.piece(), *pieces] if base else pieces
+        self.gamma = common_gamma(part.gamma for part in parts)
+        self.added = self._add(pieces)
+        self.schedule = _joined_schedule(parts)
+        self.batches = self._data_sets() if self.data else {}
+
+    def piece(self) -> Piece:
+        return Piece(self.variables, self.arcs.values(), self.gamma, self.schedule)
+
+    def resolved_gamma(self, gamma: float | None) -> float:
+        """γ as given; else as the model states it; else 1 if it holds a factor; else 0."""
+        stated = self.gamma if gamma is None else gamma
+        return float(self.has_factor if stated is None else stated)
+
+    def _add(self, pieces: Sequence[Piece]) -> list[Arc]:
+        stated = [arc.stated_name for piece in pieces for arc in piece.arcs]
+        if len(set(stated)) < len(stated) or any(name in self.arcs for name in stated):
+            stated = unique_names([*self.arcs, *stated])[len(self.arcs) :]
+        names, added = iter(stated), []
+        for piece in pieces:
+            moved, orders = self._declare(piece)
+            for given in piece.arcs:
+                arc = (_reordered(given, orders, piece.variables) if orders else given).but(
+                    name=next(names),
+                    position=len(self.arcs),
+                    sources=moved[given.sources],
+                    targets=moved[given.targets],
+                )
+                arc.lower()  # Now, so that a solve need only see that nothing has changed.
+                self.arcs[arc.name] = arc
+                added.append(arc)
+        uses: dict[Cpd, list[Arc]] = {}
+        for arc in added:
+            uses.setdefault(arc.cpd, []).append(arc)
+        for cpd, arcs in uses.items():
+            self.uses[cpd] = self.uses.get(cpd, []) + arcs
+            self.has_factor |= isinstance(cpd, Factor)
+        self.data += [arc for arc in added if isinstance(arc.cpd, Data)]
+        return added
+
+    def _declare(self, piece: Piece) -> tuple[Ints, dict[int, Ints]]:
+        """Where the piece's variables go, and the order of any whose states it lists otherwise."""
+        moved, orders = [], {}
+        for i, variable in enumerate(piece.variables):
+            position = self.positions.setdefault(variable.name, len(self.variables))
+            if position == len(self.variables):
+                self.variables.append(variable)
+            elif (known := self.variables[position]).states is not variable.states:
+                if not same_states(known.states, variable.states):
+                    raise _two_domains(known, piece, i)
+                if (order := state_order(known.states, variable.states)) is not None:
+                    orders[i] = order
+            moved.append(position)
+        return np.array(moved, dtype=np.int64), orders
+
+    def _data_sets(self) -> dict[int, Batch]:
+        """Check that the data lines up, and find the batch, if any, of each row variable."""
+        check_rows(ir.Model(tuple(self.variables), tuple(arc.lower() for arc in self.data)))
+        sets: dict[int, list[Any]] = {}
+        for arc in self.data:
+            sets.setdefault(int(arc.sources[0, 0]), []).append(arc.cpd)
+        return {row: Batch(parts) for row, parts in sets.items() if any(p.batch for p in parts)}
+
+
+def _two_domains(known: Variable, piece: Piece, position: int) -> Error:
+    variable = piece.variables[position]
+    for arc in piece.arcs:
+        if isinstance(arc.cpd, Data) and arc.sources[0, 0] == position:
+            return Error(
+                f"{arc.name} has {len(variable.states)} rows, but the rest of the model has "
+                f"{len(known.states)} under the index {known.name!r}, and rows line up. If they "
+                "are separate data sets, give each its own `index`."
+            )
+    return Error(
+        f"{known.name} has the states {listed(known.states)} in one part of the model and "
+        f"{listed(variable.states)} in another. Give it the same states in both, or rename one."
+    )
+
+
+def _reordered(arc: Arc, orders: dict[int, Ints], variables: Sequence[Variable]) -> Arc:
+    """`arc`, for a model that lists the states of some of its variables in another order."""
+    by_axis = []
+    for column in np.hstack([arc.sources, arc.targets]).T.tolist():
+        distinct = {orders[v].tobytes() if v in orders else None for v in column}
+        if len(distinct) > 1:
+            odd = next(variables[v].name for v in column if v in orders)
+            raise Error(
+                f"The members of {arc.name} share axes, but another part of the model lists the "
+                f"states of {odd} in its own order. Use one order, or put the family first."
+            )
+        by_axis.append(orders.get(column[0]))
+    if all(order is None for order in by_axis):
+        return arc
+    if arc.observed is not None:
+        return arc.but(observed=_relabelled(arc.observed, by_axis))
+    return arc.but(
+        orders=tuple(
+            old if new is None else new if old is None else old[new]
+            for old, new in zip(arc.picks() or [None] * len(by_axis), by_axis, strict=True)
+        )
+    )
+
+
+def _relabelled(observed: ir.Point | ir.Rows, orders: list[Ints | None]) -> ir.Point | ir.Rows:
+    cells = (observed.states if isinstance(observed, ir.Point) else observed.cells).copy()
+    for column, order in enumerate(orders[len(orders) - cells.shape[-1] :]):
+        if order is not None:  # A missing cell, −1, picks the last entry and stays missing.
+            cells[..., column] = np.append(np.argsort(order), -1)[cells[..., column]]
+    return ir.Point(cells) if isinstance(observed, ir.Point) else replace(observed, cells=cells)
+
+
+def _joined_schedule(parts: Sequence[Piece]) -> Schedule | None:
+    """The parts' schedules in turn, each still naming its own arcs."""
+    if all(part.schedule is None for part in parts[1:]):
+        return parts[0].schedule if parts else None
+    models = [
+        ir.Model(
+            tuple(part.variables),
+            tuple(replace(arc.lower(), name=arc.stated_name) for arc in part.arcs),
+            schedule=part.schedule,
+        )
+        for part in parts
+    ]
+    return merge(models).schedule

@@ -1,0 +1,117 @@
+"""From the keys of a mask to the arcs, members and slots that they name."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from pdgl.dsl.arcs import Arc
+from pdgl.dsl.cpds import Cpd, Use
+from pdgl.dsl.layout import Layout
+from pdgl.dsl.tabular import Tabular
+from pdgl.ir import Error
+from pdgl.ir.arrays import Ints
+from pdgl.ir.checks import check_table_size
+from pdgl.ir.names import matching
+
+
+class Part(NamedTuple):
+    """Some members of a family, or slots of a cpd. Each array has an entry for each of them."""
+
+    items: Ints
+    problems: Ints
+    places: Ints
+    """Where each one's weight lies in an array of `shape`, flattened."""
+    shape: tuple[int, ...]
+
+
+def arcs_named(layout: Layout, key: Any) -> list[Arc]:
+    """The arcs of a cpd, of a cpd's parameter, of a name or of a glob."""
+    if isinstance(key, Arc):
+        key = key.name
+    if isinstance(key, str):
+        return [layout.arcs[name] for name in matching(key, layout.arcs)]
+    if isinstance(key, Tensor):
+        owners = [cpd for cpd in layout.uses if any(key is own for own in cpd.parameters())]
+        if not owners:
+            raise Error("A tensor in a mask must be a parameter of one of the model's cpds.")
+        return [arc for cpd in owners for arc in layout.uses[cpd]]
+    cpd = key.cpd if isinstance(key, Use) else key
+    if not isinstance(cpd, Cpd):
+        raise Error(f"A mask is keyed by cpds, arc names or parts of families, not by {key!r}.")
+    if cpd not in layout.uses:
+        raise Error(f"{cpd!r} is on no arc of this model. In a copy, find it by name: m[name].")
+    return layout.uses[cpd]
+
+
+def index_of(key: Any) -> tuple[Any, ...] | None:
+    return key.index if isinstance(key, Use) else None
+
+
+def whole(shape: tuple[int, ...], count: int | None) -> Part:
+    """Everything in an array of `shape`, in each of `count` problems."""
+    full = shape if count is None else (count, *shape)
+    check_table_size("What the problems of this step see", full)
+    places = np.arange(np.prod(full, dtype=np.int64))
+    problems, items = np.divmod(places, len(places) // (count or 1))
+    return Part(items, problems, places, full)
+
+
+def picked(name: str, grid: Ints, index: tuple[Any, ...], count: int | None) -> Part:
+    """grid[index]. Among `count` problems, an index array's first axis numbers them and −1 pads."""
+    try:
+        items = np.asarray(grid[index])
+    except (IndexError, TypeError, ValueError) as error:
+        raise Error(f"{name} has members in the shape {grid.shape}: {error}.") from None
+    arrays = [part for part in index if isinstance(part, np.ndarray) and part.ndim]
+    if count is None or not arrays:
+        if not items.size:
+            raise Error(f"The index picks no member of {name}.")
+        part = whole(items.shape, count)
+        return part._replace(items=items.ravel()[part.items])
+    pads = np.any(np.broadcast_arrays(*(array == -1 for array in arrays)), axis=0)
+    if len(pads) != count or items.shape[: pads.ndim] != pads.shape:
+        raise Error(
+            f"The step has {count} problems, so the index of {name} needs a first axis of that "
+            f"length; what it picks has the shape {items.shape}."
+        )
+    real = np.broadcast_to(~pads.reshape(pads.shape + (1,) * (items.ndim - pads.ndim)), items.shape)
+    places = np.flatnonzero(real)
+    return Part(items.ravel()[places], places // max(1, items.size // count), places, items.shape)
+
+
+def members(arc: Arc, index: tuple[Any, ...], count: int | None, tied: bool) -> Part:
+    """The members of `arc` that `p[index]` names.
+
+    The index runs over p's leading axes. Where the members share their parameters there are none,
+    and it runs over the family.
+    """
+    cpd = arc.cpd
+    if not (isinstance(cpd, Tabular) and cpd.leading):
+        if not arc.shape or tied:
+            raise Error(
+                f"{arc.name} is not the one family of its cpd, and the cpd has no leading axis, "
+                "so an index picks nothing from it. Name the whole cpd or arc."
+            )
+        return picked(arc.name, _by_slot(arc)[0].reshape(arc.shape), index, count)
+    slots = picked(arc.name, cpd.slot_grid(), index, count)
+    order, ordered_slots = _by_slot(arc)
+    first = np.searchsorted(ordered_slots, slots.items)
+    sizes = np.searchsorted(ordered_slots, slots.items, side="right") - first
+    entry = np.repeat(np.arange(len(sizes)), sizes)
+    within = np.arange(len(entry)) - (np.cumsum(sizes) - sizes)[entry]
+    found = order[first[entry] + within]
+    return Part(found, slots.problems[entry], slots.places[entry], slots.shape)
+
+
+def last_of_each(keys: Ints) -> Ints:
+    """The position of each distinct key's last occurrence, in the order of the keys."""
+    return len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
+
+
+def _by_slot(arc: Arc) -> tuple[Ints, Ints]:
+    """The members in the order of their slots, and those slots. Kept, as families are large."""
+    if arc.by_slot is None:
+        order = np.argsort(arc.slots, kind="stable")
+        arc.by_slot = order, arc.slots[order]
+    return arc.by_slot

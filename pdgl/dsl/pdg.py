@@ -1,0 +1,188 @@
+"""A probabilistic dependency graph as a torch module."""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from numbers import Real
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from pdgl import ir
+from pdgl.dsl.arcs import Arc, fixed
+from pdgl.dsl.cpds import Cpd, Guide, Point
+from pdgl.dsl.data import Data
+from pdgl.dsl.layout import Cache, Layout, Piece
+from pdgl.dsl.operands import Operand
+from pdgl.dsl.schedules import Block, from_file
+from pdgl.dsl.tables import Factor, Table
+from pdgl.dsl.variables import End, Var
+from pdgl.ir import Error, Variable
+from pdgl.ir.checks import check_gamma
+from pdgl.ir.errors import listed, suggestion
+
+_ARCS_SHOWN = 20
+
+
+class PDG(Operand, nn.Module):
+    """The arcs of all `parts`, which share their cpds with it. `gamma` states γ.
+
+    >>> from pdgl import Table, Var, hard
+    >>> X, Y = Var("X", 2), Var("Y", 3)
+    >>> PDG([Table() >> X, X >> hard(Table(name="p")) >> Y], gamma=1)
+    PDG(gamma=1,
+      X >> X
+      X >> p(beta=inf) >> Y
+    )
+    """
+
+    __iter__ = None
+
+    layout: Layout
+    end: End | None
+    """The variables that a chain has reached, from which the next arrow goes on."""
+    optimisers: Cache
+
+    def __init__(self, parts: Any = (), gamma: Any = None) -> None:
+        if isinstance(parts, Operand) or not isinstance(parts, Iterable):
+            parts = [parts]
+        pieces = [as_model(part).layout.piece() for part in parts]
+        self._start(Layout([*pieces, Piece((), (), checked_gamma(gamma))]))
+
+    @staticmethod
+    def of(pieces: list[Piece], base: "PDG | None" = None, end: End | None = None) -> "PDG":
+        """`base` and `pieces`, with no work in Python for the arcs of `base`."""
+        made = PDG.__new__(PDG)
+        made._start(Layout(pieces, None if base is None else base.layout), base, end)
+        return made
+
+    def _start(self, layout: Layout, base: "PDG | None" = None, end: End | None = None) -> None:
+        nn.Module.__init__(self)
+        self.__dict__.update(layout=layout, end=end, optimisers=Cache())
+        if base is not None:
+            self._modules.update(base._modules)
+            self._parameters.update(base._parameters)
+        for arc in layout.added:
+            # Torch gives a dot a meaning, and an arc may be called `train` or `clinic.Cancer`.
+            key = "arc:" + arc.name.replace("%", "%25").replace(".", "%2E")
+            if layout.uses[arc.cpd][0] is arc:
+                self._modules[key] = arc.cpd
+            for role, confidence in ("beta", arc.beta), ("alpha", arc.alpha):
+                if type(confidence) is not float and isinstance(confidence, nn.Parameter):
+                    self._parameters[f"{key}:{role}"] = confidence
+
+    @staticmethod
+    def from_ir(model: ir.Model) -> "PDG":
+        """The model with parameters of its own. Ties, families and the schedule are kept."""
+        cpds: dict[ir.Cpd, Cpd] = {}
+        arcs = []
+        for arc in model.arcs:
+            if arc.cpd not in cpds:
+                cpds[arc.cpd] = _raised(arc, model.variables)
+            beta, alpha = (float(c) if np.ndim(c) == 0 else c for c in (arc.beta, arc.alpha))
+            made = Arc(arc.name, cpds[arc.cpd], arc.sources, arc.targets, arc.slots, beta, alpha)
+            made.stated_name = arc.name
+            made.shape = () if len(arc.slots) == 1 else (len(arc.slots),)
+            made.observed = arc.cpd if isinstance(arc.cpd, ir.Point | ir.Rows) else None
+            arcs.append(made)
+        return PDG.of([Piece(model.variables, arcs, model.gamma, model.schedule)])
+
+    def to_ir(self) -> ir.Model:
+        """The model with its parameters fixed as they are now, and all its rows of data."""
+        layout = self.layout
+        arcs = tuple(arc.lower() for arc in layout.arcs.values())
+        return ir.Model(tuple(layout.variables), arcs, layout.gamma, layout.schedule)
+
+    @property
+    def gamma(self) -> float | None:
+        """γ, if the model states it."""
+        return self.layout.gamma
+
+    @property
+    def variables(self) -> dict[str, Var]:
+        return {variable.name: Var.from_ir(variable) for variable in self.layout.variables}
+
+    @property
+    def arcs(self) -> Mapping[str, Arc]:
+        return MappingProxyType(self.layout.arcs)
+
+    @property
+    def schedule(self) -> Block | None:
+        """The schedule of the file that the model came from, ready for `run`."""
+        stated = self.layout.schedule
+        return from_file(stated) if stated is not None and stated.body else None
+
+    def __getitem__(self, name: Any) -> Any:
+        """The cpd of the arc called `name`."""
+        if not isinstance(name, str) or name not in self.layout.arcs:
+            raise Error(f"The model has no arc {name!r}. {suggestion(str(name), self.layout.arcs)}")
+        return self.layout.arcs[name].cpd
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.layout.arcs
+
+    def __repr__(self) -> str:
+        arcs = self.layout.arcs
+        lines = [self._describe(arc) for arc in islice(arcs.values(), _ARCS_SHOWN)]
+        if len(arcs) > _ARCS_SHOWN:
+            lines.append(f"… and {len(arcs) - _ARCS_SHOWN:,} more arcs")
+        gamma = "" if self.gamma is None else f"gamma={self.gamma:g},"
+        return f"PDG({gamma}" + "".join(f"\n  {line}" for line in lines) + "\n)"
+
+    def _describe(self, arc: Arc) -> str:
+        def end(positions: Any) -> str:
+            names = listed(self.layout.variables[v].name for v in positions)
+            return names if len(positions) == 1 else f"({names})"
+
+        stated = [
+            f"{role}={f'{value:g}' if isinstance(value, float) else '…'}"
+            for role, value, usual in (
+                ("beta", fixed(arc.beta), arc.cpd.default_beta),
+                ("alpha", fixed(arc.alpha), arc.cpd.default_alpha),
+            )
+            if np.any(value != usual)
+        ]
+        text = (
+            arc.name + (f"({', '.join(stated)})" if stated else "") + f" >> {end(arc.targets[0])}"
+        )
+        if arc.sources.size and not isinstance(arc.cpd, Data):
+            text = f"{end(arc.sources[0])} >> {text}"
+        return text + (f"  (and {len(arc.slots) - 1:,} like it)" if len(arc.slots) > 1 else "")
+
+
+def as_model(value: Any) -> PDG:
+    """`value`, which must be a model."""
+    if isinstance(value, PDG):
+        return value
+    if isinstance(value, Operand):
+        raise Error(f"{value!r} is not a finished arc. Write `p >> Y`, or `X >> p >> Y`.")
+    raise Error(f"Expected a model, such as `p >> X`, not a {type(value).__name__}.")
+
+
+def checked_gamma(gamma: Any) -> float | None:
+    if gamma is None:
+        return None
+    if not isinstance(gamma, Real):
+        raise Error(f"gamma must be a number, not a {type(gamma).__name__}.")
+    check_gamma(float(gamma))
+    return float(gamma)
+
+
+def _raised(arc: ir.Arc, variables: tuple[Variable, ...]) -> Cpd:
+    """The module for an IR arc's cpd."""
+    sources, targets = (
+        [variables[v] for v in end[0].tolist()] for end in (arc.sources, arc.targets)
+    )
+    cpd = arc.cpd
+    if isinstance(cpd, ir.Table | ir.Factor):
+        kind = Table if isinstance(cpd, ir.Table) else Factor
+        return kind.from_ir(cpd, sources + targets, len(sources), arc.name)
+    if isinstance(cpd, ir.Point):
+        states = [v.states[s] for v, s in zip(targets, cpd.states.tolist(), strict=True)]
+        return Point(states, name=arc.name)
+    if isinstance(cpd, ir.Rows):
+        return Data.from_ir(cpd, sources[0], targets, arc.name)
+    guide = Guide(name=arc.name)
+    guide.posterior = cpd
+    return guide

@@ -1,0 +1,210 @@
+"""`inconsistency`, and its answer in the user's own names."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdgl.dsl.attention import attended
+from pdgl.dsl.bridge import differentiable, value_of
+from pdgl.dsl.foci import as_mask
+from pdgl.dsl.masks import arcs_named, index_of
+from pdgl.dsl.pdg import as_model, checked_gamma
+from pdgl.dsl.selection import Selection, is_whole
+from pdgl.dsl.states import same_states, state_order, state_position
+from pdgl.dsl.tensors import is_count
+from pdgl.dsl.variables import Var, VarArray
+from pdgl.engines import TOLERANCE, Belief, Solution, diagnosis
+from pdgl.ir import Error, Variable
+from pdgl.ir.errors import listed
+
+_BLAME_SHOWN = 5
+
+
+def inconsistency(
+    model: Any,
+    gamma: Any = None,
+    *,
+    attend: Any = None,
+    tol: Any = TOLERANCE,
+    engine: Any = None,
+    seed: Any = None,
+) -> "Result":
+    """The least, over joint distributions μ, of
+
+        F(μ) = Σ β·KL(μ(T|S) ‖ p(T|S)) + γ·(Σ α·H(T|S) − H(all)),   in nats.
+
+    `attend` is a mask, as in `Focus`. The solve stops at upper − lower ≤ tol·max(1, |value|).
+    `seed` sets the result's samples, and the starting points where F is not convex.
+
+    >>> from pdgl import Table, Var
+    >>> r = inconsistency(Table([0.9, 0.1]) >> Var("X", 2) << Table([0.2, 0.8]))
+    >>> round(r.value.item(), 4), r.kind
+    (0.6931, 'certified')
+    """
+    layout = as_model(model).layout
+    if not (isinstance(tol, Real) and 0 < float(tol) < math.inf):
+        raise Error(f"tol must be a finite number above 0, not {tol!r}.")
+    seed = checked_seed(seed)
+    gamma = layout.resolved_gamma(checked_gamma(gamma))
+    arcs = attended(layout, None if attend is None else as_mask(attend), gamma)
+    selection = Selection(arcs, gamma, layout, layout, attend is None or is_whole(arcs, layout))
+    lowered, live = selection.lower(), differentiable(selection.arcs)
+    plan = selection.plan(lowered, engine)
+    # A gradient is a statistic of μ, which the bracket alone places only to √tol.
+    solution = plan.solve(lowered, float(tol), precise=bool(live), seed=seed or 0)
+    return Result(value_of(solution, selection.arcs, live), solution, selection, seed)
+
+
+def checked_seed(seed: Any) -> int | None:
+    if seed is not None and not is_count(seed, least=0):
+        raise Error(f"A seed must be a whole number, 0 or more, not {seed!r}.")
+    return None if seed is None else int(seed)
+
+
+class Result:
+    """A model's inconsistency, who is to blame for it, and the best compromise μ.
+
+    It keeps the numbers that the model had. All but the value and its bracket are worked out when
+    first asked for.
+    """
+
+    def __init__(
+        self, value: Tensor, solution: Solution, selection: Selection, seed: int | None
+    ) -> None:
+        self.value, self.gamma, self.kind = value, selection.gamma, solution.kind
+        self.lower, self.upper = float(solution.lower), float(solution.upper)
+        self._solution, self._layout, self._seed = solution, selection.layout, seed
+
+    @cached_property
+    def blame(self) -> dict[str, float]:
+        """β·KL(μ(T|S) ‖ p(T|S)) for each arc that is seen; 0 for a hard one."""
+        return self._solution.blame()
+
+    @cached_property
+    def chance(self) -> dict[str, float]:
+        """Against `Data`, the blame that sampling noise alone would cause: freedom / 2n."""
+        return diagnosis.chance(self._solution)
+
+    @cached_property
+    def suspects(self) -> list[str]:
+        """A small set of arcs, none of them needless, without which the rest agree at γ = 0."""
+        return diagnosis.suspects(self._solution)
+
+    @cached_property
+    def conflict(self) -> list[str]:
+        """Where the value is infinite, a minimal set of arcs that cannot hold together."""
+        return diagnosis.conflict(self._solution)
+
+    @cached_property
+    def rows(self) -> Tensor | None:
+        """Under `Points`, each row's own inconsistency."""
+        rows = self._solution.rows()
+        return None if rows is None else torch.tensor(rows)
+
+    def relief(self, arc: Any) -> float:
+        """How far the value falls without `arc`, which is a name or a cpd on one arc."""
+        names = [found.name for found in arcs_named(self._layout, arc)]
+        if len(names) > 1 or index_of(arc) is not None:
+            raise Error(f"relief takes one whole arc. Name one of {listed(names)}.")
+        if all(seen.name != names[0] for seen in self._solution.model.arcs):
+            return 0.0
+        return diagnosis.relief(self._solution, names[0])
+
+    def marginal(self, *variables: Any, given: Any = None) -> Tensor:
+        """μ(variables | given), with axes in the order asked.
+
+        A lone array gives each member's own marginal, indexed [*its shape, state].
+        """
+        if len(variables) == 1 and isinstance(array := variables[0], VarArray):
+            found = self._belief.marginals(self._evidence(given))
+            members = [self._in_order(found[self._position(v)], [v]) for v in array]
+            return torch.stack(members).reshape(*array.shape, -1)
+        positions = [self._position(variable) for variable in variables]
+        if not positions or len(set(positions)) < len(positions):
+            raise Error("marginal takes one or more variables, each named once.")
+        return self._in_order(self._belief.marginal(positions, self._evidence(given)), variables)
+
+    def marginals(self, given: Any = None) -> dict[str, Tensor]:
+        """μ(X | given) for every variable X, by name. Row variables are left out."""
+        found = self._belief.marginals(self._evidence(given))
+        return {self._variable(v).name: torch.tensor(probs) for v, probs in found.items()}
+
+    def sample(self, count: Any) -> dict[str, Tensor]:
+        """`count` draws from μ: for each variable, the positions of its states."""
+        if not is_count(count, least=0):
+            raise Error(f"sample takes a number of draws, not {count!r}.")
+        draws = self._belief.sample(int(count), self._random)
+        return {self._variable(v).name: torch.tensor(states).long() for v, states in draws.items()}
+
+    def mode(self, given: Any = None) -> dict[str, str]:
+        """The most probable joint state, by name."""
+        found = self._belief.mode(self._evidence(given))
+        return {self._variable(v).name: self._variable(v).states[s] for v, s in found.items()}
+
+    def __repr__(self) -> str:
+        text = (
+            f"Result({self._solution.value:.6g} nats, {self.kind}, "
+            f"in [{self.lower:.8g}, {self.upper:.8g}], gamma={self.gamma:g}"
+        )
+        worst = sorted(self.blame.items(), key=lambda item: -item[1])[:_BLAME_SHOWN]
+        shown = [f"{name} {blame:.3g}" for name, blame in worst if blame > TOLERANCE]
+        return text + (f"; most blame: {', '.join(shown)})" if shown else ")")
+
+    @cached_property
+    def _belief(self) -> Belief:
+        return self._solution.belief()
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(self._seed)
+
+    def _variable(self, position: int) -> Variable:
+        return self._solution.model.variables[position]
+
+    def _position(self, variable: Any) -> int:
+        name, layout = variable.name if isinstance(variable, Var) else variable, self._layout
+        if not isinstance(name, str):
+            raise Error(f"Expected a variable or its name, not {variable!r}.")
+        try:
+            position = self._solution.model.position(name)
+        except Error:
+            if name in layout.positions:
+                raise Error(f"No arc that was attended to touches {name}.") from None
+            raise
+        states = layout.variables[layout.positions[name]].states
+        if isinstance(variable, Var) and not same_states(variable.states, states):
+            raise Error(f"The model's {name} has the states {listed(states)}, unlike {variable!r}.")
+        return position
+
+    def _order(self, variable: Any) -> Any:
+        """The model's position for each state, where a `Var` lists them in its own order."""
+        if not isinstance(variable, Var):
+            return None
+        known = self._layout.variables[self._layout.positions[variable.name]]
+        return state_order(variable.states, known.states)
+
+    def _in_order(self, probs: Any, variables: Any) -> Tensor:
+        for axis, variable in enumerate(variables):
+            if (order := self._order(variable)) is not None:
+                probs = probs.take(order, axis)
+        return torch.tensor(probs)
+
+    def _evidence(self, given: Any) -> dict[int, int]:
+        if given is not None and not isinstance(given, Mapping):
+            raise Error(f"given maps variables to states, as in {{X: 'yes'}}; it is {given!r}.")
+        evidence: dict[int, int] = {}
+        for variable, value in (given or {}).items():
+            position, order = self._position(variable), self._order(variable)
+            if order is None:
+                state = state_position(self._variable(position), value)
+            else:
+                state = int(order[state_position(variable.ir, value)])
+            if evidence.setdefault(position, state) != state:
+                raise Error(f"given has two states for {self._variable(position).name}.")
+        return evidence

@@ -1,0 +1,150 @@
+"""Schedules: generators that yield foci and are sent a `Step` for each."""
+
+import inspect
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextvars import ContextVar
+from functools import partial, wraps
+from typing import Any
+
+import numpy as np
+
+from pdgl.dsl.foci import Focus, Together, together
+from pdgl.ir import Error, LimitError
+from pdgl.ir import schedule as stated
+
+Steps = Generator[Any, Any, Any]
+
+SETTLED = 1e-6
+"""A pass changes nothing if it moves no probability, and no factor's log, by more than this."""
+
+MOST_PASSES = 10_000
+
+run_random: ContextVar[np.random.Generator | None] = ContextVar("run_random", default=None)
+"""The random numbers of the `run` that is under way."""
+
+
+class Block:
+    """A schedule that starts afresh each time it is iterated."""
+
+    def __init__(self, start: Callable[[], Steps]) -> None:
+        self._start = start
+
+    def __iter__(self) -> Steps:
+        return self._start()
+
+
+class Passes(Block):
+    """A schedule that repeats one pass without end."""
+
+    def __init__(self, one_pass: Callable[[], Steps]) -> None:
+        super().__init__(partial(_repeat, one_pass, None))
+        self._one_pass = one_pass
+
+    def until_settled(self) -> Block:
+        """The same, up to the first pass that changes nothing."""
+        return Block(partial(_until_settled, self._one_pass))
+
+
+def focus(function: Any) -> Any:
+    """Make a generator function return a schedule. Each `yield` of a focus gives back its `Step`.
+
+    Schedules nest with `yield from`.
+    """
+    if not inspect.isgeneratorfunction(function):
+        raise Error("@focus goes on a generator: a function that does `yield Focus(…)`.")
+
+    @wraps(function)
+    def schedule(*args: Any, **kwargs: Any) -> Block:
+        return Block(partial(function, *args, **kwargs))
+
+    return schedule
+
+
+def cycle(*parts: Any) -> Passes:
+    """The foci, or schedules, in turn and over again."""
+    return Passes(partial(_in_turn, _repeatable(parts, "cycle")))
+
+
+def shuffle(*parts: Any) -> Passes:
+    """The foci, or schedules, over again, each pass in a new order drawn from the run's seed."""
+    return Passes(partial(_shuffled, _repeatable(parts, "shuffle")))
+
+
+def from_file(schedule: stated.Schedule) -> Block:
+    """The schedule that a file states."""
+    made: dict[int, Focus] = {}
+
+    def convert(block: stated.Block) -> Any:
+        if isinstance(block, stated.Focus):
+            attend: dict[Any, Any] = {**block.attend, ...: block.rest}
+            new = Focus(attend, block.control, block.gamma, name=block.name)
+            return made.setdefault(id(block), new)
+        parts = tuple(map(convert, block.body))
+        if isinstance(block, stated.Together):
+            return together(*parts) if parts else ()
+        if isinstance(block, stated.Shuffle):
+            return Block(partial(_shuffled, parts))
+        if block.times is None:
+            return Block(partial(_until_settled, partial(_in_turn, parts)))
+        return Block(partial(_repeat, partial(_in_turn, parts), block.times))
+
+    return convert(stated.Repeat(schedule.body))
+
+
+def next_focus(foci: Iterator[Any], step: Any) -> Any:
+    """Send `step` to a schedule and get its next focus. A plain iterator cannot be sent to."""
+    receiver = foci
+    while (inner := getattr(receiver, "gi_yieldfrom", None)) is not None:
+        receiver = inner
+    if step is None or not (isinstance(foci, Generator) and hasattr(receiver, "send")):
+        return next(foci)
+    return foci.send(step)
+
+
+def _in_turn(parts: Iterable[Any]) -> Steps:
+    """One pass. It returns how far its steps moved, or None if it took none."""
+    farthest = None
+    for part in parts:
+        foci, step = iter([part] if isinstance(part, Focus | Together) else part), None
+        while True:
+            try:
+                upcoming = next_focus(foci, step)
+            except StopIteration:
+                break
+            step = yield upcoming
+            farthest = max(farthest or 0.0, 0.0 if step is None else step.moved)
+    return farthest
+
+
+def _shuffled(parts: tuple[Any, ...]) -> Steps:
+    random = run_random.get() or np.random.default_rng()
+    return _in_turn(parts[i] for i in random.permutation(len(parts)))
+
+
+def _repeat(one_pass: Callable[[], Steps], times: int | None) -> Steps:
+    done = 0
+    while done != times and (yield from one_pass()) is not None:
+        done += 1
+
+
+def _until_settled(one_pass: Callable[[], Steps]) -> Steps:
+    for _ in range(MOST_PASSES):
+        moved = yield from one_pass()
+        if moved is None or moved <= SETTLED:
+            return
+    raise LimitError(
+        f"The schedule has not settled after {MOST_PASSES:,} passes; the last moved by "
+        f"{moved:.3g}. Give it a number of steps, or more control."
+    )
+
+
+def _repeatable(parts: tuple[Any, ...], caller: str) -> tuple[Any, ...]:
+    if not parts:
+        raise Error(f"{caller} needs at least one focus.")
+    for part in parts:
+        if isinstance(part, Iterator) or not isinstance(part, Focus | Together | Iterable):
+            raise Error(
+                f"{caller} takes foci, lists of them and calls of @focus functions, "
+                f"not a {type(part).__name__}."
+            )
+    return parts

@@ -1,0 +1,121 @@
+"""Attended arcs as a model for an engine, and the plan that all models of its structure share."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pdgl import engines, ir
+from pdgl.dsl.arcs import Arc
+from pdgl.dsl.layout import Cache, Layout
+from pdgl.ir import Error, Numbered, Variable
+
+_PLAN_BUDGET = 2_000_000
+"""Plans are kept until they cover this many members in all, each plan counting as 50 more."""
+
+
+class Selection:
+    """`arcs`, over just the variables that they touch. Each problem gets its own copy of those.
+
+    `layout` numbers the arcs' variables. It is `home`, or `home` with a step's context added.
+    """
+
+    def __init__(
+        self, arcs: Sequence[Arc], gamma: float, layout: Layout, home: Layout, whole: bool = False
+    ) -> None:
+        """`whole` promises that `arcs` are the layout's, all members and in order."""
+        self.gamma, self.layout, self._plans = gamma, layout, home.plans
+        self.names = [arc.name for arc in arcs]
+        self.arcs = [_batched(arc, layout) for arc in arcs] if layout.batches else list(arcs)
+        context = tuple(layout.variables[len(home.variables) :])
+        sizes = tuple((row, batch.size) for row, batch in layout.batches.items())
+        if whole:
+            self.variables = tuple(layout.variables)
+            places = None
+            structure: Hashable = tuple(map(_signature, self.arcs[len(home.arcs) :]))
+        else:
+            places = self._renumber()
+            self.variables = tuple(map(layout.variables.__getitem__, places))
+            structure = tuple(places), tuple(map(_signature, self.arcs))
+        self._key = whole, structure, context, sizes
+        if sizes:
+            self.variables = tuple(
+                Variable(v.name, Numbered(layout.batches[at].size)) if at in layout.batches else v
+                for at, v in zip(places or range(len(self.variables)), self.variables, strict=True)
+            )
+        self._held: engines.Plan | None = None
+
+    def lower(self) -> ir.Model:
+        """The model with the present numbers."""
+        return ir.Model(self.variables, tuple([arc.lower() for arc in self.arcs]), self.gamma)
+
+    def plan(self, model: ir.Model, engine: str | None = None) -> engines.Plan:
+        """The plan for `model`, which is this selection with any numbers."""
+        if self._held is None:
+            key = self._key, engine
+            if key not in self._plans:
+                cost = 50 + sum([len(arc.slots) for arc in self.arcs])
+                _keep(self._plans, key, engines.plan(model, engine), cost)
+            self._plans.move_to_end(key)
+            self._held = self._plans[key][0]
+        return self._held
+
+    def _renumber(self) -> list[int]:
+        """Number the (problem, variable) pairs in use. Returns each one's place in the layout."""
+        total = len(self.layout.variables)
+        ends = [
+            end if arc.problems is None else end + total * arc.problems[:, None]
+            for arc in self.arcs
+            for end in (arc.sources, arc.targets)
+        ]
+        flat = np.concatenate([np.zeros(0, dtype=np.int64), *(end.ravel() for end in ends)])
+        pairs, numbers = np.unique(flat, return_inverse=True)
+        start, taken = 0, set()
+        for i, arc in enumerate(self.arcs):
+            middle, stop = start + arc.sources.size, start + arc.sources.size + arc.targets.size
+            changes: dict[str, Any] = {
+                "sources": numbers[start:middle].reshape(arc.sources.shape),
+                "targets": numbers[middle:stop].reshape(arc.targets.shape),
+                "name": f"{arc.name} (part {i})" if arc.name in taken else arc.name,
+            }
+            if arc.partial and arc.observed is None:
+                changes["used"], changes["slots"] = np.unique(arc.slots, return_inverse=True)
+            self.arcs[i], start = arc.but(**changes), stop
+            taken.add(arc.name)
+        return (pairs % max(total, 1)).tolist()
+
+
+def is_whole(arcs: Sequence[Arc], layout: Layout) -> bool:
+    """Whether `arcs`, as one mask attends to them, leave out no arc or member."""
+    return len(arcs) == len(layout.arcs) and not any(
+        arc.partial or arc.problems is not None for arc in arcs
+    )
+
+
+def _signature(arc: Arc) -> tuple[Any, ...]:
+    """All that a plan depends on."""
+    scopes = arc.sources.shape, arc.sources.tobytes(), arc.targets.tobytes()
+    return arc.name, type(arc.cpd), scopes, arc.slots.tobytes()
+
+
+def _batched(arc: Arc, layout: Layout) -> Arc:
+    """`arc`, reading only the rows at hand along each axis that is a row variable."""
+    scopes = np.hstack([arc.sources, arc.targets])
+    if not (on_rows := np.isin(scopes, list(layout.batches))).any():
+        return arc
+    orders = list(arc.orders or [None] * scopes.shape[1])
+    for axis in np.flatnonzero(on_rows.any(axis=0)).tolist():
+        if axis >= arc.sources.shape[1] or (scopes[:, axis] != scopes[0, axis]).any():
+            raise Error(
+                f"{arc.name} is a belief about all the rows of data, so they cannot come in "
+                "batches. Leave out batch=."
+            )
+        orders[axis] = layout.batches[int(scopes[0, axis])]
+    return arc.but(orders=tuple(orders))
+
+
+def _keep(plans: Cache, key: Hashable, plan: Any, cost: int) -> None:
+    plans.cost += cost
+    while plans and plans.cost > _PLAN_BUDGET:
+        plans.cost -= plans.popitem(last=False)[1][1]
+    plans[key] = plan, cost

@@ -1,0 +1,130 @@
+"""Conditional probability tables, and unnormalised factors."""
+
+import math
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from pdgl import ir
+from pdgl.dsl.arcs import Arc
+from pdgl.dsl.tabular import Tabular
+from pdgl.dsl.tensors import is_count
+from pdgl.dsl.variables import Scope
+from pdgl.ir import Error
+from pdgl.ir.arrays import Bools, Floats
+from pdgl.ir.checks import log_probabilities, row_label
+
+
+class Table(Tabular):
+    """p(targets | sources), indexed [*sources, *targets]. Its parameter is `logits`.
+
+    `probs` holds lists, arrays, tensors or dicts by state name, and a row of None makes no claim.
+    With no numbers the table is uniform, and takes its shape from its arc.
+
+    >>> from pdgl import Var
+    >>> p = Table({"yes": 0.25, "no": 0.75})
+    >>> _ = p >> Var("Smoker", ["no", "yes"])
+    >>> p.probs
+    tensor([0.7500, 0.2500], dtype=torch.float64)
+    """
+
+    parameter_name = "logits"
+    logits: Tensor
+    _seed: np.random.SeedSequence | None = None
+
+    def __init__(self, probs: Any = None, *, logits: Any = None, name: Any = None) -> None:
+        super().__init__(probs, logits, name)
+
+    @classmethod
+    def random(cls, seed: Any = None, *, name: Any = None) -> "Table":
+        """A table whose rows are drawn uniformly from all distributions."""
+        if seed is not None and not is_count(seed, least=0):
+            raise Error(f"Table.random needs a seed that is a whole number, not {seed!r}.")
+        table = cls(name=name)
+        table._seed = np.random.SeedSequence(seed)
+        return table
+
+    @property
+    def probs(self) -> Any:
+        """The probabilities, with the axes of the first arc. A row with no claim is uniform."""
+        return self.log_tensor().exp().reshape(self.stored().shape).to(self.stored())
+
+    def log_tensor(self, arc: Arc | None = None) -> Tensor:
+        logs = super().log_tensor(arc)
+        return logs.flatten(1 + self.source_count).log_softmax(-1).reshape(logs.shape)
+
+    def normalised(self, logs: Floats) -> Floats:
+        """log p from logits, by [slot, *sources, *targets]. A row of −inf gives NaN."""
+        rows = logs.reshape(-1, math.prod(logs.shape[1 + self.source_count :]))
+        with np.errstate(invalid="ignore"):
+            rows = rows - rows.max(axis=1, keepdims=True)
+        return (rows - np.log(np.exp(rows).sum(axis=1, keepdims=True))).reshape(logs.shape)
+
+    def _absent(self) -> float | None:
+        return -math.inf if self.is_log else 0.0
+
+    def _default(self, name: str, shape: tuple[int, ...], target_count: int) -> Floats:
+        columns = math.prod(shape[len(shape) - target_count :])
+        if self._seed is None:
+            return np.full(shape, 1 / columns)
+        random = np.random.default_rng(self._seed)
+        return random.dirichlet(np.ones(columns), math.prod(shape) // columns).reshape(shape)
+
+    def _checked(self, name: str, numbers: Floats, claims: Bools | None, scope: Scope) -> Floats:
+        per_slot = math.prod(numbers.shape[1 : 1 + scope.source_count])
+        rows = numbers.reshape(len(numbers) * per_slot, -1)
+        if claims is not None:
+            rows = np.where(claims.reshape(-1, 1), rows, 1 / rows.shape[1])
+
+        def fault(row: int, problem: str) -> Error:
+            member = [f"member {row // per_slot}"] if len(numbers) > 1 else []
+            states = row_label(scope.axes[: scope.source_count], row % per_slot)
+            place = ", ".join(filter(None, [*member, states]))
+            return Error(f"{name}{f': the row for {place}' if place else ''} {problem}.")
+
+        if not self.is_log:
+            return log_probabilities(rows, fault).reshape(numbers.shape)
+        if not (valid := np.isfinite(rows.max(axis=1))).all():
+            raise fault(int(valid.argmin()), "needs a finite logit, and none that is NaN or +inf")
+        return rows.reshape(numbers.shape)
+
+    def _lowered(self, name: str, logs: Floats, claims: Bools | None) -> ir.Table:
+        normalised = self.normalised(logs)
+        if np.isnan(normalised).any():
+            raise Error(
+                f"{name} is no longer a table of probabilities: a row is negative, infinite, NaN "
+                "or all zero. Check what changed its numbers."
+            )
+        return ir.Table(normalised, claims)
+
+
+class Factor(Tabular):
+    """An unnormalised potential, indexed like a table. Its parameter is `log`.
+
+    A model of factors scores −log Z at γ = 1, which is the default once a model holds one.
+    """
+
+    parameter_name = "log"
+    log: Tensor
+
+    def __init__(self, values: Any = None, *, log: Any = None, name: Any = None) -> None:
+        if values is None and log is None:
+            raise Error("A Factor needs its values, or their logs as log=.")
+        super().__init__(values, log, name)
+
+    @property
+    def values(self) -> Any:
+        return self.log_tensor().exp().reshape(self.stored().shape).to(self.stored())
+
+    def _absent(self) -> float | None:
+        return None
+
+    def _checked(self, name: str, numbers: Floats, claims: Bools | None, scope: Scope) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self._lowered(name, numbers if self.is_log else np.log(numbers), None).log
+
+    def _lowered(self, name: str, logs: Floats, claims: Bools | None) -> ir.Factor:
+        if not (logs < math.inf).all():
+            raise Error(f"{name} holds a value that is negative, infinite or NaN.")
+        return ir.Factor(logs.copy())

@@ -1,0 +1,257 @@
+"""What tables and factors share: a tensor of logs with a slot for each member of a family."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pdgl import ir
+from pdgl.dsl.arcs import Arc
+from pdgl.dsl.cpds import Cpd
+from pdgl.dsl.literals import Literal
+from pdgl.dsl.states import same_states, state_order
+from pdgl.dsl.tensors import as_array, as_tensor, copy_numbers, is_live, log_keeping_zeros
+from pdgl.dsl.variables import End, Scope
+from pdgl.ir import Error, Variable
+from pdgl.ir.arrays import Bools, Floats, Ints
+from pdgl.ir.checks import check_table_size
+
+
+class _Memo:
+    """The last lowering, and the bytes it came from: `.data` edits escape torch's own counter."""
+
+    view: Floats | None = None
+    address = 0
+    content = b""
+    lowered: ir.Table | ir.Factor | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Memo, ()
+
+
+class Tabular(Cpd):
+    """Logs indexed [*leading axes, *sources, *targets]. The first arc fixes the axes.
+
+    The logs are the cpd's own parameter, unless it was given a tensor with a gradient. That one is
+    kept as `source` and read afresh on every solve.
+    """
+
+    parameter_name: ClassVar[str]
+    source: Tensor
+
+    def __init__(self, values: Any, logs: Any, name: Any) -> None:
+        super().__init__(name)
+        if values is not None and logs is not None:
+            raise Error(f"A {type(self).__name__} takes its numbers or their logs, but not both.")
+        written = values if logs is None else logs
+        # One update, since setting a module's attributes one at a time is slow.
+        self.__dict__.update(is_log=logs is not None, written=None, axes=None, memo=_Memo())
+        if not is_live(written):
+            is_array = isinstance(written, Tensor | np.ndarray) and written.dtype != object
+            self.written = copy_numbers(written, "A table") if is_array else written
+        elif isinstance(written, nn.Parameter):
+            self.register_parameter(self.parameter_name if self.is_log else "source", written)
+        else:
+            self.register_buffer("source", written)
+
+    is_log: bool
+    axes: Sequence[Variable] | None
+    source_count: int
+    leading: tuple[int, ...]
+    sizes: tuple[int, ...]
+    claims: Bools | None
+    by_name: bool
+    memo: _Memo
+
+    @classmethod
+    def from_ir(
+        cls, cpd: ir.Table | ir.Factor, axes: Sequence[Variable], source_count: int, name: str
+    ) -> "Tabular":
+        made = cls(None, name=name)  # type: ignore[call-arg]
+        leading = () if len(cpd.log) == 1 else (len(cpd.log),)
+        made._shape(axes, source_count, leading, getattr(cpd, "claims", None))
+        made._own(cpd.log.copy())
+        made.memo.content, made.memo.lowered = made.logs().tobytes(), cpd
+        return made
+
+    def scope(self, sources: End, targets: End) -> Scope:
+        return Scope.family(sources, targets)
+
+    def attach(self, arc: Arc, scope: Scope, index: tuple[Any, ...] | None) -> Arc:
+        if self.axes is None:
+            self._read(arc.name, scope, index)
+        try:
+            slots = np.broadcast_to(self.slot_grid()[index or ()], scope.shape).flatten()
+        except (IndexError, TypeError, ValueError) as error:
+            picked = "" if index is None else f", and its index does not fit ({error})"
+            raise Error(
+                f"{arc.name} has the shape {self.leading + self.sizes}, for "
+                f"{_describe(scope)}{picked}. Index its numbers [*sources, *targets], with "
+                "leading axes only for the members of a family."
+            ) from None
+        return arc.but(slots=slots, orders=self._orders(arc.name, scope))
+
+    def slot_grid(self) -> Ints:
+        """The slot at each place along the leading axes."""
+        if "_slot_grid" not in self.__dict__:
+            self.__dict__["_slot_grid"] = np.arange(math.prod(self.leading)).reshape(self.leading)
+        return self.__dict__["_slot_grid"]
+
+    def stored(self) -> Tensor:
+        """The parameter, or else the source."""
+        if (parameter := self._parameters.get(self.parameter_name)) is not None:
+            return parameter
+        if not hasattr(self, "source"):
+            raise Error(f"{self!r} gets its shape from its arc. Put it on one first.")
+        return self.source
+
+    def needs_gradient(self) -> bool:
+        return self.stored().requires_grad
+
+    def logs(self, index: tuple[Any, ...] = ()) -> Floats:
+        """The logs as stored, by [slot, *sources, *targets]. They may share the tensor's memory."""
+        numbers = as_array(self.stored()).reshape(-1, *self.sizes)[index]
+        if self.is_log:
+            return numbers
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.log(numbers)
+
+    def log_tensor(self, arc: Arc | None = None) -> Tensor:
+        numbers = as_tensor(self.stored())
+        if self.axes is None:
+            raise Error(f"{self!r} gets its shape from its arc. Put it on one first.")
+        numbers = numbers.reshape(-1, *self.sizes)[
+            () if arc is None else self.window(arc.used, arc)
+        ]
+        if not self.is_log:
+            return log_keeping_zeros(numbers)
+        return torch.where(numbers > -math.inf, numbers, -math.inf)  # No gradient at a zero.
+
+    def window(self, slots: Ints | None, arc: Arc, depth: int | None = None) -> tuple[Any, ...]:
+        """The index of `slots` (None is all) in `arc`'s state order, for the first `depth` axes."""
+        if arc.orders is None:
+            return () if slots is None else (slots,)
+        picks = zip([slots, *arc.picks()], [self.slot_grid().size, *self.sizes], strict=True)
+        return np.ix_(*[np.arange(size) if pick is None else pick for pick, size in picks][:depth])
+
+    def lower(self, arc: Arc) -> ir.Cpd:
+        if arc.orders is not None or arc.used is not None:
+            claims = self.claims
+            if claims is not None:
+                claims = claims[self.window(arc.used, arc, claims.ndim)]
+            return self._lowered(arc.name, self.logs(self.window(arc.used, arc)), claims)
+        memo, stored = self.memo, self.stored()
+        view = memo.view
+        if view is None or stored.data_ptr() != memo.address:
+            view = as_array(stored)
+            shares_memory = view.ctypes.data == stored.data_ptr()
+            memo.view, memo.address = view if shares_memory else None, stored.data_ptr()
+        content = view.tobytes()
+        if content != memo.content or memo.lowered is None:
+            memo.lowered, memo.content = self._lowered(arc.name, self.logs(), self.claims), content
+        return memo.lowered
+
+    def parameter(self) -> nn.Parameter:
+        """The logs as a parameter. A cpd that was computed from a tensor now parts with it."""
+        if self.parameter_name not in self._parameters:
+            self._own(self.logs().copy())
+            del self.source
+        return self.get_parameter(self.parameter_name)
+
+    def write(self, slots: Ints, logs: Floats) -> None:
+        """Replace the logs in `slots`, and no others."""
+        parameter = self.parameter()
+        new = torch.from_numpy(logs).to(parameter)
+        with torch.no_grad():
+            if self.leading:
+                parameter[np.unravel_index(slots, self.leading)] = new
+            else:
+                parameter.copy_(new[0])
+
+    def _read(self, name: str, scope: Scope, index: tuple[Any, ...] | None) -> None:
+        """Take the shape of the first arc, and check the numbers against it."""
+        axes, live = scope.axes, bool(self._parameters or self._buffers)
+        written = as_array(self.stored()) if live else self.written
+        sizes = tuple(len(axis.states) for axis in axes)
+        claims, by_name = None, False
+        if written is None:
+            leading = _reach(index)
+            check_table_size(name, leading + sizes)
+            numbers = self._default(name, leading + sizes, len(axes) - scope.source_count)
+        elif isinstance(written, np.ndarray) and written.shape == sizes and written.dtype != object:
+            numbers, leading = written, ()
+        else:
+            literal = Literal(name, written, axes, scope.source_count, self._absent())
+            numbers, leading, by_name = literal.numbers, literal.leading, literal.by_name
+            if not literal.claims.all():
+                claims = literal.claims.reshape(-1, *sizes[: scope.source_count])
+        logs = self._checked(name, numbers.reshape(-1, *sizes), claims, scope)
+        self._shape(axes, scope.source_count, leading, claims, by_name)
+        if not live:
+            self._own(logs)
+
+    def _shape(
+        self,
+        axes: Sequence[Variable],
+        source_count: int,
+        leading: tuple[int, ...],
+        claims: Bools | None,
+        by_name: bool = False,
+    ) -> None:
+        sizes = tuple(len(axis.states) for axis in axes)
+        self.__dict__.update(axes=axes, source_count=source_count, leading=leading, sizes=sizes)
+        self.__dict__.update(claims=claims, by_name=by_name, written=None)
+
+    def _own(self, logs: Floats) -> None:
+        tensor = torch.from_numpy(logs.reshape(self.leading + self.sizes))
+        self._parameters[self.parameter_name] = nn.Parameter(tensor, requires_grad=False)
+        self.__dict__.update(is_log=True, memo=_Memo())
+
+    def _orders(self, name: str, scope: Scope) -> tuple[Ints | None, ...] | None:
+        """Match a tied use's states to the first use's: by name if they can be, else in order."""
+        first, axes = self.axes or (), scope.axes
+        sizes = tuple(len(axis.states) for axis in axes)
+        if sizes != self.sizes or scope.source_count != self.source_count:
+            raise Error(
+                f"{name} was made for {self.source_count} sources and the shape {self.sizes}, so "
+                f"it cannot serve {_describe(scope)}. Use a second cpd."
+            )
+        orders = []
+        for old, new in zip(first, axes, strict=True):
+            alike = same_states(old.states, new.states)
+            if self.by_name and not alike:
+                raise Error(f"{name} names the states of {old.name}, which {new.name} lacks.")
+            orders.append(state_order(new.states, old.states) if alike else None)
+        return tuple(orders) if any(order is not None for order in orders) else None
+
+    def _absent(self) -> float | None:
+        """What a state that a dict leaves out gets; None if none may be left out."""
+        raise NotImplementedError
+
+    def _default(self, name: str, shape: tuple[int, ...], target_count: int) -> Floats:
+        """The numbers of a cpd that was given none."""
+        raise NotImplementedError
+
+    def _checked(self, name: str, numbers: Floats, claims: Bools | None, scope: Scope) -> Floats:
+        """The logs of the numbers that the user gave, by [slot, *sources, *targets]."""
+        raise NotImplementedError
+
+    def _lowered(self, name: str, logs: Floats, claims: Bools | None) -> ir.Table | ir.Factor:
+        """The IR for these logs, in an array of its own."""
+        raise NotImplementedError
+
+
+def _reach(index: tuple[Any, ...] | None) -> tuple[int, ...]:
+    """The leading axes that hold every place that `index` picks."""
+    parts = [np.asarray(part) for part in index or ()]
+    return tuple(max(1, int(part.max()) + 1) for part in parts if part.dtype.kind in "iu")
+
+
+def _describe(scope: Scope) -> str:
+    names = [f"{axis.name} ({len(axis.states)} states)" for axis in scope.axes]
+    sources, targets = names[: scope.source_count], names[scope.source_count :]
+    family = f"a family of shape {scope.shape} like " if scope.shape else ""
+    return family + ", ".join(targets) + (f" given {', '.join(sources)}" if sources else "")

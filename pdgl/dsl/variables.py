@@ -1,0 +1,167 @@
+"""Finite variables, and arrays of them."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pdgl.dsl.operands import Operand
+from pdgl.dsl.states import same_states
+from pdgl.dsl.tensors import as_index, is_count
+from pdgl.ir import Error, Numbered, Variable
+from pdgl.ir.arrays import Ints
+from pdgl.ir.checks import check_table_size, check_variable
+from pdgl.ir.errors import listed
+
+
+class Var(Operand):
+    """A finite variable, with a list of state names or a count. It is known by its name.
+
+    >>> Var("Smoker", ["no", "yes"])
+    Var('Smoker', ['no', 'yes'])
+    >>> Var("Z", 3).array(2, 4)[1, 0]
+    Var('Z[1,0]', 3)
+    """
+
+    def __init__(self, name: Any, states: Any) -> None:
+        if not isinstance(name, str) or not name:
+            raise Error(f"A variable's name must be some text, not {name!r}.")
+        self.ir = Variable(name, _domain(name, states))
+        check_variable(self.ir)
+
+    @classmethod
+    def from_ir(cls, variable: Variable) -> "Var":
+        made = cls.__new__(cls)
+        made.ir = variable
+        return made
+
+    @property
+    def name(self) -> str:
+        return self.ir.name
+
+    @property
+    def states(self) -> Sequence[str]:
+        return self.ir.states
+
+    def array(self, *size: Any) -> "VarArray":
+        """An array of like variables, named `Z[0]`, `Z[1]`, … or `Z[0,0]`, `Z[0,1]`, …."""
+        if not size or not all(map(is_count, size)):
+            raise Error(f"{self.name}.array needs sizes that are whole numbers, not {size}.")
+        check_table_size(f"The array {self.name}", size)
+        names = (f"{self.name}[{','.join(map(str, place))}]" for place in np.ndindex(*size))
+        members = tuple(Variable(name, self.ir.states) for name in names)
+        return VarArray(self.name, members, np.arange(len(members)).reshape(size))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Var):
+            return False
+        return self.name == other.name and same_states(self.states, other.states)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        states = len(self.states) if isinstance(self.states, Numbered) else list(self.states)
+        return f"Var({self.name!r}, {states})"
+
+
+class VarArray(Operand):
+    """Like variables, indexed as NumPy indexes. Iterating gives every member, in row order."""
+
+    def __init__(self, name: str, members: tuple[Variable, ...], picks: Ints) -> None:
+        self.name, self.members, self.picks = name, members, picks
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.picks.shape
+
+    def __len__(self) -> int:
+        return self.picks.size
+
+    def __iter__(self) -> Iterator[Var]:
+        return (Var.from_ir(self.members[i]) for i in self.picks.ravel().tolist())
+
+    def __getitem__(self, index: Any) -> Any:
+        try:
+            picks = self.picks[as_index(index)]
+        except (IndexError, TypeError) as error:
+            raise Error(f"The array {self.name} has the shape {self.shape}: {error}.") from None
+        if np.ndim(picks) == 0:
+            return Var.from_ir(self.members[picks])
+        return VarArray(self.name, self.members, picks)
+
+    def __repr__(self) -> str:
+        return f"<array {self.name} of shape {self.shape}>"
+
+
+End = tuple[Var | VarArray, ...]
+"""One end of an arc."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The variables of a new arc: `columns[member, position]` indexes `variables`."""
+
+    variables: list[Variable]
+    columns: Ints
+    source_count: int
+    shape: tuple[int, ...] = ()
+
+    @classmethod
+    def joint(cls, sources: End, targets: End) -> "Scope":
+        """One arc over all the variables, those in arrays included."""
+        before, after = _flatten(sources), _flatten(targets)
+        return cls(before + after, np.arange(len(before) + len(after))[None], len(before))
+
+    @classmethod
+    def family(cls, sources: End, targets: End) -> "Scope":
+        """One arc for each member of the arrays, which broadcast against each other."""
+        arrays = [part for part in sources + targets if isinstance(part, VarArray)]
+        if not arrays:
+            return cls.joint(sources, targets)
+        try:
+            shape = np.broadcast_shapes(*(array.shape for array in arrays))
+        except ValueError:
+            shapes = " and ".join(f"{array.name} has the shape {array.shape}" for array in arrays)
+            raise Error(
+                f"The arrays of a family must line up, but {shapes}. Slice them to one shape, "
+                "or write tuple(array) for one joint arc."
+            ) from None
+        variables: list[Variable] = []
+        columns = np.empty((math.prod(shape), len(sources + targets)), dtype=np.int64)
+        for position, part in enumerate(sources + targets):
+            columns[:, position] = len(variables)
+            if isinstance(part, Var):
+                variables.append(part.ir)
+            else:
+                picks = np.broadcast_to(part.picks, shape).ravel()
+                used, places = np.unique(picks, return_inverse=True)
+                columns[:, position] += places
+                variables.extend(part.members[i] for i in used.tolist())
+        return cls(variables, columns, len(sources), shape)
+
+    @property
+    def axes(self) -> list[Variable]:
+        """The variables of the first member."""
+        return [self.variables[i] for i in self.columns[0].tolist()]
+
+
+def _flatten(end: End) -> list[Variable]:
+    return [v.ir for part in end for v in (part if isinstance(part, VarArray) else (part,))]
+
+
+def _domain(name: str, states: Any) -> tuple[str, ...] | Numbered:
+    if is_count(states, least=0):
+        return Numbered(int(states))
+    if isinstance(states, str | set | frozenset) or not isinstance(states, Iterable):
+        raise Error(f"{name} needs a list of state names, or a count of states, not {states!r}.")
+    if isinstance(states, Numbered):
+        return states
+    return tuple(map(str, states.tolist() if hasattr(states, "tolist") else states))
+
+
+def label(end: End) -> str:
+    """The variables' names, as an arc's default name spells them."""
+    return listed(part.name for part in end).replace(", ", ",")
