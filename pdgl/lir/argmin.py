@@ -1,0 +1,207 @@
+"""Full control: move tables to a minimiser of the inconsistency.
+
+At a minimiser p = μ(T|S), so its KL term is gone. There are three ways to get there.
+
+- A table with one use and γα ≤ 0 is *free*: solve once with β → 0⁺, and read off μ(T|S). Where many
+  μ are optimal, the trace of β picks the one nearest to the present table.
+- Any other soft table repeats p ← μ(T|S) at its stated β, pooling its uses' counts. That is EM.
+  A hard table with one use does so at β = γα, which bounds its value from above.
+- Where neither holds (a tied hard table, or attention that carries a gradient), L-BFGS descends.
+"""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from pdgl import ir
+from pdgl.dsl.arcs import fixed
+from pdgl.dsl.data import Points
+from pdgl.dsl.tables import Table
+from pdgl.engines import Solution
+from pdgl.engines.progress import report
+from pdgl.ir import Error
+from pdgl.ir.arrays import Floats
+from pdgl.lir.parameters import Slots, Vector
+from pdgl.lir.problem import Problem, edited, infinite
+
+_TRACE_OF_BETA = 1e-7
+"""Stands for 0⁺, as a share of the weakest other confidence."""
+
+_SMOOTHED_ZERO = math.log(1e-15)
+
+_NEGLIGIBLE = 1e-9
+"""Mass this small at γ = 0 is the smoothing or the solver's error, not a belief."""
+
+_CONVERGED, _STALLED, _MOST_PASSES = 1e-9, 1e-14, 20_000
+
+
+class Argmin:
+    """The way to a minimiser for each table that `problem` has full control of."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._free: list[Slots] = []
+        self._pooled: list[Slots] = []
+        self._has_closed_form = True
+        plate = any(isinstance(arc.cpd, Points) for arc in problem.selection.arcs)
+        for part in problem.full:
+            self._classify(part, plate and problem.row_axis(part) is None)
+
+    @property
+    def starts_from_solution(self) -> bool:
+        """Whether the first thing it needs is a precise solution of the model as it stands."""
+        return bool(self._pooled) and not self._free
+
+    def move(self) -> None:
+        if not self._problem.full:
+            return
+        if not self._has_closed_form or self._attention_carries_gradient():
+            self._descend()
+            return
+        loosened = self._loosened()
+        solution = self._iterate(loosened)
+        self._settle_free(solution)
+
+    def _classify(self, part: Slots, on_plate: bool) -> None:
+        if not isinstance(part.cpd, Table):
+            raise Error(
+                f"{part.name} is a factor, so the value falls without limit as its scale grows, "
+                "and full control has no minimum. Give it finite control, or use a Table."
+            )
+        betas = [fixed(arc.beta) for arc in part.arcs.values()]
+        alphas = [fixed(arc.alpha) for arc in part.arcs.values()]
+        beta, alpha = (np.concatenate([np.ravel(c) for c in given]) for given in (betas, alphas))
+        if (beta < 0).any():
+            raise Error(
+                f"{part.name} is disbelieved, so the value falls without limit as it moves, and "
+                "full control has no minimum. Give it finite control."
+            )
+        tied = part.is_tied or on_plate or any(np.ndim(c) == 2 for c in betas + alphas)
+        structure = self._problem.gamma * alpha
+        if not tied and (structure <= 0).all() and (beta > 0).all():
+            self._free.append(part)
+        elif (beta < math.inf).all() or (not tied and (structure > 0).all()):
+            self._pooled.append(part)
+        else:
+            self._has_closed_form = False
+
+    def _attention_carries_gradient(self) -> bool:
+        problem = self._problem
+        if problem.restate is None:
+            return False
+        with problem.tracking(problem.full):
+            confidences = [c for arc in problem.restate().arcs for c in (arc.beta, arc.alpha)]
+        return any(getattr(confidence, "requires_grad", False) for confidence in confidences)
+
+    def _loosened(self) -> dict[int, dict[str, Any]]:
+        """The changes that take the free tables to β = 0⁺, and hard pooled ones to β = γα."""
+        arcs, gamma = self._problem.current().arcs, self._problem.gamma
+        changes: dict[int, dict[str, Any]] = {}
+        for i in (i for part in self._pooled for i in part.arcs):
+            if np.any(is_hard := np.isinf(arcs[i].beta)):
+                changes[i] = {
+                    "beta": _plain(np.where(is_hard, gamma * arcs[i].alpha, arcs[i].beta))
+                }
+        free = {i: arcs[i] for part in self._free for i in part.arcs}
+        if gamma > 0 or not free:  # Entropy then leaves no choice among optima to make.
+            return changes | {i: {"beta": 0.0} for i in free}
+        betas = {i: np.where(np.isinf(arc.beta), 1.0, arc.beta) for i, arc in free.items()}
+        others = [np.ravel(arc.beta) for i, arc in enumerate(arcs) if i not in free]
+        soft = np.abs(np.concatenate([np.zeros(0), *others]))
+        soft = soft[(soft > 0) & (soft < math.inf)]
+        strongest = _TRACE_OF_BETA * soft.min() if soft.size else 1.0
+        scale = strongest / max(beta.max() for beta in betas.values())
+        for i, arc in free.items():
+            assert isinstance(arc.cpd, ir.Table)
+            smooth = ir.Table(_smoothed(arc.cpd.log), arc.cpd.claims)
+            changes[i] = {"beta": _plain(scale * betas[i]), "cpd": smooth}
+        return changes
+
+    def _iterate(self, loosened: dict[int, dict[str, Any]]) -> Solution:
+        """EM on the pooled tables until they stop moving. Returns the last solution."""
+        problem, last = self._problem, math.inf
+        for done in range(_MOST_PASSES):
+            solution = problem.solve(edited(problem.current(), loosened))
+            if solution.value == math.inf and not done:
+                for part in self._pooled:  # EM keeps zeros, but it needs a finite start.
+                    part.write(_smoothed(part.read()))
+                solution = problem.solve(edited(problem.current(), loosened))
+            if solution.value == math.inf:
+                raise infinite(solution, "whatever the controlled arcs say")
+            moved = 0.0
+            for part in self._pooled:
+                old, new = part.read(), _conditional(part, -part.pooled(solution.slope))
+                moved = max(moved, part.distance(old, new))
+                part.write(new)
+            if moved <= _CONVERGED or last - solution.value <= _STALLED * abs(solution.value):
+                return solution
+            last = solution.value
+            report("full control", done + 1)
+        _warn_unconverged(self._pooled, f"{_MOST_PASSES:,} passes of EM")
+        return solution
+
+    def _settle_free(self, solution: Solution) -> None:
+        """p ← μ(T|S). Zeros that only smoothing filled are kept, if the value stays finite."""
+        problem, exact = self._problem, {}
+        for part in self._free:
+            mass = part.pooled(solution.mass)
+            new = _conditional(part, mass)
+            if problem.gamma == 0:
+                rows = mass.sum(axis=_target_axes(part), keepdims=True)
+                unlifted = np.isinf(part.read()) & (mass <= _NEGLIGIBLE * rows)
+                if ((noise := unlifted | (rows <= _NEGLIGIBLE)) & (mass > 0)).any():
+                    exact[part] = new
+                    new = _conditional(part, np.where(noise, 0.0, mass))
+            part.write(new)
+        if exact and problem.solve(problem.current(), precise=False).value == math.inf:
+            for part, new in exact.items():
+                part.write(new)
+
+    def _descend(self) -> None:
+        problem, vector = self._problem, Vector(self._problem.full)
+
+        def objective(displacement: Floats) -> tuple[float, Floats]:
+            vector.move_to(displacement)
+            solution, gradients = problem.gradient(problem.full)
+            if solution.value == math.inf and not displacement.any():
+                raise infinite(solution, "so there is no gradient to follow")
+            return solution.value, vector.pack(gradients)
+
+        options = {"ftol": _STALLED, "gtol": _CONVERGED, "maxfun": _MOST_PASSES}
+        found = minimize(
+            objective, np.zeros(vector.size), method="L-BFGS-B", jac=True, options=options
+        )
+        vector.move_to(found.x)
+        if found.status == 1:
+            _warn_unconverged(problem.full, f"{found.nit:,} steps of L-BFGS")
+
+
+def _target_axes(part: Slots) -> tuple[int, ...]:
+    return tuple(range(1 + part.cpd.source_count, 1 + len(part.cpd.sizes)))
+
+
+def _conditional(part: Slots, counts: Floats) -> Floats:
+    """log of the counts, normalised by row. A row with none, or with no claim, keeps its logs."""
+    counts = np.maximum(counts, 0.0)
+    totals = counts.sum(axis=_target_axes(part), keepdims=True)
+    informed = totals > 0
+    if part.cpd.claims is not None:
+        informed &= part.cpd.claims[part.slots].reshape(totals.shape)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(informed, np.log(counts / totals), part.read())
+
+
+def _smoothed(logs: Floats) -> Floats:
+    return np.where(np.isinf(logs), _SMOOTHED_ZERO, logs)
+
+
+def _plain(confidence: Any) -> float | Floats:
+    return confidence if np.ndim(confidence) else float(confidence)
+
+
+def _warn_unconverged(parts: list[Slots], effort: str) -> None:
+    message = f"Full control of {parts[0].name} was still descending after {effort}."
+    warnings.warn(message, RuntimeWarning, stacklevel=2)

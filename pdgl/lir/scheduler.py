@@ -1,0 +1,145 @@
+"""`run`: take a schedule's foci one at a time, and resolve what each one sees."""
+
+import itertools
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+
+from pdgl.dsl.foci import Focus, Together
+from pdgl.dsl.pdg import PDG, as_model
+from pdgl.dsl.result import checked_seed
+from pdgl.dsl.schedules import Passes, next_focus, run_random
+from pdgl.dsl.tensors import is_count
+from pdgl.engines.progress import report, watching
+from pdgl.ir import Error
+from pdgl.lir.optimisers import recipe_of
+from pdgl.lir.prepare import prepare
+from pdgl.lir.step import Move
+from pdgl.lir.trace import Step, Trace
+
+
+def run(
+    model: Any,
+    schedule: Any,
+    steps: Any = None,
+    *,
+    optimizer: Any = None,
+    seed: Any = None,
+    progress: Any = None,
+) -> Trace:
+    """Change `model` in place by local inconsistency resolution.
+
+    `schedule` is a call of a `@focus` function, any iterable of foci, or one focus. `steps` caps
+    the number of foci. With no cap, one focus runs once, and `cycle` and `shuffle` run until a pass
+    changes nothing. `optimizer` serves each focus that has finite control and none of its own.
+    `progress` is called with a task's name, the work done and the total, if that is known.
+
+    >>> from pdgl import Focus, Table, Var
+    >>> p = Table([0.9, 0.1])
+    >>> run(p >> Var("X", 2) << Table([0.2, 0.8]), Focus(control=[p]))
+    Trace(1 step, values from 0.693147 to 0.693147)
+    >>> p.probs.round(decimals=4)
+    tensor([0.2000, 0.8000], dtype=torch.float64)
+    """
+    model, seed = as_model(model), checked_seed(seed)
+    if steps is not None and not is_count(steps, least=0):
+        raise Error(f"steps must be a whole number, 0 or more, not {steps!r}.")
+    if progress and not callable(progress):
+        raise Error("progress must be a function of (task, done, total).")
+    recipe_of(optimizer)
+    foci = _iterate(schedule, steps)
+    with ExitStack() as stack:
+        stack.enter_context(_seeded(seed))
+        if progress:
+            stack.enter_context(watching(progress))
+        # A generator that the caller holds can go on later; one that is ours hears every step.
+        is_ours = isinstance(foci, Generator) and foci is not schedule
+        if is_ours:
+            stack.callback(foci.close)  # type: ignore[attr-defined]
+        runner = _Runner(model, optimizer, seed or 0, only_focus=isinstance(schedule, Focus))
+        step = None
+        for index in itertools.count() if steps is None else range(steps):
+            try:
+                focus = next_focus(foci, step)
+            except StopIteration:
+                return runner.trace
+            step = runner.take(index, focus)
+            report("steps", index + 1, steps)
+        if is_ours and step is not None:
+            with suppress(StopIteration):
+                next_focus(foci, step)
+    return runner.trace
+
+
+class _Runner:
+    """Takes steps. It keeps each focus's `Move` for as long as the schedule keeps the focus."""
+
+    def __init__(self, model: PDG, optimizer: Any, seed: int, only_focus: bool) -> None:
+        self.trace = Trace()
+        self._model, self._optimizer, self._seed = model, optimizer, seed
+        self._only_focus = only_focus
+        self._moves: WeakKeyDictionary[Focus | Together, Move] = WeakKeyDictionary()
+
+    def take(self, index: int, focus: Any) -> Step:
+        if not isinstance(focus, Focus | Together):
+            raise Error(
+                f"Step {index} of the schedule is a {type(focus).__name__}, not a Focus. "
+                "To nest one schedule in another, write `yield from`."
+            )
+        try:
+            move = self._moves.get(focus) or self._prepare(focus)
+            solutions, moved = move.take(self._seed)
+        except Error as error:
+            error.message = (
+                f"Step {index}{f' ({focus.name})' if focus.name else ''}: {error.message}"
+            )
+            raise
+        names = (problem.selection.names for problem in move.problems)
+        step = Step(index, list(zip(solutions, names, strict=True)), moved)
+        self.trace.values.append(step.value)
+        self.trace.moved.append(moved)
+        self.trace.foci.append(focus.name)
+        return step
+
+    def _prepare(self, focus: Focus | Together) -> Move:
+        problems, is_constant = prepare(self._model.layout, focus)
+        if self._only_focus and self._optimizer is not None and not problems[0].finite:
+            raise Error(
+                "Full control takes no optimizer. Give a learning rate, as in control={p: 0.1}."
+            )
+        move = Move(problems, self._optimizer, self._model.optimisers)
+        if is_constant:
+            self._moves[focus] = move
+        return move
+
+
+def _iterate(schedule: Any, steps: int | None) -> Iterator[Any]:
+    if isinstance(schedule, Focus | Together):
+        return itertools.repeat(schedule, 1 if steps is None else steps)
+    if isinstance(schedule, Passes) and steps is None:
+        return iter(schedule.until_settled())
+    if schedule is None:
+        raise Error("There is no schedule to run. Give a Focus, or add a schedule to the file.")
+    if not isinstance(schedule, Iterable) or isinstance(schedule, str | Mapping):
+        hint = " Call it, as in run(m, schedule())." if callable(schedule) else ""
+        raise Error(
+            f"A schedule is a focus or yields foci; this is a {type(schedule).__name__}.{hint}"
+        )
+    return iter(schedule)
+
+
+@contextmanager
+def _seeded(seed: int | None) -> Iterator[None]:
+    """Seed `shuffle`, and whatever a schedule draws from torch. Torch's state is then put back."""
+    token = run_random.set(np.random.default_rng(seed))
+    try:
+        with torch.random.fork_rng(devices=[], enabled=seed is not None):
+            if seed is not None:
+                torch.default_generator.manual_seed(seed % 2**64)
+            yield
+    finally:
+        run_random.reset(token)

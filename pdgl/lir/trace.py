@@ -1,0 +1,76 @@
+"""What a run tells its schedule after each step, and its caller at the end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from pdgl.engines import Solution
+from pdgl.ir import Error
+
+
+class Step:
+    """One step that was taken, numbered from 0 by `index`.
+
+    `value` is the attended inconsistency before the move, summed over problems that went together.
+    `moved` is the largest change in any table's probability or any factor's log.
+    """
+
+    def __init__(
+        self, index: int, solved: Sequence[tuple[Solution, list[str]]], moved: float
+    ) -> None:
+        """`solved` has each problem's solution, with the model's name for each of its arcs."""
+        self.index, self.moved, self._solved = index, moved, solved
+        self.value = float(sum(solution.value for solution, _ in solved))
+
+    @cached_property
+    def blame(self) -> dict[str, float]:
+        """β·KL before the move, for each arc that was seen."""
+        total: dict[str, float] = {}
+        for solution, names in self._solved:
+            blame = solution.blame()
+            for name, arc in zip(names, solution.model.arcs, strict=True):
+                total[name] = total.get(name, 0.0) + blame[arc.name]
+        return total
+
+    def __repr__(self) -> str:
+        return f"Step(index={self.index}, value={self.value:.6g}, moved={self.moved:.3g})"
+
+
+@dataclass(repr=False)
+class Trace:
+    """For each step of a run: its value before the move, how far it moved and its focus's name."""
+
+    values: list[float] = field(default_factory=list)
+    moved: list[float] = field(default_factory=list)
+    foci: list[str | None] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def to_frame(self) -> pd.DataFrame:
+        columns = {"focus": self.foci, "value": self.values, "moved": self.moved}
+        return pd.DataFrame(columns).rename_axis("step")
+
+    def plot(self, axes: Any = None) -> Any:
+        """Draw the values on matplotlib axes, with a line for each name of focus."""
+        try:
+            from matplotlib import pyplot
+        except ImportError:
+            raise Error(
+                "plot needs matplotlib. Install it with `pip install pdgl[plot]`."
+            ) from None
+        axes = axes or pyplot.subplots()[1]
+        frame = self.to_frame()
+        for name, steps in frame.groupby(frame["focus"].fillna("unnamed"), sort=False):
+            axes.plot(steps.index, steps["value"], marker=".", label=name)
+        axes.set(xlabel="step", ylabel="inconsistency before the step (nats)")
+        if any(self.foci):
+            axes.legend()
+        return axes
+
+    def __repr__(self) -> str:
+        span = f", values from {self.values[0]:.6g} to {self.values[-1]:.6g}" if self.values else ""
+        return f"Trace({len(self)} step{'s' * (len(self) != 1)}{span})"
