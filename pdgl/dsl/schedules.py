@@ -101,7 +101,7 @@ def next_focus(foci: Iterator[Any], step: Any) -> Any:
     return foci.send(step)
 
 
-def _in_turn(parts: Iterable[Any]) -> Steps:
+def _in_turn(parts: Iterable[Any]) -> Generator[Any, Any, float | None]:
     """One pass. It returns how far its steps moved, or None if it took none."""
     farthest = None
     for part in parts:
@@ -142,7 +142,7 @@ def _repeatable(parts: tuple[Any, ...], caller: str) -> tuple[Any, ...]:
     if not parts:
         raise Error(f"{caller} needs at least one focus.")
     for part in parts:
-        if isinstance(part, Iterator) or not isinstance(part, Focus | Together | Iterable):
+        if isinstance(part, Iterator | str) or not isinstance(part, Focus | Together | Iterable):
             raise Error(
                 f"{caller} takes foci, lists of them and calls of @focus functions, "
                 f"not a {type(part).__name__}."

@@ -70,7 +70,8 @@ class Tabular(Cpd):
     def from_ir(
         cls, cpd: ir.Table | ir.Factor, axes: Sequence[Variable], source_count: int, name: str
     ) -> "Tabular":
-        made = cls(None, name=name)  # type: ignore[call-arg]
+        made = cls.__new__(cls)
+        Tabular.__init__(made, None, None, name)
         leading = () if len(cpd.log) == 1 else (len(cpd.log),)
         made._shape(axes, source_count, leading, getattr(cpd, "claims", None))
         made._own(cpd.log.copy())

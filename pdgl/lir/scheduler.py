@@ -20,6 +20,7 @@ from pdgl.lir.optimisers import recipe_of
 from pdgl.lir.prepare import prepare
 from pdgl.lir.step import Move
 from pdgl.lir.trace import Step, Trace
+from pdgl.show.console import progress_bar
 
 
 def run(
@@ -36,7 +37,7 @@ def run(
     `schedule` is a call of a `@focus` function, any iterable of foci, or one focus. `steps` caps
     the number of foci. With no cap, one focus runs once, and `cycle` and `shuffle` run until a pass
     changes nothing. `optimizer` serves each focus that has finite control and none of its own.
-    `progress` is called with a task's name, the work done and the total, if that is known.
+    `progress` is True for a bar, or a function of a task's name, the work done and the total.
 
     >>> from pdgl import Focus, Table, Var
     >>> p = Table([0.9, 0.1])
@@ -48,14 +49,14 @@ def run(
     model, seed = as_model(model), checked_seed(seed)
     if steps is not None and not is_count(steps, least=0):
         raise Error(f"steps must be a whole number, 0 or more, not {steps!r}.")
-    if progress and not callable(progress):
-        raise Error("progress must be a function of (task, done, total).")
+    if progress not in (None, False, True) and not callable(progress):
+        raise Error("progress must be True, or a function of (task, done, total).")
     recipe_of(optimizer)
     foci = _iterate(schedule, steps)
     with ExitStack() as stack:
         stack.enter_context(_seeded(seed))
         if progress:
-            stack.enter_context(watching(progress))
+            stack.enter_context(watching(progress) if callable(progress) else progress_bar())
         # A generator that the caller holds can go on later; one that is ours hears every step.
         is_ours = isinstance(foci, Generator) and foci is not schedule
         if is_ours:
