@@ -38,7 +38,8 @@ def suspects(solution: Solution) -> list[str]:
     not needed. An arc's relief is measured afresh only when its last measure would win.
     """
     model = solution.model
-    kept = [_as_claim(arc) for arc in model.arcs if _is_claim(arc)]
+    kept, blame = [_as_claim(arc) for arc in model.arcs if _is_claim(arc)], solution.blame()
+    kept.sort(key=lambda arc: -round(blame[arc.name], 4))  # Of equal reliefs, the first wins.
 
     def value(arcs: Sequence[Arc]) -> float:
         return solve(_with(model, arcs, 0.0)).value

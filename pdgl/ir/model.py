@@ -1,10 +1,10 @@
 """A probabilistic dependency graph with its parameters fixed."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.cpds import Cpd, Factor
@@ -35,8 +35,8 @@ class Arc:
         cls,
         name: str,
         cpd: Cpd,
-        sources: Sequence[int] | Ints,
-        targets: Sequence[int] | Ints,
+        sources: ArrayLike,
+        targets: ArrayLike,
         beta: float | Floats = 1.0,
         alpha: float | Floats = 1.0,
     ) -> "Arc":

@@ -15,7 +15,7 @@ import numpy as np
 from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.layout import Layout
 from pdgl.engines.finite.passes import collect, line_sums, spread, tally, within_groups
-from pdgl.ir.arrays import Floats
+from pdgl.ir.arrays import Bools, Floats
 
 FEASIBLE = 1e-10
 """μ meets a hard arc if no cell's mass is further than this from its share of the line."""
@@ -28,6 +28,11 @@ class Objective(NamedTuple):
     curvature: Floats
     share: Floats  # p(t|s) on a hard cell, else 0
     gamma: float
+
+    @property
+    def nonlinear(self) -> Bools:
+        """Which cells are curved or hard."""
+        return (self.curvature != 0) | (self.share > 0)
 
 
 class Goal(NamedTuple):
@@ -67,7 +72,7 @@ def lower_bound(layout: Layout, potential: Floats, gamma: float) -> tuple[float,
 def score(
     layout: Layout, objective: Objective, mass: Floats, multiplier: Floats
 ) -> tuple[float, float]:
-    """The objective at μ, plus Σ|λ·residual| for what it misses of the hard cells; and the
+    """The objective at μ, plus 2·Σ|λ·residual| for what it misses of the hard cells; and the
     largest residual. The score is an upper bound only if that is within FEASIBLE."""
     cost, curvature, share, gamma = objective
     cells = tally(layout, mass)
@@ -81,7 +86,7 @@ def score(
         if share[c] > 0:
             residual = abs(cells[c] - share[c] * lines[c])
             violation = max(violation, residual)
-            total += residual * abs(multiplier[c])
+            total += 2 * residual * abs(multiplier[c])
     if gamma > 0:
         conditional = within_groups(layout, mass)
         for i in range(len(mass)):

@@ -24,7 +24,7 @@ _LINEAR, _NARROW, _WIDE = range(3)
 
 
 def minimise(layout: Layout, objective: Objective, goal: Goal) -> Optimum:
-    nonlinear = (objective.curvature > 0) | (objective.share > 0)
+    nonlinear = objective.nonlinear
     if not nonlinear.any():
         return calibrate(layout, objective)
     newton_time, sweep_time = _times(layout)

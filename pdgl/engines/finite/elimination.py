@@ -23,10 +23,38 @@ class Tree(NamedTuple):
     home: Ints  # for each term, a clique that holds its hidden variables; −1 if it is left out
 
 
+Elimination = tuple[Ints, Ints, Ints, bool]
+
+_RETRIES = 24
+_ENTRIES_PER_RETRY = 200  # for each variable: a retry is then cheap beside solving on the tree
+
+
+def best_elimination(
+    scope_start: Ints, scope: Ints, placed: Bools, hidden: Bools, weight: Floats, limit: float
+) -> Elimination:
+    """`eliminate`, tried again with ties broken at random where the tree is large."""
+
+    def attempt(weights: Floats) -> tuple[float, Elimination]:
+        found = order, near_start, near, fits = eliminate(
+            scope_start, scope, placed, hidden, weights, limit
+        )
+        loads = np.diff(np.append(0, weight[near].cumsum())[near_start]) + weight[order]
+        return float(np.exp(loads).sum()) if fits else np.inf, found
+
+    entries, best = attempt(weight)
+    for retry in range(_RETRIES):
+        hopeless = entries == np.inf and retry >= 3
+        if hopeless or entries <= (retry + 1) * _ENTRIES_PER_RETRY * (len(weight) + 20):
+            break
+        jitter = np.random.default_rng(retry).uniform(0.8, 1.2, len(weight))
+        entries, best = min((entries, best), attempt(weight * jitter), key=lambda tried: tried[0])
+    return best
+
+
 @kernel
 def eliminate(
     scope_start: Ints, scope: Ints, placed: Bools, hidden: Bools, weight: Floats, limit: float
-) -> tuple[Ints, Ints, Ints, bool]:
+) -> Elimination:
     """The hidden variables in order of elimination, and each one's neighbours at that time.
 
     The next variable is the one that adds fewest edges, and then the lightest clique, where

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from pdgl.engines.finite.belief import TreeBelief, check_query
+from pdgl.engines.finite.forest import MEMORY
 from pdgl.engines.finite.limit import small_gamma
 from pdgl.engines.finite.memo import Memo
 from pdgl.engines.finite.optima import Request
@@ -16,7 +17,8 @@ from pdgl.engines.interface import Belief
 from pdgl.ir import Arc, Factor, LimitError, Model, Point, Rows
 from pdgl.ir.arrays import Floats, Ints
 
-_SMALL_TREE = 2**26  # bytes; past this, a query builds a tree of just its own ancestors
+# Past these bytes, one marginal, or each of all of them, takes a tree of just its own ancestors.
+_SMALL_TREE, _LARGE_TREE = 2**24, 2**28
 
 
 def settled_problem(
@@ -48,16 +50,14 @@ class ExtendedBelief:
         check_query(self.core.problem, asked)
         if self.core.problem.forest.present[asked].all():
             return self.core.marginal(variables, given)
-        return (self._whole if self._is_small else self._ancestors(asked)).marginal(
-            variables, given
-        )
+        tree = self._whole if self._bytes <= _SMALL_TREE else self._ancestors(asked)
+        return tree.marginal(variables, given)
 
     def marginals(self, given: Mapping[int, int]) -> dict[int, Floats]:
-        try:
+        if self._bytes <= _LARGE_TREE or (given and self._bytes <= MEMORY):
             return self._whole.marginals(given)
-        except LimitError:
-            touched = np.flatnonzero(self.core.problem.touched).tolist()
-            return {v: self.marginal([v], given) for v in touched}
+        touched = np.flatnonzero(self.core.problem.touched).tolist()
+        return {v: self.marginal([v], given) for v in touched}
 
     def sample(self, count: int, random: np.random.Generator) -> dict[int, Ints]:
         """The core's variables, and then each stripped term's given its sources."""
@@ -87,11 +87,11 @@ class ExtendedBelief:
         return TreeBelief(self._problem, self.request)
 
     @cached_property
-    def _is_small(self) -> bool:
+    def _bytes(self) -> float:
         try:
-            return self._problem.forest.bytes <= _SMALL_TREE
+            return self._problem.forest.bytes
         except LimitError:
-            return False
+            return math.inf
 
     def _ancestors(self, variables: Sequence[int]) -> TreeBelief:
         """A flat factor on each variable keeps presolve from stripping it or its ancestors."""

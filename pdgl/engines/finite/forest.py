@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pdgl.engines.finite.elimination import eliminate, join
+from pdgl.engines.finite.elimination import best_elimination, join
 from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.layout import (
     Evidence,
@@ -67,7 +67,7 @@ class Forest:
 
         start, scope = terms.scopes.start, terms.scopes.scope
         limit = math.log(MEMORY / _BYTES_PER_ENTRY)
-        order, near_start, near, fits = eliminate(
+        order, near_start, near, fits = best_elimination(
             start, scope, placed, unobserved > 0, weight, limit
         )
         if not fits:

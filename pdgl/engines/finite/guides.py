@@ -62,7 +62,7 @@ class _Guided(FiniteSolution):
     written_out: Callable[[], FiniteSolution]
 
     def _row_values(self) -> Floats:
-        return self._explicit.tallies.rows
+        return self._explicit._row_values()
 
     @cached_property
     def _explicit(self) -> FiniteSolution:

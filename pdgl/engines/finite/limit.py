@@ -30,7 +30,7 @@ from pdgl.ir.arrays import Floats
 
 _SMALL = 1e-7
 _TIE = 1e-5  # potentials this close, over the least β, count as equal
-_SWEEPS = 5000
+_SWEEPS = 20_000
 _STILL = 1e-7
 
 
@@ -49,7 +49,7 @@ def limit_by_sweeps(piece: Piece, gamma: float, goal: Goal) -> Optimum:
         return first
     tied = regrets(layout, spread(layout, first.potential)) <= _TIE * gamma / _SMALL
     face, entries, cells = restrict(layout, tied)
-    held = ((objective.curvature > 0) | (objective.share > 0))[cells]
+    held = objective.nonlinear[cells]
     mass = np.maximum(tally(face, first.mass[entries]), np.finfo(float).tiny)
     q = mass / line_sums(face, mass)
     log_q = np.where(held, np.log(q), np.nan_to_num(piece.known[cells]))

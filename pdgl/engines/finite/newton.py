@@ -115,9 +115,10 @@ def newton(layout: Layout, objective: Objective, goal: Goal) -> Optimum:
                 gradient[i] += gamma * math.log(conditional[i])
         factorise_tree(layout, x, hessian, factors)
 
-        # x·z must not fall far below the gap, or the steps jam against the boundary.
-        least = _LEAST_PRODUCT / 10 if goal.precise else allowed / entries / 10
-        if value - bound > allowed:
+        # Hard cells may leave no interior, and then only a vanishing x·z lets them be met.
+        unmet = violation > FEASIBLE
+        least = _LEAST_PRODUCT / 10 if goal.precise or unmet else allowed / entries / 10
+        if value - bound > allowed:  # x·z far below the gap jams the steps against the boundary.
             least = max(least, min(product, 1e-3 * (value - bound) / entries))
         dx, primal = _predict_and_correct(layout, factors, gradient, x, z, product, least)
 

@@ -42,7 +42,7 @@ def optima(problem: Problem, request: Request) -> Iterator[tuple[Piece, Optimum]
         goal = Goal(request.tol / 2, weight, offset, request.precise)
         if (objective.curvature < 0).any():
             found = minimise_locally(layout, objective, goal, request.seed)
-        elif request.limit and objective.curvature.any() and not newton_is_affordable(layout):
+        elif request.limit and objective.nonlinear.any() and not newton_is_affordable(layout):
             found = limit_by_sweeps(piece, gamma, goal)
         else:
             found = minimise(layout, objective, goal)

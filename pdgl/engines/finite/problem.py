@@ -186,7 +186,7 @@ class Problem:
                 "something that can happen, and disbelief in that is worth −inf. Smooth those "
                 "zeros, or use a confidence of 0 or more."
             )
-        known[line_sums(layout, np.ones(len(log))) == 1] = 0
+        known[np.isnan(known) & (line_sums(layout, np.ones(len(log))) == 1)] = 0
         return Piece(block, layout, alive, beta, alpha, log, known)
 
 

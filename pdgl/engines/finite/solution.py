@@ -45,8 +45,7 @@ class FiniteSolution:
         return self._by_parameter(arc, self._blame).sum(axis=tuple(range(-targets, 0)))
 
     def rows(self) -> Floats | None:
-        seen = self.problem.seen
-        return self._row_values()[seen.rows.distinct] if seen.rows and seen.plate else None
+        return self._row_values() if self.problem.seen.plate else None
 
     def slope(self, arc: int) -> Floats:
         seen, own = self.problem.seen, self.model.arcs[arc]
@@ -59,8 +58,8 @@ class FiniteSolution:
         if arc in seen.place:
             slope, known = rows.expanded(self._pooled(arc, self.tallies.slope)), rows.portion
         else:
-            slope = rows.expanded(rows.mass * self._row_values())
             known = rows.expanded(rows.mass)
+            slope = known * self._row_values()
         if self.value == math.inf or seen.plate:
             return slope
         # The part of the value that is γ·(α − 1) times an entropy of the weights.
@@ -106,7 +105,9 @@ class FiniteSolution:
         return FiniteSolution(tallied(whole, self.request), self.request)
 
     def _row_values(self) -> Floats:
-        return self.tallies.rows
+        """For each of the user's rows, what the value gains with its weight."""
+        seen = self.problem.seen
+        return self.tallies.rows[seen.sets[seen.index].distinct]
 
     @cached_property
     def _information(self) -> Floats:

@@ -35,7 +35,7 @@ def sweeps(layout: Layout, objective: Objective, goal: Goal, budget: int) -> Opt
     """The best bounds that about `budget` sweeps can find."""
     cost, curvature, _, gamma = objective
     curved = curvature[curvature > 0]
-    typical = float(np.exp(np.log(curved).mean())) if len(curved) else float(gamma == 0)
+    typical = float(np.exp(np.log(curved).mean())) if len(curved) else float(gamma < 0.01)
     epsilon, most_epsilon = typical, 10 * float(curved.max(initial=typical))
     log_q = -np.log(line_sums(layout, np.ones(len(cost))))
     multiplier, centre, last_theta, last_cells = np.zeros((4, len(cost)))
