@@ -121,13 +121,13 @@ def _shuffled(parts: tuple[Any, ...]) -> Steps:
     return _in_turn(parts[i] for i in random.permutation(len(parts)))
 
 
-def _repeat(one_pass: Callable[[], Steps], times: int | None) -> Steps:
+def _repeat(one_pass: Callable[[], Steps], times: int | None) -> Generator[Any, Any, None]:
     done = 0
     while done != times and (yield from one_pass()) is not None:
         done += 1
 
 
-def _until_settled(one_pass: Callable[[], Steps]) -> Steps:
+def _until_settled(one_pass: Callable[[], Steps]) -> Generator[Any, Any, None]:
     for _ in range(MOST_PASSES):
         moved = yield from one_pass()
         if moved is None or moved <= SETTLED:

@@ -163,7 +163,10 @@ two >> X { 0.3, 0.3, 0.4 }
 focus near { control one.* = 2 }
 focus doubt { attend one.p, two = 2; control two; gamma 0 }
 focus look { attend all, two = 0 }
-schedule { repeat 2 { look } random { look look } together { near doubt } repeat until settled { near } }
+schedule {
+    repeat 2 { look } random { look look } together { near doubt }
+    repeat until settled { near }
+}
 """
 
 
