@@ -193,11 +193,12 @@ class _Block:
 
 def _blocks(lines: Iterable[str], separator: str, width: int, header: Location) -> Iterator[_Block]:
     """The rows that are not blank, a block at a time."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    # The blank line at the end is a row of its own, unless an open quotation swallows it.
+    reader = csv.reader(chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True)
     above, size = header.line or 0, max(64, BLOCK_CELLS // width)
     rows: list[list[str]] = []
     numbers: list[int] = []
-    line = above + 1
+    start = line = above + 1
     try:
         for row in reader:
             if row and (row[0].strip() or "".join(row).strip()):
@@ -209,12 +210,14 @@ def _blocks(lines: Iterable[str], separator: str, width: int, header: Location) 
                     )
                 rows.append(row)
                 numbers.append(line)
-            line = above + reader.line_num + 1
+            start, line = line, above + reader.line_num + 1
             if len(rows) == size:
                 yield _Block(header.file, numbers, list(zip(*rows, strict=False)))
                 rows, numbers = [], []
     except csv.Error as error:
         message = f"This row is not CSV: {error}. Is a quotation mark left open?"
         raise Error(message, Location(header.file, line)) from None
+    if row:
+        raise Error("A quotation mark is left open. Close it.", Location(header.file, start))
     if rows:
         yield _Block(header.file, numbers, list(zip(*rows, strict=False)))

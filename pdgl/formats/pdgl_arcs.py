@@ -92,14 +92,14 @@ class ArcReader:
         members = count_members(name, left + right)
         self._spend(members * (len(left) + len(right)))
         sources, targets = stacked(left, members), stacked(right, members)
-        named = kind != "uniform" and kind != "random" and kind != "guide"
+        named = False
         if isinstance(written, tree.Numbers):
             self._shape(name, len(written.blocks), sources, targets)
             ends = [[self.variables[v] for v in end[0]] for end in (sources, targets)]
             cpd: Cpd = TableReader(self.source, name, written, *ends).cpd()
             named = names_states(written)
         elif tied is not None:
-            cpd, named = tied.arc.cpd, tied.named and isinstance(tied.arc.cpd, Table | Factor)
+            cpd, named = tied.arc.cpd, tied.named
         else:
             cpd = self._called(name, written, sources, targets)
         if isinstance(written, tree.Call):

@@ -72,7 +72,7 @@ def _to_tree() -> Any:
             c[0], c[1] if type(c[1]) is list else _only(tree.Text, c[1:])
         ),
         "rate": lambda c: tree.Mask(c[0], _only(tree.Text, c[1:])),
-        "repeat": tree.Nested._make,
+        "repeat": lambda c: tree.Nested(*c),
     }
     lists = "start sizes states index options numbers matrix shares pair steps"
     rules |= dict.fromkeys(lists.split(), list)

@@ -18,11 +18,11 @@ from pdgl.ir.checks import LARGEST_TABLE, check_variable
 from pdgl.ir.errors import suggestion
 
 _INDEX = "(?:0|[1-9][0-9]{0,8})"
-_MEMBER = re.compile(rf"(.*)\[({_INDEX}(?:, {_INDEX})*)\]", re.DOTALL)
+_MEMBER = re.compile(rf"(.*)\[({_INDEX}(?:,{_INDEX})*)\]", re.DOTALL)
 
 
 def member_name(array: str, index: Iterable[int]) -> str:
-    return f"{array}[{', '.join(map(str, index))}]"
+    return f"{array}[{','.join(map(str, index))}]"
 
 
 def find_arrays(variables: Sequence[Variable]) -> dict[str, Ints]:

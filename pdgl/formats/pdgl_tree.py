@@ -1,5 +1,6 @@
 """The statements of a .pdgl file, as written. Each `at` is an offset in its text."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 
@@ -122,7 +123,8 @@ class Focus(NamedTuple):
     clauses: list[Attend | Control | Gamma]
 
 
-class Nested(NamedTuple):
+@dataclass(frozen=True)
+class Nested:
     """`schedule`, `repeat`, `random` or `together`. A repeat's `times` is a number or `until`."""
 
     kind: Text

@@ -1,0 +1,224 @@
+"""The command line, called in this process except where the process itself is under test."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from shared import DATA, needs_shared
+
+import pdgl.engines
+from pdgl import cli, formats
+from pdgl.engines.progress import report
+from pdgl.show import console
+
+ROOT = Path(__file__).parents[1]
+SMOKING = ROOT / "examples" / "smoking.pdgl"
+COMMAND = Path(sys.executable).with_name("pdgl")
+
+TWO = "var X: a, b; p >> X { 0.9, 0.1 }; q >> X { 0.5, 0.5 }\n"
+TWO_NATS = -2 * math.log(math.sqrt(0.45) + math.sqrt(0.05))
+NETWORK = """
+var A: lo, hi; var B: off, ">=1"
+a >> A { 0.3, 0.7 }
+A >> b >> B { lo: 0.9, 0.1; hi: 0.2, 0.8 }
+"""
+
+
+@pytest.fixture
+def call(tmp_path, monkeypatch, capsys):
+    """Runs a command on a file's text or path."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(command, file, *options):
+        if isinstance(file, str):
+            Path("m.pdgl").write_text(file, "utf-8")
+            file = "m.pdgl"
+        status = cli.main([command, str(file), *map(str, options)])
+        out, err = capsys.readouterr()
+        answer = json.loads(out) if out and "--json" in options else None
+        return SimpleNamespace(status=status, out=out, err=err, json=answer)
+
+    return call
+
+
+def test_check_prints_json(call):
+    answer = call("check", TWO, "--json").json
+    assert answer["value"] == pytest.approx(TWO_NATS, abs=1e-6)
+    assert answer["lower"] - 1e-12 <= TWO_NATS <= answer["upper"] + 1e-12
+    assert sum(answer["blame"].values()) == pytest.approx(TWO_NATS, abs=1e-6)
+    assert (answer["kind"], answer["gamma"], answer["conflict"]) == ("certified", 0, [])
+    assert answer["suspects"] in (["p"], ["q"])
+
+
+def test_check_shows_the_worst_row_beside_the_compromise(call):
+    rows = [row.split() for row in call("check", TWO).out.splitlines()]
+    assert ["X=a", "0.5", "0.75"] in [row[2:] for row in rows if row[:1] == ["q"]]
+
+
+def test_a_consistent_model_is_called_so(call):
+    assert "The beliefs are consistent." in call("check", NETWORK).out
+
+
+def test_trust_makes_arcs_hard_and_a_conflict_is_named(call):
+    kl = 0.9 * math.log(1.8) + 0.1 * math.log(0.2)
+    assert call("check", TWO, "--trust", "p", "--json").json["value"] == pytest.approx(kl, abs=1e-6)
+    answer = call("check", TWO, "--trust", "*", "--json").json
+    assert (answer["value"], sorted(answer["conflict"])) == ("inf", ["p", "q"])
+    assert "cannot hold together" in call("check", TWO, "--trust", "*").out
+
+
+def test_suspects_are_sought_in_a_large_model_only_on_request(call, monkeypatch):
+    monkeypatch.setattr(cli, "MOST_ARCS_FOR_SUSPECTS", 1)
+    assert call("check", TWO, "--json").json["suspects"] is None
+    assert "--suspects" in call("check", TWO).out
+    assert len(call("check", TWO, "--suspects", "--json").json["suspects"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "most", "status"), [(TWO, 0.2, 1), (TWO, 0.3, 0), (NETWORK, 0, 0)]
+)
+def test_max(call, text, most, status):
+    assert call("check", text, "--max", most).status == status
+
+
+def test_a_local_optimum_is_not_shown_as_exact_and_decides_no_max(call):
+    done = call("check", TWO, "--gamma", 5)
+    assert "local optimum" in done.out
+    assert "certified" not in done.out
+    answer = call("check", TWO, "--gamma", 5, "--json").json
+    between = (max(float(answer["lower"]), answer["upper"] - 1) + answer["upper"]) / 2
+    undecided = call("check", TWO, "--gamma", 5, f"--max={between}")
+    assert (undecided.status, "undecided" in undecided.err) == (3, True)
+    assert "not exact" in call("query", TWO, "--gamma", 5).err
+
+
+def test_data_is_scored_beside_chance(call):
+    Path("rows.csv").write_text("A,id\nlo,1\nlo,2\nlo,3\nhi,4\n")
+    done = call("check", NETWORK, "rows.csv", "--json")
+    assert done.json["chance"]["a"] == pytest.approx(1 / 8)
+    assert "columns: id" in done.err
+    assert "variables: B" in done.err
+    assert "Chance" in call("check", NETWORK, "rows.csv").out
+
+
+def test_query(call):
+    assert call("query", NETWORK, "--json").json["marginals"]["B"][">=1"] == pytest.approx(0.59)
+    given = "--of", "A", "--given", "B=>=1"
+    answer = call("query", NETWORK, *given, "--json").json
+    assert answer["marginals"] == {"A": pytest.approx({"lo": 0.03 / 0.59, "hi": 0.56 / 0.59})}
+    assert "0.949153" in call("query", NETWORK, *given).out
+
+
+def test_query_leaves_out_a_variable_that_no_arc_touches(call):
+    done = call("query", NETWORK + "var Idle: x, y", "--json")
+    assert (list(done.json["marginals"]), "Idle" in done.err) == (["A", "B"], True)
+    assert call("query", NETWORK + "var Idle: x, y", "--of", "Idle").status == 2
+
+
+def test_names_are_printed_as_text(call):
+    text = 'var "[bold]X": ":smile:", "\\u001b[2J"; "[/p]" >> "[bold]X" { 0.9, 0.1 }'
+    out = call("query", text).out
+    assert all(name in out for name in ("[bold]X", ":smile:", "\\x1b[2J"))
+    assert "[/p]" in call("check", text + '; q >> "[bold]X" = uniform').out
+
+
+def test_run_follows_the_schedule_and_saves_it_with_the_result(call):
+    answer = call("run", SMOKING, "-o", "out.pdgl", "--json").json
+    assert (answer["before"], answer["after"]) == pytest.approx((0.3488853, 0), abs=1e-5)
+    assert (answer["steps"], sorted(answer["changed"])) == (4, ["census", "study"])
+    assert formats.read("out.pdgl").schedule == formats.read(SMOKING).schedule
+    assert call("check", Path("out.pdgl"), "--max", 1e-5).status == 0
+    assert call("run", SMOKING, "--steps", 2, "--json").json["steps"] == 2
+
+
+def test_control_replaces_the_schedule_and_the_change_is_shown(call):
+    out = call("run", TWO + "focus f { control p }; schedule { f }", "--control", "q*").out
+    (row,) = [row.split() for row in out.splitlines() if row.startswith(("p ", "q "))]
+    assert row in (["q", "X=a", "0.5", "0.9"], ["q", "X=b", "0.5", "0.1"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (("check", "p >> X { 1 }"), 2, "m.pdgl:1:6"),
+        (("check", Path("absent.bif")), 2, "absent.bif: The file cannot be read"),
+        (("check", ""), 2, "no arcs"),
+        (("check", "var X[40]: a, b; p >> *X = uniform"), 3, "limit"),
+        (("check", TWO, "--gamma", -1), 2, "0 or more"),
+        (("check", TWO, "--max", "nan"), 2, "needs a number"),
+        (("check", TWO, "--trust", "r"), 2, "No arc matches 'r'"),
+        (("check", TWO + "f >> X = factor { 1, 2 }", "--trust", "f"), 2, "cannot be hard"),
+        (("query", TWO, "--of", "x"), 2, "Did you mean X?"),
+        (("query", TWO, "--given", "X"), 2, "VAR=STATE"),
+        (("query", TWO, "--given", "X=A"), 2, "X has no state 'A'. Its states: a, b."),
+        (("query", TWO, "--given", "X=a", "--given", "X=b"), 2, "two states"),
+        (("query", "var X: a, b; p >> X { 1, 0 }", "--given", "X=b"), 2, "probability 0"),
+        (("run", TWO), 2, "nothing to run"),
+        (("run", TWO, "--control", "p", "--steps", -1), 2, "0 or more"),
+        (("run", TWO, "--control", "p", "-o", "out.txt"), 2, "saved as a .pdgl"),
+    ],
+)
+def test_bad_input(call, arguments, status, message):
+    done = call(*arguments)
+    assert (done.status, done.out) == (status, "")
+    assert message in done.err
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"), [(KeyboardInterrupt, 130), (MemoryError, 3), (ZeroDivisionError, 4)]
+)
+def test_no_failure_shows_a_traceback(call, monkeypatch, fault, status):
+    def solve(_):
+        raise fault
+
+    monkeypatch.setattr(pdgl.engines, "solve", solve)
+    done = call("check", TWO)
+    assert (done.status, len(done.err.splitlines())) == (status, 1)
+
+
+def test_a_closed_pipe_ends_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([COMMAND, "query", SMOKING], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert done.returncode == 141
+    assert b"Error" not in done.stderr
+
+
+def test_check_and_query_never_import_torch():
+    code = (
+        "import sys; from pdgl.cli import main\n"
+        "assert [main([command, sys.argv[1]]) for command in ('check', 'query')] == [0, 0]\n"
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, SMOKING], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    ("terminal", "quiet", "shown"), [(True, 0, True), (True, 60, False), (False, 0, False)]
+)
+def test_progress_appears_only_on_long_work_at_a_terminal(
+    capsys, monkeypatch, terminal, quiet, shown
+):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setattr(console, "QUIET_SECONDS", quiet)
+    with console.progress_bar():
+        report("Solving [this]", 1, 2)
+        time.sleep(0.2)
+    out, err = capsys.readouterr()
+    assert (out, "Solving [this]" in err) == ("", shown)
+
+
+@needs_shared
+def test_two_copies_of_alarm_disagree_until_one_is_repaired(call):
+    files = DATA / "dialects/alarm.bif", DATA / "dialects/alarm.bifxml"
+    answer = call("run", *files, "--control", "alarm.bifxml.*", "-o", "out.pdgl", "--json").json
+    assert answer["before"] == pytest.approx(3.726023, abs=5e-5)
+    assert call("check", Path("out.pdgl"), "--max", 1e-4).status == 0
