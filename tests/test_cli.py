@@ -17,8 +17,8 @@ from pdgl import cli, formats
 from pdgl.engines.progress import report
 from pdgl.show import console
 
-ROOT = Path(__file__).parents[1]
-SMOKING = ROOT / "examples" / "smoking.pdgl"
+EXAMPLES = Path(__file__).parents[1] / "examples"
+SMOKING = EXAMPLES / "smoking.pdgl"
 COMMAND = Path(sys.executable).with_name("pdgl")
 
 TWO = "var X: a, b; p >> X { 0.9, 0.1 }; q >> X { 0.5, 0.5 }\n"
@@ -57,8 +57,9 @@ def test_check_prints_json(call):
 
 
 def test_check_shows_the_worst_row_beside_the_compromise(call):
-    rows = [row.split() for row in call("check", TWO).out.splitlines()]
-    assert ["X=a", "0.5", "0.75"] in [row[2:] for row in rows if row[:1] == ["q"]]
+    assert "P(X=a): 0.5 -> 0.75" in call("check", TWO).out
+    assert "P(Cancer=yes | Smoker=yes): 0.1 -> 0.3789" in call("check", SMOKING).out
+    assert "P(Sky[1]=wet | Sky[0]=dry) and 5 alike" in call("check", EXAMPLES / "weather.pdgl").out
 
 
 def test_a_consistent_model_is_called_so(call):
@@ -139,8 +140,16 @@ def test_run_follows_the_schedule_and_saves_it_with_the_result(call):
 
 def test_control_replaces_the_schedule_and_the_change_is_shown(call):
     out = call("run", TWO + "focus f { control p }; schedule { f }", "--control", "q*").out
-    (row,) = [row.split() for row in out.splitlines() if row.startswith(("p ", "q "))]
-    assert row in (["q", "X=a", "0.5", "0.9"], ["q", "X=b", "0.5", "0.1"])
+    (row,) = [" ".join(row.split()) for row in out.splitlines() if row.startswith(("p ", "q "))]
+    assert row in ("q P(X=a): 0.5 -> 0.9", "q P(X=b): 0.5 -> 0.1")
+
+
+def test_the_changes_to_a_factor_and_a_guide_are_shown(call):
+    text = "var X, Y: a, b; f >> X = factor { 1, 2 }; X >> p >> Y = random(0); Y >> q >> X = guide"
+    text += "; o >> Y = point(a)"
+    assert "fitted to the posterior" in call("run", text, "--control", "q").out
+    text = TWO + "f >> X = factor { 1, 2 }; focus g { control f = 0.1 }; schedule { g }"
+    assert "log factor(X=" in call("run", text).out
 
 
 @pytest.mark.parametrize(

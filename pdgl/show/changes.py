@@ -1,7 +1,8 @@
 """What `pdgl run` prints: the inconsistency before and after, and the arcs that moved."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from rich.console import RenderableType
@@ -10,7 +11,7 @@ from pdgl.engines.interface import Solution
 from pdgl.ir import Arc, Factor, Guide, Model, Point, Rows, Table
 from pdgl.ir.arrays import Floats
 from pdgl.show.console import line, table
-from pdgl.show.results import MOST_ARCS, cell_names, verdict
+from pdgl.show.results import MOST_ARCS, cell_name, verdict
 
 UNCHANGED = 1e-9
 """A number that moves by less than this has only been rounded."""
@@ -22,10 +23,7 @@ class Change:
 
     arc: str
     size: float
-    row: str
-    outcome: str
-    before: str
-    after: str
+    description: str
 
 
 def changes(before: Model, after: Model) -> list[Change]:
@@ -38,29 +36,22 @@ def changes(before: Model, after: Model) -> list[Change]:
 def _change(model: Model, old: Arc, new: Arc) -> Change | None:
     match old.cpd, new.cpd:
         case (Table(first) | Factor(first), Table(second) | Factor(second)):
-            is_table = isinstance(new.cpd, Table)
             width = int(np.prod(second.shape[1 + new.sources.shape[1] :]))
-            a, b = (
-                (np.exp(log) if is_table else log).reshape(-1, width) for log in (first, second)
-            )
-            size, row, column = _largest_move(a, b)
-            given, outcome = cell_names(model, new, row, column)
-            outcome += "" if is_table else ", in logs"
-            return Change(
-                new.name, size, given, outcome, *(f"{x[row, column]:.4g}" for x in (a, b))
-            )
+            a, b = first.reshape(-1, width), second.reshape(-1, width)
+            if isinstance(new.cpd, Table):
+                a, b = np.exp(a), np.exp(b)
+            return _largest_move(new.name, a, b, partial(cell_name, model, new))
         case Rows() as one, Rows() as other:
+            index = model.variables[new.sources[0, 0]].name
             a, b = _shares(one), _shares(other)
-            size, row, _ = _largest_move(a, b)
-            given = f"{model.variables[new.sources[0, 0]].name}={row}"
-            return Change(new.name, size, given, "weight", f"{a[row, 0]:.4g}", f"{b[row, 0]:.4g}")
+            return _largest_move(new.name, a, b, lambda row, _: f"P({index}={row})")
         case Point(was), Point(now) if (was != now).any():
             place = int((was != now).argmax())
             variable = model.variables[new.targets[0, place]]
-            states = (variable.states[int(state[place])] for state in (was, now))
-            return Change(new.name, 1.0, "", variable.name, *states)
+            states = " -> ".join(variable.states[int(state[place])] for state in (was, now))
+            return Change(new.name, 1.0, f"{variable.name}: {states}")
         case Guide(None), Guide(Model()):
-            return Change(new.name, 1.0, "", "posterior", "exact", "fitted")
+            return Change(new.name, 1.0, "fitted to the posterior")
     return None
 
 
@@ -69,10 +60,13 @@ def _shares(rows: Rows) -> Floats:
     return (weights / weights.sum())[:, None]
 
 
-def _largest_move(before: Floats, after: Floats) -> tuple[float, int, int]:
+def _largest_move(
+    arc: str, before: Floats, after: Floats, name: Callable[[int, int], str]
+) -> Change:
     moves = np.abs(np.subtract(after, before, out=np.zeros(after.shape), where=after != before))
-    row, column = np.unravel_index(moves.argmax(), moves.shape)
-    return float(moves[row, column]), int(row), int(column)
+    row, column = divmod(int(moves.argmax()), moves.shape[1])
+    description = f"{name(row, column)}: {before[row, column]:.4g} -> {after[row, column]:.4g}"
+    return Change(arc, float(moves[row, column]), description)
 
 
 def run_report(
@@ -80,9 +74,8 @@ def run_report(
 ) -> Iterator[RenderableType]:
     yield line(f"Before: {verdict(before)}\nAfter:  {verdict(after)}\nSteps:  {steps:,}", "bold")
     if moved:
-        rows = [(c.arc, c.row, c.outcome, c.before, c.after) for c in moved[:MOST_ARCS]]
-        headers = ["Changed arc", "Row", "Largest change", "Before", "After"]
-        yield table(headers, rows, numeric=headers[3:])
+        rows = [(change.arc, change.description) for change in moved[:MOST_ARCS]]
+        yield table(["Changed arc", "Largest change: before -> after"], rows, numeric=[])
     else:
         yield line("Nothing changed.")
     if len(moved) > MOST_ARCS:

@@ -43,16 +43,16 @@ def verdict(solution: Solution) -> str:
     return f"{nats(solution.value)} nats (certified: {bracket(solution)})"
 
 
-def cell_names(model: Model, arc: Arc, row: int, column: int) -> tuple[str, str]:
-    """A table's row, by its flat position in [slot, *sources], and its column, in words."""
+def cell_name(model: Model, arc: Arc, row: int, column: int) -> str:
+    """`P(B=on | A=lo)`, for a row's flat position in [slot, *sources] and a column."""
     count = math.prod(len(model.variables[v].states) for v in arc.sources[0])
     members = np.flatnonzero(arc.slots == row // count)
     first = members[0] if len(members) else 0
-    sources, targets = (
-        [model.variables[v] for v in end[first]] for end in (arc.sources, arc.targets)
-    )
-    shared = f" (and {len(members) - 1} alike)" if len(members) > 1 else ""
-    return row_label(sources, row % count), row_label(targets, column) + shared
+    given = row_label([model.variables[v] for v in arc.sources[first]], row % count)
+    outcome = row_label([model.variables[v] for v in arc.targets[first]], column)
+    kind = "P" if isinstance(arc.cpd, Table) else "log factor"
+    shared = f" and {len(members) - 1:,} alike" if len(members) > 1 else ""
+    return f"{kind}({' | '.join(filter(None, [outcome, given]))}){shared}"
 
 
 def check_report(
@@ -90,19 +90,16 @@ def _blame(solution: Solution, chance: Mapping[str, float]) -> Iterator[Renderab
         head = [name, nats(blame[name])]
         if chance:
             head.append(nats(chance[name]) if name in chance else "")
-        for worst in list(_worst_rows(solution, i)) or [[]]:
-            rows.append(head + worst)
-            head = [""] * len(head)
+        rows.append([*head, "\n".join(_worst_rows(solution, i))])
     if rows:
-        headers = ["Arc", "Blame", *["Chance"] * bool(chance), "Worst rows", "Outcome"]
-        numeric = ["Blame", "Chance", "Stated", "Compromise"]
-        yield table(headers + numeric[2:], rows, numeric=numeric)
+        numeric = ["Blame", "Chance"] if chance else ["Blame"]
+        yield table(["Arc", *numeric, "Worst rows: stated -> compromise"], rows, numeric=numeric)
     if rest := blamed[MOST_ARCS:]:
         total = nats(sum(blame[arcs[i].name] for i in rest))
         yield line(f"{len(rest):,} more arcs share {total} nats. --json lists them all.")
 
 
-def _worst_rows(solution: Solution, index: int) -> Iterator[list[str]]:
+def _worst_rows(solution: Solution, index: int) -> Iterator[str]:
     """A table's most blamed rows, each at the outcome that the compromise raises most."""
     arc = solution.model.arcs[index]
     if not isinstance(arc.cpd, Table):
@@ -114,8 +111,8 @@ def _worst_rows(solution: Solution, index: int) -> Iterator[list[str]]:
         if abs(blame[row]) > TOLERANCE and mass[row].sum() > 0:
             compromise = mass[row] / mass[row].sum()
             column = int((compromise - stated[row]).argmax())
-            names = cell_names(solution.model, arc, row, column)
-            yield [*names, f"{stated[row, column]:.4g}", f"{compromise[column]:.4g}"]
+            name = cell_name(solution.model, arc, row, column)
+            yield f"{name}: {stated[row, column]:.4g} -> {compromise[column]:.4g}"
 
 
 def query_report(
