@@ -79,6 +79,9 @@ class Arc:
         if known and known.cpd is cpd and known.beta is self.beta and known.alpha is self.alpha:
             return known
         beta, alpha = fixed(self.beta), fixed(self.alpha)
+        live = beta is not self.beta or alpha is not self.alpha
+        if live and not (np.all(beta > -math.inf) and np.isfinite(alpha).all()):
+            raise ir.Error(f"{self.name} needs a finite alpha, and a beta that is finite or inf.")
         self.lowered = ir.Arc(self.name, cpd, self.sources, self.targets, self.slots, beta, alpha)
         return self.lowered
 

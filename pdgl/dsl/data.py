@@ -56,7 +56,7 @@ class Data(Cpd):
         self.index = Var(index.name if isinstance(index, Var) else index, self.count)
         self.register_buffer("batches_done", torch.tensor(0))
         self._keep_weights(weights)
-        self._at_hand: dict[ir.Rows, tuple[tuple[int, int, bytes], ir.Rows]] = {}
+        self._at_hand: dict[tuple[ir.Rows, bool], tuple[list[bytes], ir.Rows]] = {}
 
     @staticmethod
     def from_ir(rows: ir.Rows, index: Variable, targets: Sequence[Variable], name: str) -> "Data":
@@ -88,15 +88,15 @@ class Data(Cpd):
 
     def lower(self, arc: Arc) -> ir.Cpd:
         """The same arrays for as long as the rows and weights stay the same."""
-        whole, batch = arc.observed, arc.orders and arc.orders[0]
+        whole, batch = arc.observed, arc.orders[0] if arc.orders else None
         assert isinstance(whole, ir.Rows)
-        if not batch and self.weights is None:
+        if batch is None and self.weights is None:
             return whole
         rows = batch.rows() if isinstance(batch, Batch) else slice(None)
         weights = None if self.weights is None else as_array(self.weights)[rows]
-        place = (batch.start(), batch.size) if isinstance(batch, Batch) else (0, self.count)
-        stamp = (*place, b"" if weights is None else weights.tobytes())
-        if whole not in self._at_hand or self._at_hand[whole][0] != stamp:
+        key = whole, batch is None
+        stamp = [a.tobytes() for a in (rows, weights) if isinstance(a, np.ndarray)]
+        if key not in self._at_hand or self._at_hand[key][0] != stamp:
             if weights is not None:
                 weights = weights.copy()
                 if not ((weights >= 0).all() and 0 < weights.sum() < math.inf):
@@ -104,9 +104,9 @@ class Data(Cpd):
                         f"The weights of {arc.name}{', in the batch at hand,' if batch else ''} "
                         "must be finite, 0 or more, and not all 0."
                     )
-            cells = whole.cells[rows] if batch else whole.cells
-            self._at_hand[whole] = stamp, ir.Rows(cells, weights, whole.plate)
-        return self._at_hand[whole][1]
+            cells = whole.cells if batch is None else whole.cells[rows]
+            self._at_hand[key] = stamp, ir.Rows(cells, weights, whole.plate)
+        return self._at_hand[key][1]
 
     def needs_gradient(self) -> bool:
         return self.weights is not None and self.weights.requires_grad
@@ -115,7 +115,8 @@ class Data(Cpd):
         weights = as_tensor(self.weights)
         if arc.orders is not None:
             weights = weights[arc.picks()[0]]
-        return log_keeping_zeros(weights).log_softmax(0)
+        logs = log_keeping_zeros(weights)
+        return logs - logs.logsumexp(0)
 
     def extra_repr(self) -> str:
         return ", ".join(filter(None, [f"{self.count} rows", super().extra_repr()]))
@@ -159,11 +160,8 @@ class Batch:
             )
         self.parts, self.size, self.count = parts, sizes[0], len(parts[0])
 
-    def start(self) -> int:
-        return self._done() * self.size % self.count
-
     def rows(self) -> Ints:
-        return (self.start() + np.arange(self.size)) % self.count
+        return (self._done() * self.size + np.arange(self.size)) % self.count
 
     def advance(self) -> None:
         done = self._done() + 1

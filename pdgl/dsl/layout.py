@@ -56,7 +56,9 @@ class Layout:
         self.gamma = common_gamma(part.gamma for part in parts)
         self.added = self._add(pieces)
         self.schedule = _joined_schedule(parts)
-        self.batches = self._data_sets() if self.data else {}
+        self.batches: dict[int, Batch] = base.batches if base else {}
+        if len(self.data) > (len(base.data) if base else 0):
+            self.batches = self._data_sets()
 
     def piece(self) -> Piece:
         return Piece(self.variables, self.arcs.values(), self.gamma, self.schedule)
@@ -145,6 +147,8 @@ def _reordered(arc: Arc, orders: dict[int, Ints], variables: Sequence[Variable])
         by_axis.append(orders.get(column[0]))
     if all(order is None for order in by_axis):
         return arc
+    if isinstance(arc.observed, ir.Rows) and by_axis[0] is not None:
+        raise Error(f"The index of {arc.name} must list the rows in order. Use `data.index`.")
     if arc.observed is not None:
         return arc.but(observed=_relabelled(arc.observed, by_axis))
     return arc.but(

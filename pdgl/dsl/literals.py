@@ -15,7 +15,7 @@ from pdgl.ir.arrays import Bools, Floats
 from pdgl.ir.checks import check_table_size
 
 
-class Literal:
+class WrittenTable:
     """`written`, read as an array indexed [*leading axes, *axes].
 
     The first `source_count` axes pick a row. A row may be None, and in a dict of rows the key `...`

@@ -1,6 +1,7 @@
 """A probabilistic dependency graph as a torch module."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from itertools import islice
 from numbers import Real
 from types import MappingProxyType
@@ -99,7 +100,7 @@ class PDG(Operand, nn.Module):
         """γ, if the model states it."""
         return self.layout.gamma
 
-    @property
+    @cached_property
     def variables(self) -> dict[str, Var]:
         return {variable.name: Var.from_ir(variable) for variable in self.layout.variables}
 

@@ -52,7 +52,8 @@ class Table(Tabular):
 
     def log_tensor(self, arc: Arc | None = None) -> Tensor:
         logs = super().log_tensor(arc)
-        return logs.flatten(1 + self.source_count).log_softmax(-1).reshape(logs.shape)
+        # Not log_softmax, which wakes torch's threads even for a tiny table.
+        return logs - logs.logsumexp(tuple(range(1 + self.source_count, logs.ndim)), keepdim=True)
 
     def normalised(self, logs: Floats) -> Floats:
         """log p from logits, by [slot, *sources, *targets]. A row of −inf gives NaN."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.cpds import Cpd
-from pdgl.dsl.literals import Literal
+from pdgl.dsl.literals import WrittenTable
 from pdgl.dsl.states import same_states, state_order
 from pdgl.dsl.tensors import as_array, as_tensor, copy_numbers, is_live, log_keeping_zeros
 from pdgl.dsl.variables import End, Scope
@@ -41,6 +41,14 @@ class Tabular(Cpd):
 
     parameter_name: ClassVar[str]
     source: Tensor
+    is_log: bool
+    axes: Sequence[Variable] | None
+    source_count: int
+    leading: tuple[int, ...]
+    sizes: tuple[int, ...]
+    claims: Bools | None
+    by_name: bool
+    memo: _Memo
 
     def __init__(self, values: Any, logs: Any, name: Any) -> None:
         super().__init__(name)
@@ -56,15 +64,6 @@ class Tabular(Cpd):
             self.register_parameter(self.parameter_name if self.is_log else "source", written)
         else:
             self.register_buffer("source", written)
-
-    is_log: bool
-    axes: Sequence[Variable] | None
-    source_count: int
-    leading: tuple[int, ...]
-    sizes: tuple[int, ...]
-    claims: Bools | None
-    by_name: bool
-    memo: _Memo
 
     @classmethod
     def from_ir(
@@ -83,22 +82,14 @@ class Tabular(Cpd):
 
     def attach(self, arc: Arc, scope: Scope, index: tuple[Any, ...] | None) -> Arc:
         if self.axes is None:
-            self._read(arc.name, scope, index)
-        try:
-            slots = np.broadcast_to(self.slot_grid()[index or ()], scope.shape).flatten()
-        except (IndexError, TypeError, ValueError) as error:
-            picked = "" if index is None else f", and its index does not fit ({error})"
-            raise Error(
-                f"{arc.name} has the shape {self.leading + self.sizes}, for "
-                f"{_describe(scope)}{picked}. Index its numbers [*sources, *targets], with "
-                "leading axes only for the members of a family."
-            ) from None
-        return arc.but(slots=slots, orders=self._orders(arc.name, scope))
+            return arc.but(slots=self._read(arc.name, scope, index))
+        orders = self._orders(arc.name, scope)
+        return arc.but(slots=_slots(arc.name, self.slot_grid(), scope, index), orders=orders)
 
     def slot_grid(self) -> Ints:
         """The slot at each place along the leading axes."""
         if "_slot_grid" not in self.__dict__:
-            self.__dict__["_slot_grid"] = np.arange(math.prod(self.leading)).reshape(self.leading)
+            self.__dict__["_slot_grid"] = _grid(self.leading)
         return self.__dict__["_slot_grid"]
 
     def stored(self) -> Tensor:
@@ -172,8 +163,8 @@ class Tabular(Cpd):
             else:
                 parameter.copy_(new[0])
 
-    def _read(self, name: str, scope: Scope, index: tuple[Any, ...] | None) -> None:
-        """Take the shape of the first arc, and check the numbers against it."""
+    def _read(self, name: str, scope: Scope, index: tuple[Any, ...] | None) -> Ints:
+        """Take the shape of the first arc if the numbers fit it. Returns its members' slots."""
         axes, live = scope.axes, bool(self._parameters or self._buffers)
         written = as_array(self.stored()) if live else self.written
         sizes = tuple(len(axis.states) for axis in axes)
@@ -185,14 +176,16 @@ class Tabular(Cpd):
         elif isinstance(written, np.ndarray) and written.shape == sizes and written.dtype != object:
             numbers, leading = written, ()
         else:
-            literal = Literal(name, written, axes, scope.source_count, self._absent())
+            literal = WrittenTable(name, written, axes, scope.source_count, self._absent())
             numbers, leading, by_name = literal.numbers, literal.leading, literal.by_name
             if not literal.claims.all():
                 claims = literal.claims.reshape(-1, *sizes[: scope.source_count])
+        slots = _slots(name, _grid(leading), scope, index)
         logs = self._checked(name, numbers.reshape(-1, *sizes), claims, scope)
         self._shape(axes, scope.source_count, leading, claims, by_name)
         if not live:
             self._own(logs)
+        return slots
 
     def _shape(
         self,
@@ -243,6 +236,22 @@ class Tabular(Cpd):
     def _lowered(self, name: str, logs: Floats, claims: Bools | None) -> ir.Table | ir.Factor:
         """The IR for these logs, in an array of its own."""
         raise NotImplementedError
+
+
+def _grid(leading: tuple[int, ...]) -> Ints:
+    return np.arange(math.prod(leading)).reshape(leading)
+
+
+def _slots(name: str, grid: Ints, scope: Scope, index: tuple[Any, ...] | None) -> Ints:
+    """The slot that each member reads."""
+    try:
+        return np.broadcast_to(grid[index or ()], scope.shape).flatten()
+    except (IndexError, TypeError, ValueError) as error:
+        picked = "" if index is None else f", and its index does not fit ({error})"
+        raise Error(
+            f"{name} has leading axes of shape {grid.shape}, for {_describe(scope)}{picked}. Index "
+            "its numbers [*sources, *targets], with leading axes only for the members of a family."
+        ) from None
 
 
 def _reach(index: tuple[Any, ...] | None) -> tuple[int, ...]:

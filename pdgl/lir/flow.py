@@ -16,7 +16,7 @@ _RELATIVE_ERROR, _ABSOLUTE_ERROR = 1e-6, 1e-7
 
 # An explicit method needs about χ steps however little is left to do. An implicit one needs a
 # Jacobian, which costs a solve for each number, so it pays only for few numbers under a large χ.
-_STIFF_RATE_PER_NUMBER = 5.0
+_STIFF_RATE_PER_NUMBER, _MOST_IMPLICIT_NUMBERS = 20.0, 2000
 
 
 def flow(problem: Problem, keep_up: Callable[[], None]) -> None:
@@ -32,7 +32,8 @@ def flow(problem: Problem, keep_up: Callable[[], None]) -> None:
         return -vector.pack([p.rates * g for p, g in zip(problem.finite, gradients, strict=True)])
 
     fastest = max(float(part.rates.max()) for part in problem.finite)
-    method = LSODA if fastest > _STIFF_RATE_PER_NUMBER * vector.size else RK45
+    stiff = vector.size < min(fastest / _STIFF_RATE_PER_NUMBER, _MOST_IMPLICIT_NUMBERS)
+    method = LSODA if stiff else RK45
     solver = method(
         field,
         0.0,

@@ -86,6 +86,10 @@ INVALID = {
     "hard factor": (lambda: hard(Factor([1, 2])) >> A, "cannot be hard"),
     "infinite alpha": (lambda: Table().weighted(alpha=math.inf) >> A, "finite alpha"),
     "nan beta": (lambda: Table().weighted(beta=math.nan) >> A, "beta"),
+    "nan tensor beta": (
+        lambda: Table().weighted(beta=torch.nn.Parameter(torch.tensor(math.nan))) >> A,
+        "beta",
+    ),
     "text beta": (lambda: Table().weighted(beta="high"), "beta must be a number"),
     "beta shape": (lambda: Table().weighted(beta=[1, 2]) >> Z, r"shape \(3,\)"),
     "loop": (lambda: A >> Table() >> A, "A twice"),

@@ -68,6 +68,14 @@ def test_a_table_keeps_no_tie_to_the_array_it_was_given():
     assert array(p.probs) == pytest.approx(ROWS)
 
 
+def test_a_table_is_unharmed_by_an_arc_that_it_does_not_fit():
+    p = Table(ROWS)
+    with pytest.raises(pdgl.Error):
+        p >> B
+    A >> p >> B
+    assert array(p.probs) == pytest.approx(ROWS)
+
+
 def test_random_tables_follow_their_seed():
     def drawn(seed):
         return array((A >> Table.random(seed) >> B)["B|A"].probs).tolist()

@@ -22,7 +22,7 @@ def integrate(field, start):
     return solve_ivp(lambda _, y: field(y), (0, 1), start, rtol=1e-10, atol=1e-10).y[:, -1]
 
 
-@pytest.mark.parametrize("rates", [(0.01, 0.02), (1, 3), (100, 10), (1e6, 1e6)])
+@pytest.mark.parametrize("rates", [(0.01, 0.02), (1, 3), (200, 10), (1e6, 1e6)])
 def test_two_beliefs_flow_towards_each_other(rates):
     p, q = Table(OWN), Table(OTHER)
     run(p >> X << q, Focus(control={p: rates[0], q.logits if rates[0] == 1 else q: rates[1]}))
