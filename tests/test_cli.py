@@ -64,6 +64,7 @@ def test_check_shows_the_worst_row_beside_the_compromise(call):
 
 def test_a_consistent_model_is_called_so(call):
     assert "The beliefs are consistent." in call("check", NETWORK).out
+    assert "consistent" not in call("check", TWO.replace("p >>", "p(beta=-1) >>")).out
 
 
 def test_trust_makes_arcs_hard_and_a_conflict_is_named(call):

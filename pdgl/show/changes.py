@@ -1,15 +1,13 @@
 """What `pdgl run` prints: the inconsistency before and after, and the arcs that moved."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from rich.console import RenderableType
 
 from pdgl.engines.interface import Solution
-from pdgl.ir import Arc, Factor, Guide, Model, Point, Rows, Table
-from pdgl.ir.arrays import Floats
+from pdgl.ir import Arc, Factor, Guide, Model, Table
 from pdgl.show.console import line, table
 from pdgl.show.results import MOST_ARCS, cell_name, verdict
 
@@ -40,33 +38,13 @@ def _change(model: Model, old: Arc, new: Arc) -> Change | None:
             a, b = first.reshape(-1, width), second.reshape(-1, width)
             if isinstance(new.cpd, Table):
                 a, b = np.exp(a), np.exp(b)
-            return _largest_move(new.name, a, b, partial(cell_name, model, new))
-        case Rows() as one, Rows() as other:
-            index = model.variables[new.sources[0, 0]].name
-            a, b = _shares(one), _shares(other)
-            return _largest_move(new.name, a, b, lambda row, _: f"P({index}={row})")
-        case Point(was), Point(now) if (was != now).any():
-            place = int((was != now).argmax())
-            variable = model.variables[new.targets[0, place]]
-            states = " -> ".join(variable.states[int(state[place])] for state in (was, now))
-            return Change(new.name, 1.0, f"{variable.name}: {states}")
+            moves = np.abs(np.subtract(b, a, out=np.zeros(a.shape), where=a != b))
+            cell = divmod(int(moves.argmax()), width)
+            description = f"{cell_name(model, new, *cell)}: {a[cell]:.4g} -> {b[cell]:.4g}"
+            return Change(new.name, float(moves[cell]), description)
         case Guide(None), Guide(Model()):
             return Change(new.name, 1.0, "fitted to the posterior")
     return None
-
-
-def _shares(rows: Rows) -> Floats:
-    weights = np.ones(len(rows.cells)) if rows.weights is None else rows.weights
-    return (weights / weights.sum())[:, None]
-
-
-def _largest_move(
-    arc: str, before: Floats, after: Floats, name: Callable[[int, int], str]
-) -> Change:
-    moves = np.abs(np.subtract(after, before, out=np.zeros(after.shape), where=after != before))
-    row, column = divmod(int(moves.argmax()), moves.shape[1])
-    description = f"{name(row, column)}: {before[row, column]:.4g} -> {after[row, column]:.4g}"
-    return Change(arc, float(moves[row, column]), description)
 
 
 def run_report(

@@ -76,7 +76,7 @@ def check_report(
         )
         ranked = sorted(reliefs.items(), key=lambda pair: -pair[1])
         yield table(["Suspect", "Relief"], [(n, nats(r)) for n, r in ranked], numeric=["Relief"])
-    elif solution.upper <= TOLERANCE and gamma == 0:
+    elif gamma == 0 and max(-solution.lower, solution.upper) <= TOLERANCE:
         yield line("The beliefs are consistent.")
 
 
