@@ -9,7 +9,7 @@ import pandas as pd
 from torch import Tensor
 
 from pdgl.dsl.states import state_position
-from pdgl.dsl.tensors import copy_numbers
+from pdgl.dsl.tensors import copy_numbers, is_live
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Bools, Floats
 from pdgl.ir.checks import check_table_size
@@ -33,6 +33,8 @@ class WrittenTable:
     ) -> None:
         self.name, self.axes, self.absent = name, axes, absent
         self.by_name = False
+        self.live: dict[tuple[int, ...], Tensor] = {}
+        """The tensors with gradients among the entries, by place."""
         outer = _outer_sizes(written)
         self.leading = outer[: max(0, len(outer) - len(axes))]
         self.row_depth = len(self.leading) + source_count
@@ -58,6 +60,8 @@ class WrittenTable:
             numbers = copy_numbers(written, f"Each entry of {self.name}")
             self._check_shape(numbers.shape, self.numbers.shape[depth:], place)
             self.numbers[place], self._given[place] = numbers, True
+            if is_live(written):
+                self.live[place] = written
 
     def _fill_by_name(self, written: Mapping[Any, Any], place: tuple[int, ...]) -> None:
         self.by_name = True

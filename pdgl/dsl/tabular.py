@@ -168,7 +168,7 @@ class Tabular(Cpd):
         axes, live = scope.axes, bool(self._parameters or self._buffers)
         written = as_array(self.stored()) if live else self.written
         sizes = tuple(len(axis.states) for axis in axes)
-        claims, by_name = None, False
+        claims, by_name, entries = None, False, {}
         if written is None:
             leading = _reach(index)
             check_table_size(name, leading + sizes)
@@ -178,12 +178,18 @@ class Tabular(Cpd):
         else:
             literal = WrittenTable(name, written, axes, scope.source_count, self._absent())
             numbers, leading, by_name = literal.numbers, literal.leading, literal.by_name
+            entries = literal.live
             if not literal.claims.all():
                 claims = literal.claims.reshape(-1, *sizes[: scope.source_count])
         slots = _slots(name, _grid(leading), scope, index)
         logs = self._checked(name, numbers.reshape(-1, *sizes), claims, scope)
         self._shape(axes, scope.source_count, leading, claims, by_name)
-        if not live:
+        if entries:
+            source = torch.tensor(logs if self.is_log else np.exp(logs)).reshape(numbers.shape)
+            for place, entry in entries.items():
+                source[place] = as_tensor(entry)
+            self.register_buffer("source", source)
+        elif not live:
             self._own(logs)
         return slots
 

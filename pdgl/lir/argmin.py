@@ -35,6 +35,9 @@ _SMOOTHED_ZERO = math.log(1e-15)
 _NEGLIGIBLE = 1e-9
 """Mass this small at γ = 0 is the smoothing or the solver's error, not a belief."""
 
+_SOLVER_ERROR = 1e-10
+"""The most that a precise value is taken to be out by, as a share of it."""
+
 _CONVERGED, _STALLED, _MOST_PASSES = 1e-9, 1e-14, 20_000
 
 
@@ -53,7 +56,7 @@ class Argmin:
     @property
     def starts_from_solution(self) -> bool:
         """Whether the first thing it needs is a precise solution of the model as it stands."""
-        return bool(self._pooled) and not self._free
+        return self._problem.gamma == 0 if self._free else bool(self._pooled)
 
     def move(self) -> None:
         if not self._problem.full:
@@ -61,9 +64,21 @@ class Argmin:
         if not self._has_closed_form or self._attention_carries_gradient():
             self._descend()
             return
-        loosened = self._loosened()
-        solution = self._iterate(loosened)
-        self._settle_free(solution)
+        problem = self._problem
+        start = problem.solve(problem.current()) if self._free and problem.gamma == 0 else None
+        solution = self._iterate(self._loosened())
+        if start is None or self._gains(start, solution):
+            self._settle_free(solution)
+
+    def _gains(self, start: Solution, loosened: Solution) -> bool:
+        """Whether the free tables can lower the value by more than the solver's error.
+
+        If not they are at a minimiser, and moving would only let rounding pick another.
+        """
+        blame, arcs = loosened.blame(), loosened.model.arcs
+        end = loosened.value - sum(blame[arcs[i].name] for part in self._free for i in part.arcs)
+        error = min(start.upper - start.lower, _SOLVER_ERROR * max(1.0, abs(end)))
+        return start.value == math.inf or start.value - end > error
 
     def _classify(self, part: Slots, on_plate: bool) -> None:
         if not isinstance(part.cpd, Table):

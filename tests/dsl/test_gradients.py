@@ -31,6 +31,10 @@ def family(**confidences):
 
 CASES = {
     "table": (rows(0, 3, 2), lambda t: (cycle(Table(t / t.sum(1, keepdim=True))), None)),
+    "entries": (
+        0.3,
+        lambda t: (cycle(Table({"a": [t, 1 - t], "b": None, "c": [0.4, 0.6]})), None),
+    ),
     "logits": (rows(0, 3, 2), lambda t: (cycle(Table(logits=t)), None)),
     "hard table": (rows(0, 3, 2), lambda t: (cycle(hard(Table(logits=t))), None)),
     "reordered": (

@@ -143,7 +143,8 @@ def test_a_per_row_parameter_moves_on_its_own_row(kind):
     assert data.batches_done == 1
 
 
-def test_there_is_no_flow_from_an_infinite_value():
+@pytest.mark.parametrize("rate", [1, 1000])
+def test_there_is_no_flow_from_an_infinite_value(rate):
     p = Table([1, 0], name="p")
     with pytest.raises(pdgl.Error, match=r"no gradient.*Full control"):
-        run(p >> Y << Point(1), Focus(control={p: 1}))
+        run(p >> Y << Point(1), Focus(control={p: rate}))

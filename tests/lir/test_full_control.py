@@ -49,6 +49,14 @@ def test_a_consistent_model_stays_as_it_is(seed, attention):
     assert p.probs[0, 1] == 0
 
 
+@given(seeds)
+def test_a_minimiser_stays_as_it_is_though_conflict_remains(seed):
+    p, W = Table(rows(seed, 3, 2)), Var("W", 3)
+    firm = [Table(belief).weighted(beta=1000) for belief in rows(seed + 1, 2, 3)]
+    model = (firm[0] >> W << firm[1] >> Table(rows(seed + 2, 3, 3)) >> X >> p >> Y) << Table()
+    assert run(model, Focus(control=[p]), steps=2).moved[1] == 0
+
+
 @pytest.mark.parametrize("gamma", [0, 1])
 @pytest.mark.parametrize("kind", [Data, Points])
 def test_zeros_are_lifted_and_rows_without_mass_or_claim_are_kept(kind, gamma):

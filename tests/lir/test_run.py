@@ -138,9 +138,10 @@ def test_a_step_that_gives_nan_changes_nothing():
     assert all(tensor.equal(before[key]) for key, tensor in model.state_dict().items())
 
 
-def test_an_interrupted_flow_keeps_the_last_whole_step():
+@pytest.mark.parametrize("rate", [5, 500])
+def test_an_interrupted_flow_keeps_the_last_whole_step(rate):
     model, twin = pair(), pair()
-    move, finished = Focus(control={"p": 5}), []
+    move, finished = Focus(control={"p": rate}), []
 
     def interrupt(task, done, total):
         if task == "steps":
@@ -162,10 +163,11 @@ one.q >> X { 0.1, 0.3, 0.6 }
 two >> X { 0.3, 0.3, 0.4 }
 focus near { control one.* = 2 }
 focus doubt { attend one.p, two = 2; control two; gamma 0 }
+focus agree { control one.* }
 focus look { attend all, two = 0 }
 schedule {
     repeat 2 { look } random { look look } together { near doubt }
-    repeat until settled { near }
+    repeat until settled { agree }
 }
 """
 
@@ -176,8 +178,10 @@ def test_a_files_schedule_is_the_same_program():
     near, look = Focus(control={"one.p": 2, "one.q": 2}), Focus({"two": 0})
     doubt = Focus({"one.p": 1, "two": 2, ...: 0}, control=["two"])
     same = run(twin, [look] * 4 + [pdgl.together(near, doubt)]).values
-    assert trace.values == pytest.approx(same + run(twin, cycle(near)).values, abs=1e-6)
-    assert trace.foci[3:6] == ["look", "near, doubt", "near"]
+    assert trace.values == pytest.approx(
+        same + run(twin, cycle(Focus(control="one.*"))).values, abs=1e-6
+    )
+    assert trace.foci[3:6] == ["look", "near, doubt", "agree"]
     assert value(loaded) == pytest.approx(0, abs=1e-8)
     assert len(run(loaded, loaded.schedule)) == 6
 
