@@ -3,13 +3,10 @@
 import argparse
 import math
 import os
-import signal
 import sys
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
-from types import FrameType
 
 from pdgl import formats
 from pdgl.ir import Error, LimitError, Model
@@ -34,7 +31,6 @@ class Status(IntEnum):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    handler = signal.signal(signal.SIGINT, _interrupt)
     try:
         status: Status = options.command(options)
         sys.stdout.flush()
@@ -56,18 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         _note(f"pdgl failed: {type(error).__name__}: {error}. Add --traceback to see where.")
         status = Status.FAULT
-    finally:
-        signal.signal(signal.SIGINT, handler)
     return int(status)
-
-
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    """Ctrl-C, put off while a kernel hands back its arrays: numba crashes on an exception there."""
-    if frame is None or frame.f_globals.get("__name__") != "numba.core.serialize":
-        raise KeyboardInterrupt
-    retry = threading.Timer(0.01, signal.raise_signal, [number])
-    retry.daemon = True
-    retry.start()
 
 
 def _note(message: str) -> None:

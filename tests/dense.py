@@ -117,5 +117,7 @@ def one_row(model, plate, row):
     cells, columns = data.cpd.cells[row], data.targets[0]
     arcs[plate] = ir.Arc.lone("all", ir.Guide(), [], columns, math.inf, 0.0)
     if (cells >= 0).any():
-        arcs.append(ir.Arc.lone("row", ir.Point(cells[cells >= 0]), [], columns[cells >= 0], math.inf))
+        arcs.append(
+            ir.Arc.lone("row", ir.Point(cells[cells >= 0]), [], columns[cells >= 0], math.inf)
+        )
     return replace(model, arcs=tuple(arcs))

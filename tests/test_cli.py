@@ -3,16 +3,12 @@
 import json
 import math
 import os
-import signal
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import numba
-import numpy as np
 import pytest
 from shared import DATA, needs_shared
 
@@ -194,25 +190,6 @@ def test_no_failure_shows_a_traceback(call, monkeypatch, fault, status):
     monkeypatch.setattr(pdgl.engines, "solve", solve)
     done = call("check", TWO)
     assert (done.status, len(done.err.splitlines())) == (status, 1)
-
-
-def test_ctrl_c_inside_a_kernel_is_a_plain_interruption(call, monkeypatch):
-    @numba.njit(nogil=True)
-    def busy(count):
-        total = 0.0
-        for i in range(count):
-            total += np.sin(i)
-        return np.zeros(1), total
-
-    def solve(_):
-        busy(1)
-        threading.Timer(0.02, signal.raise_signal, [signal.SIGINT]).start()
-        while True:
-            busy(5_000_000)
-            time.sleep(0.05)
-
-    monkeypatch.setattr(pdgl.engines, "solve", solve)
-    assert call("check", TWO).status == 130
 
 
 def test_a_closed_pipe_ends_quietly():

@@ -13,7 +13,7 @@ from random_models import from_problem, model_of, random_model, table
 from shared import needs_shared, reference
 
 from pdgl import engines, ir
-from pdgl.engines.finite import convex, forest, newton
+from pdgl.engines.finite import convex, effort, forest, newton
 
 seeds = st.integers(0, 10**6)
 
@@ -52,7 +52,18 @@ def test_sweeps_alone_agree_with_a_dense_solve(seed):
     model = random_model(seed)
     truth, _ = dense_solve(model)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(convex, "_NEWTON_MEMORY", 0)
+        patch.setattr(effort, "_NEWTON_MEMORY", 0)
+        assert_certifies(engines.solve(model), truth)
+
+
+@settings(max_examples=150)
+@given(seeds)
+def test_newton_row_by_row_agrees_with_a_dense_solve(seed):
+    model = next(m for m in map(random_model, range(seed, seed + 99)) if m.arcs[-1].name == "data")
+    truth, _ = dense_solve(model)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(effort, "TRIVIAL", 0.0)
+        patch.setattr(convex, "sweeps", None)
         assert_certifies(engines.solve(model), truth)
 
 
@@ -102,7 +113,7 @@ def test_independent_parts_each_take_their_own_method():
 
 
 def test_an_unconverged_solve_is_a_bracket(monkeypatch):
-    monkeypatch.setattr(convex, "_NEWTON_MEMORY", 0)
+    monkeypatch.setattr(effort, "_NEWTON_MEMORY", 0)
     monkeypatch.setattr(convex, "_MOST_SWEEPS", 1)
     solution = engines.solve(model_of([2], two_opinions([0.9, 0.1], [0.2, 0.8], 0)))
     assert solution.kind == "bracket"
@@ -162,7 +173,8 @@ def test_a_plan_follows_new_numbers_without_compiling_again():
 
     plan = engines.plan(opinions([0.9, 0.1], 0.0))
     assert_certifies(plan.solve(opinions([0.9, 0.1], 0.0)), math.log(2))
+    compiled = newton.newton.signatures
     assert_certifies(plan.solve(opinions([1.0, 0.0], 0.0)), -math.log(0.2))
     assert_certifies(plan.solve(opinions([0.9, 0.1], 1)), -math.log(0.26))
     assert_certifies(plan.solve(opinions([0.2, 0.8], 0)), 0.0)
-    assert len(newton.newton.signatures) == 1
+    assert newton.newton.signatures == compiled

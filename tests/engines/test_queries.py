@@ -12,7 +12,7 @@ from pytest import approx
 from random_models import model_of, random_model, table
 
 from pdgl import engines, ir
-from pdgl.engines.finite import convex, extension
+from pdgl.engines.finite import effort, extension
 
 seeds = st.integers(0, 10**6)
 
@@ -97,7 +97,7 @@ def test_sweeps_reach_the_same_limit_as_newton(seed):
     model = random_model(seed, gamma=0.0, hard=False)
     _, by_newton = joint_of(model)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(convex, "_NEWTON_MEMORY", 0)
+        patch.setattr(effort, "_NEWTON_MEMORY", 0)
         _, by_sweeps = joint_of(model)
     assert by_sweeps == approx(by_newton, abs=1e-4)
 

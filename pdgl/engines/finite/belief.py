@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from pdgl.engines.finite.forest import MEMORY
+from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.layout import Evidence, Layout, project
 from pdgl.engines.finite.optima import Request, optima
 from pdgl.engines.finite.passes import collect, distribute
@@ -52,6 +53,7 @@ Conditioned = list[tuple[Shard, Floats, Floats]]
 class TreeBelief:
     """See `pdgl.engines.interface.Belief`. It knows the variables that presolve did not strip."""
 
+    @shielded()
     def __init__(self, problem: Problem, request: Request) -> None:
         self.problem, self.tree, self.shards = problem, problem.forest.tree, []
         self.names = problem.model.variables
@@ -76,6 +78,7 @@ class TreeBelief:
         self._home = np.full(len(self.names), len(self.tree.parent) - 1)
         self._home[self.tree.scope] = clique
 
+    @shielded()
     def marginal(self, variables: Sequence[int], given: Mapping[int, int]) -> Floats:
         check_query(self.problem, [*variables, *given])
         seen = self.problem.seen
@@ -93,6 +96,7 @@ class TreeBelief:
                     joint /= joint.sum()
         return joint
 
+    @shielded()
     def marginals(self, given: Mapping[int, int]) -> dict[int, Floats]:
         check_query(self.problem, list(given))
         found = {v: np.zeros(self.problem.seen.sizes[v]) for v in self.variables}
@@ -104,6 +108,7 @@ class TreeBelief:
                 total += np.bincount(states, mass[shard.entries(home)], len(total))
         return found
 
+    @shielded()
     def sample(self, count: int, random: np.random.Generator) -> dict[int, Ints]:
         conditioned = self._conditioned({})
         shares = np.array([top.sum() for _, _, top in conditioned])
@@ -114,14 +119,15 @@ class TreeBelief:
             draws[:, which == i] = self._walk(shard, conditional, groups, random)
         return dict(zip(self.variables, draws, strict=True))
 
+    @shielded()
     def mode(self, given: Mapping[int, int]) -> dict[int, int]:
         check_query(self.problem, list(given))
         if self.problem.seen.rows_overlap:  # A joint state's mass is then a sum over rows.
             joint = self.marginal(self.variables, given)
-            states = np.array(np.unravel_index(joint.argmax(), joint.shape))
+            states: Ints = np.array(np.unravel_index(joint.argmax(), joint.shape))
         else:
             shard, conditional, top = max(self._conditioned(given, 0.0), key=lambda c: c[2].max())
-            groups = top.argmax(keepdims=True)
+            groups = np.array([top.argmax()])
             states = self._walk(shard, conditional, groups, np.random.default_rng(0))[:, 0]
         return dict(zip(self.variables, states.tolist(), strict=True))
 
@@ -201,7 +207,8 @@ class TreeBelief:
         self, shard: Shard, conditional: Floats, top: Ints, random: np.random.Generator
     ) -> Ints:
         """[variable, draw]: from the given groups of the top, draw each clique given its parent."""
-        parent, chosen = self.tree.parent, {}
+        parent = self.tree.parent
+        chosen: dict[int, Ints] = {}
         for clique in range(len(parent) - 1, -1, -1):
             groups = top if parent[clique] < 0 else shard.link(clique)[chosen[parent[clique]]]
             running = np.concatenate([[0], np.cumsum(conditional[shard.entries(clique)])])

@@ -46,3 +46,17 @@ def factorise(matrix: Floats, free: int) -> None:
                     matrix[a, b] = rest * matrix[b, b]
                 else:
                     matrix[a, a] = 1 / math.sqrt(rest) if rest > _CANCELLED * total else 0.0
+
+
+@kernel
+def substitute(matrix: Floats, values: Floats) -> None:
+    """Solve L·Lᵀ·x = values in place, with a matrix that `factorise` has eliminated in full."""
+    for a in range(len(values)):
+        total = values[a]
+        for b in range(a):
+            total -= matrix[a, b] * values[b]
+        values[a] = total * matrix[a, a]
+    for a in range(len(values) - 1, -1, -1):
+        values[a] = known = values[a] * matrix[a, a]
+        for b in range(a):
+            values[b] -= matrix[a, b] * known

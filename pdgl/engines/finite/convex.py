@@ -1,25 +1,21 @@
 """Choose a method for each independent part of a convex problem, and put the answers together."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from pdgl.engines.finite.certificate import Goal, Objective, Optimum
+from pdgl.engines.finite.effort import PATIENCE, TRIVIAL, Effort
+from pdgl.engines.finite.interrupts import watched
 from pdgl.engines.finite.layout import Layout
 from pdgl.engines.finite.newton import newton
 from pdgl.engines.finite.passes import collect, distribute, spread
 from pdgl.engines.finite.support import restrict
 from pdgl.engines.finite.sweeps import sweeps
-from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.arrays import Ints
 
-# Rough times in nanoseconds. Only their ratios to each other matter, but for the last two.
-_NEWTON_STEPS = 12
-_USUAL_SWEEPS = 100
 _MOST_SWEEPS = 20_000
-_TRIVIAL = 2e7  # not worth splitting into parts
-_PATIENCE = 1e11  # for one method on one part
-_NEWTON_MEMORY = 2**27  # numbers in its matrices
-
 _LINEAR, _NARROW, _WIDE = range(3)
 
 
@@ -27,16 +23,18 @@ def minimise(layout: Layout, objective: Objective, goal: Goal) -> Optimum:
     nonlinear = objective.nonlinear
     if not nonlinear.any():
         return calibrate(layout, objective)
-    newton_time, sweep_time = _times(layout)
-    if newton_time.sum() > _TRIVIAL and len(layout.mass) == np.diff(layout.entry_start[-2:])[0]:
+    effort = Effort(layout, objective)
+    one_row = layout.entry_start[-1] - layout.entry_start[-2] == 1
+    if one_row and effort.newton_by_clique.sum() > TRIVIAL:
         part = _components(layout)
         before = np.concatenate([[0], np.cumsum(nonlinear)])
         curved = np.bincount(part, np.diff(before[layout.cell_start[layout.term_start]])) > 0
-        wide = np.bincount(part, newton_time) > _USUAL_SWEEPS * np.bincount(part, sweep_time)
+        saving = effort.newton_by_clique - effort.usual_sweeps * effort.sweep_by_clique
+        wide = np.bincount(part, saving) > TRIVIAL
         method = np.where(curved, np.where(wide, _WIDE, _NARROW), _LINEAR)[part[:-1]]
         if method.min() < method.max():
             return _in_parts(layout, objective, goal, method)
-    return _iterate(layout, objective, goal)
+    return _iterate(effort, goal)
 
 
 def calibrate(layout: Layout, objective: Objective) -> Optimum:
@@ -50,25 +48,26 @@ def calibrate(layout: Layout, objective: Objective) -> Optimum:
     return Optimum(mass, surprise, np.zeros(len(cost)), cost, rows, value, value, True)
 
 
-def newton_is_affordable(layout: Layout) -> bool:
-    entries = np.diff(layout.entry_start).astype(float)
-    return bool(entries @ entries <= _NEWTON_MEMORY and _times(layout)[0].sum() <= _PATIENCE)
-
-
-def _iterate(layout: Layout, objective: Objective, goal: Goal) -> Optimum:
+def _iterate(effort: Effort, goal: Goal) -> Optimum:
     """The method that should be quicker, and then the other if that one falls short."""
-    newton_time, sweep_time = (float(times.sum()) for times in _times(layout))
-    budget = int(min(_MOST_SWEEPS, max(10 * _USUAL_SWEEPS, _PATIENCE / sweep_time)))
-    narrow = newton_time <= max(_TRIVIAL, (10 if goal.precise else 1) * _USUAL_SWEEPS * sweep_time)
-    if not newton_is_affordable(layout):
-        return sweeps(layout, objective, goal, budget)
-    if narrow:
-        first = newton(layout, objective, goal)
-        if first.settled:
-            return first
-        return _better(first, sweeps(layout, objective, goal, min(budget, 10 * _USUAL_SWEEPS)))
-    first = sweeps(layout, objective, goal, int(newton_time / sweep_time))
-    return first if first.settled else _better(first, newton(layout, objective, goal))
+
+    def by_newton() -> Optimum:
+        work = partial(newton, effort.layout, effort.objective, goal, effort.coupling)
+        return watched("Solving", work) if effort.newton > 0.5 else work(np.zeros(2, np.int64))
+
+    def by_sweeps(seconds: float) -> Optimum:
+        budget = min(_MOST_SWEEPS, max(10, seconds / effort.sweep_by_clique.sum()))
+        return sweeps(effort.layout, effort.objective, goal, int(budget))
+
+    if effort.newton == math.inf:
+        return by_sweeps(PATIENCE)
+    if effort.newton > TRIVIAL:
+        usual = effort.usual_sweeps * effort.sweep_by_clique.sum() * (10 if goal.precise else 1)
+        if usual < effort.newton:
+            first = by_sweeps(effort.newton)
+            return first if first.settled else _better(first, by_newton())
+    first = by_newton()
+    return first if first.settled else _better(first, by_sweeps(10 * effort.newton))
 
 
 def _better(first: Optimum, second: Optimum) -> Optimum:
@@ -77,14 +76,6 @@ def _better(first: Optimum, second: Optimum) -> Optimum:
     primal = first if first.upper <= second.upper else second
     dual = first if first.lower >= second.lower else second
     return dual._replace(mass=primal.mass, surprise=primal.surprise, upper=primal.upper)
-
-
-def _times(layout: Layout) -> tuple[Floats, Floats]:
-    """By clique, the time of a whole Newton solve and of one sweep."""
-    entries, groups = np.diff(layout.entry_start) * 1.0, np.diff(layout.group_start) * 1.0
-    maps = np.diff(layout.term_start) + np.bincount(layout.parent + 1, None, len(entries) + 1)[1:]
-    step = (entries**3 - groups**3) / 60 + entries**2 * (2 + maps / 4) + entries * 100
-    return _NEWTON_STEPS * step, entries * (40 + 15 * maps)
 
 
 def _components(layout: Layout) -> Ints:
@@ -106,7 +97,8 @@ def _in_parts(layout: Layout, objective: Objective, goal: Goal, method: Ints) ->
         if chosen == _LINEAR:
             found = calibrate(part, own)
         else:
-            found = _iterate(part, own, goal._replace(tol=goal.tol / 2, offset=goal.offset + lower))
+            share_of_goal = goal._replace(tol=goal.tol / 2, offset=goal.offset + lower)
+            found = _iterate(Effort(part, own), share_of_goal)
         mass[entries], surprise[entries] = found.mass, found.surprise
         multiplier[cells] += found.multiplier
         potential[cells] += found.potential

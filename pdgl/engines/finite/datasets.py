@@ -37,7 +37,7 @@ def data_set(parts: list[Rows], merge: bool) -> DataSet:
     cells = np.concatenate([part.cells for part in parts], axis=1, dtype=np.int32)
     stated = next((part.weights for part in parts if part.weights is not None), None)
     weights = np.full(len(cells), 1 / len(cells)) if stated is None else stated / math.fsum(stated)
-    distinct = np.arange(len(cells))
+    distinct: Ints = np.arange(len(cells))
     if merge:
         distinct, firsts = _number_rows(np.ascontiguousarray(cells))
         cells = cells[firsts]

@@ -75,8 +75,8 @@ def _fixes_everything(guide: Arc, problem: Problem) -> bool:
     decided[guide.targets] = decided[seen.columns] = decided[list(seen.sets)] = True
     only_tables = len(seen.arcs) == seen.stated  # no soft data, no second set
     plain = np.all(guide.beta == math.inf) and np.all(guide.alpha == 0)
-    plain = plain and not problem.numbers.row_beta.size
-    return bool(plain and only_tables and decided[problem.touched].all())
+    pooled = not problem.numbers.row_beta.size
+    return bool(plain and pooled and only_tables and decided[problem.touched].all())
 
 
 def _rescored(found: Tallies, problem: Problem) -> Tallies:

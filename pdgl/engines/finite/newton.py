@@ -19,6 +19,7 @@ from pdgl.engines.finite.certificate import (
     refutes,
     score,
 )
+from pdgl.engines.finite.interrupts import STEPS, STOP
 from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.layout import Layout
 from pdgl.engines.finite.passes import (
@@ -30,7 +31,8 @@ from pdgl.engines.finite.passes import (
     within_groups,
 )
 from pdgl.engines.finite.riccati import Factors, Hessian, allocate, descend, factorise_tree
-from pdgl.ir.arrays import Floats
+from pdgl.engines.finite.woodbury import Coupling, Dense, descend_rows, factorise_rows
+from pdgl.ir.arrays import Floats, Ints
 
 _ITERATIONS = 200
 _TO_BOUNDARY = 0.95  # how much of the way to x = 0 or z = 0 a step may go
@@ -40,7 +42,10 @@ _STILL, _LEAST_PRODUCT = 1e-8, 1e-18  # a precise solve ends at this step, and t
 
 
 @kernel
-def newton(layout: Layout, objective: Objective, goal: Goal) -> Optimum:
+def newton(
+    layout: Layout, objective: Objective, goal: Goal, coupling: Coupling | None, status: Ints
+) -> Optimum:
+    """With a `coupling`, the linear systems are solved row by row. For `status`, see `watched`."""
     cost, curvature, share, gamma = objective
     entries, cells = layout.entry_start[-1], len(cost)
     scale, constrained = gamma, False
@@ -61,7 +66,9 @@ def newton(layout: Layout, objective: Objective, goal: Goal) -> Optimum:
     best_x, proof = x, (multiplier, cost, layout.mass)
     lower, upper, settled = -math.inf, math.inf, False
 
-    factors = allocate(layout)
+    factors = allocate(layout if coupling is None else coupling.apart)
+    shared = 0 if coupling is None else len(coupling.cells)
+    dense = Dense(np.empty(shared), np.empty((shared, shared)))
     hessian = Hessian(np.empty(entries), gamma, np.zeros(cells), np.zeros(cells))
     moved = last_violation = math.inf
     for iteration in range(_ITERATIONS):
@@ -74,7 +81,8 @@ def newton(layout: Layout, objective: Objective, goal: Goal) -> Optimum:
                 potential[c] += curvature[c] * math.log(y[c] / lines[c])
         bound, rows = lower_bound(layout, potential, gamma)
         value, violation = score(layout, objective, x, multiplier)
-        if not math.isfinite(value + bound):
+        status[STEPS] = iteration
+        if status[STOP] or not math.isfinite(value + bound):
             break
         allowed = allowed_gap(goal, value)
         noise = 1e-11 * max(scale, abs(value)) if goal.precise else 0.0  # the later iterate wins
@@ -113,14 +121,23 @@ def newton(layout: Layout, objective: Objective, goal: Goal) -> Optimum:
             hessian.entry[i] = (z[i] + (gamma if gamma > 0 else _DAMPING * scale)) / x[i]
             if gamma > 0:
                 gradient[i] += gamma * math.log(conditional[i])
-        factorise_tree(layout, x, hessian, factors)
+        if coupling is None:
+            factorise_tree(layout, x, hessian, factors)
+        else:
+            held = share.copy()
+            for c in range(cells):
+                if curvature[c] > 0:
+                    held[c] = y[c] / lines[c]
+            factorise_rows(coupling, x, hessian, held, factors, dense)
 
         # Hard cells may leave no interior, and then only a vanishing x·z lets them be met.
         unmet = violation > FEASIBLE
         least = _LEAST_PRODUCT / 10 if goal.precise or unmet else allowed / entries / 10
         if value - bound > allowed:  # x·z far below the gap jams the steps against the boundary.
             least = max(least, min(product, 1e-3 * (value - bound) / entries))
-        dx, primal = _predict_and_correct(layout, factors, gradient, x, z, product, least)
+        dx, primal = _predict_and_correct(
+            layout, coupling, factors, dense, gradient, x, z, product, least
+        )
 
         if constrained or goal.precise:
             dy = tally(layout, dx)
@@ -170,7 +187,9 @@ def _penalise(
 @kernel
 def _predict_and_correct(
     layout: Layout,
+    coupling: Coupling | None,
     factors: Factors,
+    dense: Dense,
     gradient: Floats,
     x: Floats,
     z: Floats,
@@ -181,7 +200,7 @@ def _predict_and_correct(
     how far it gets from the mean `product` sets the corrector's aim, which is at least `least`."""
     entries = len(x)
     aim, dz = np.empty(entries), np.empty(entries)
-    dx = descend(layout, factors, gradient)
+    dx = _direction(layout, coupling, factors, dense, gradient)
     for i in range(entries):
         dz[i] = -z[i] * (1 + dx[i] / x[i])
     primal, dual = min(1.0, _longest_step(x, dx)), min(1.0, _longest_step(z, dz))
@@ -193,13 +212,22 @@ def _predict_and_correct(
     for i in range(entries):
         aim[i] = (target - trust * dx[i] * dz[i]) / x[i]
         gradient[i] -= aim[i]
-    dx = descend(layout, factors, gradient)
+    dx = _direction(layout, coupling, factors, dense, gradient)
     for i in range(entries):
         dz[i] = aim[i] - z[i] * (1 + dx[i] / x[i])
     dual = min(1.0, _TO_BOUNDARY * _longest_step(z, dz))
     for i in range(entries):
         z[i] += dual * dz[i]
     return dx, min(1.0, _TO_BOUNDARY * _longest_step(x, dx))
+
+
+@kernel
+def _direction(
+    layout: Layout, coupling: Coupling | None, factors: Factors, dense: Dense, gradient: Floats
+) -> Floats:
+    if coupling is None:
+        return descend(layout, factors, gradient)
+    return descend_rows(layout, coupling, factors, dense, gradient)
 
 
 @kernel

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdgl.engines.finite.certificate import Goal, Optimum
-from pdgl.engines.finite.convex import minimise, newton_is_affordable
+from pdgl.engines.finite.certificate import Goal, Objective, Optimum
+from pdgl.engines.finite.convex import minimise
+from pdgl.engines.finite.effort import Effort
+from pdgl.engines.finite.interrupts import shielded
+from pdgl.engines.finite.layout import Layout
 from pdgl.engines.finite.limit import limit_by_sweeps
 from pdgl.engines.finite.local import minimise_locally
 from pdgl.engines.finite.passes import line_sums, tally
@@ -42,7 +45,7 @@ def optima(problem: Problem, request: Request) -> Iterator[tuple[Piece, Optimum]
         goal = Goal(request.tol / 2, weight, offset, request.precise)
         if (objective.curvature < 0).any():
             found = minimise_locally(layout, objective, goal, request.seed)
-        elif request.limit and objective.nonlinear.any() and not newton_is_affordable(layout):
+        elif request.limit and _too_wide_for_newton(layout, objective):
             found = limit_by_sweeps(piece, gamma, goal)
         else:
             found = minimise(layout, objective, goal)
@@ -50,6 +53,10 @@ def optima(problem: Problem, request: Request) -> Iterator[tuple[Piece, Optimum]
         done += len(piece.block.rows)
         if len(piece.block.rows) < rows:
             report("Solving rows", done, rows)
+
+
+def _too_wide_for_newton(layout: Layout, objective: Objective) -> bool:
+    return bool(objective.nonlinear.any()) and Effort(layout, objective).newton == math.inf
 
 
 class Tallies:
@@ -111,6 +118,7 @@ class Tallies:
         np.add.at(self.row_entropy, where, -information[varied])
 
 
+@shielded()
 def tallied(problem: Problem, request: Request) -> Tallies:
     total = Tallies(problem)
     for solved in optima(problem, request):

@@ -9,6 +9,7 @@ import numpy as np
 
 from pdgl.engines.finite.certificate import FEASIBLE, Objective
 from pdgl.engines.finite.forest import Block, Forest
+from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.layout import Layout
 from pdgl.engines.finite.memo import Memo, Same
 from pdgl.engines.finite.observations import observe
@@ -19,9 +20,6 @@ from pdgl.engines.objective import coefficients, log_ratio, times
 from pdgl.ir import Error, Model
 from pdgl.ir.arrays import Bools, Floats
 from pdgl.ir.errors import listed
-
-_NEWTON_BLOCK = 48
-"""Entries in the widest clique of a block whose rows are separate nonlinear problems."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +47,7 @@ class Problem:
     """With `whole`, terms that can be met at no cost stay in the tree, as β = γ: then they still
     cost nothing, and add no curvature."""
 
+    @shielded()
     def __init__(self, model: Model, memo: Memo | None = None, whole: bool = False) -> None:
         self.model, self.gamma, self.whole = model, float(model.effective_gamma), whole
         memo = memo or Memo()
@@ -114,16 +113,9 @@ class Problem:
             return len(forest.rows)
         _, curvature = coefficients(self._beta, stated.alpha, gamma)
         nonlinear = (curvature != 0) | (self._beta == math.inf)
-        if stated.row_beta.size:
-            varied = coefficients(stated.row_beta, stated.row_alpha, gamma)[1].any(axis=0)
-            nonlinear[stated.column >= 0] = varied
         uncertain = np.bincount(self.terms.term, self._needed > 1, len(nonlinear)) > 0
         nonlinear &= ~self.stripped & ~self._at_top & (uncertain | ~(stated.beta > 0))
-        if (nonlinear & ~self.by_row).any():
-            return len(forest.rows)
-        if nonlinear.any():
-            return max(1, int(len(forest.rows) * _NEWTON_BLOCK / forest.sizes.max()))
-        return forest.block_rows
+        return len(forest.rows) if (nonlinear & ~self.by_row).any() else forest.block_rows
 
     @cached_property
     def _at_top(self) -> Bools:

@@ -131,7 +131,9 @@ class FiniteSolution:
         """An arc's values by place, summed over the members that share a slot."""
         terms, own, places = self.problem.terms, self.problem.seen.place[arc], self._places(arc)
         first, end = terms.first_parameter[own : own + 2]
-        return np.bincount(terms.parameter[places] - first, values[places], end - first) * 1.0
+        return np.bincount(terms.parameter[places] - first, values[places], end - first).astype(
+            float
+        )
 
     def _by_parameter(self, arc: int, values: Floats) -> Floats:
         own = self.model.arcs[arc]

@@ -80,7 +80,7 @@ def numbers(arcs: list[Arc], terms: Terms, rows: int) -> Numbers:
 
     column = np.full(len(beta), -1)
     row_beta, row_alpha, columns = [np.zeros((rows, 0))], [np.zeros((rows, 0))], 0
-    for i in np.flatnonzero(np.logical_not(plain)):
+    for i in np.flatnonzero(np.logical_not(plain)).tolist():
         arc, own, count = arcs[i], slice(*terms.first_term[i : i + 2]), terms.members[i]
         if by_row(arc):
             if any(

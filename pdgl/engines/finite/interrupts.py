@@ -1,0 +1,54 @@
+"""Ctrl-C while compiled code runs."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from types import FrameType
+from typing import TypeVar
+
+import numpy as np
+
+from pdgl.engines.progress import report
+from pdgl.ir.arrays import Ints
+
+Value = TypeVar("Value")
+
+STEPS, STOP = range(2)
+"""The slots of a status array: a kernel counts its steps in one, and ends once the other is set."""
+
+
+@contextmanager
+def shielded() -> Iterator[None]:
+    """Put Ctrl-C off while a kernel hands back its arrays: numba runs Python to do that, and
+    crashes if it raises."""
+    usual = signal.getsignal(signal.SIGINT)
+    if not callable(usual) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if frame is not None and frame.f_globals.get("__name__") == "numba.core.serialize":
+            threading.Timer(0.01, signal.raise_signal, [number]).start()
+        else:
+            usual(number, frame)
+
+    signal.signal(signal.SIGINT, handle)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
+def watched(task: str, work: Callable[[Ints], Value]) -> Value:
+    """Run a long kernel, which takes a status array, with reports of progress and Ctrl-C."""
+    status = np.zeros(2, dtype=np.int64)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(work, status)
+        try:
+            while wait([running], timeout=0.1).not_done:
+                report(task, int(status[STEPS]))
+        finally:
+            status[STOP] = 1
+    return running.result()
