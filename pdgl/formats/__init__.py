@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from pdgl.formats import files
-from pdgl.formats.pdgl_writer import pdgl_text
+from pdgl.formats.language.writer import pdgl_text
 from pdgl.formats.reading import Reading
 from pdgl.ir import Error, Location, Model
 

@@ -84,7 +84,7 @@ class Reading:
         return replace(model, arcs=tuple(replace(a, name=f"{prefix}.{a.name}") for a in model.arcs))
 
     def _pdgl(self, source: Source, folder: Path) -> Model:
-        from pdgl.formats.pdgl_reader import read_pdgl  # Only this format needs lark.
+        from pdgl.formats.language.reader import read_pdgl  # Only this format needs lark.
 
         checks = len(self._focus_checks)
         model, check_foci = read_pdgl(source, folder, self._import)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from hypothesis import strategies as st
 
-from pdgl.formats.pdgl_words import KEYWORDS
+from pdgl.formats.language.words import KEYWORDS
 from pdgl.ir import Arc, Factor, Guide, Model, Numbered, Point, Rows, Table, Variable
 from pdgl.ir.names import unique_names
 from pdgl.ir.schedule import Focus, Repeat, Schedule, Shuffle, Together

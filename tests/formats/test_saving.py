@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from shared import DATA, needs_shared
 
 from pdgl.formats import limits, parse, read, write
-from pdgl.formats.pdgl_writer import pdgl_text
+from pdgl.formats.language.writer import pdgl_text
 from pdgl.ir import Error, LimitError
 from pdgl.ir.merge import merge
 

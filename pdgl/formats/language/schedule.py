@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from pdgl.formats import limits
-from pdgl.formats import pdgl_tree as tree
-from pdgl.formats import pdgl_words as words
+from pdgl.formats.language import tree, words
 from pdgl.formats.source import Source
 from pdgl.ir import LimitError
 from pdgl.ir.checks import check_gamma

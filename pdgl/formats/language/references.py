@@ -5,8 +5,8 @@ from itertools import groupby
 
 import numpy as np
 
-from pdgl.formats.pdgl_scopes import find_arrays, member_name, same_states
-from pdgl.formats.pdgl_words import quote, spell
+from pdgl.formats.language.scopes import find_arrays, member_name, same_states
+from pdgl.formats.language.words import quote, spell
 from pdgl.ir import Numbered, Variable
 from pdgl.ir.arrays import Ints
 

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from pdgl.formats.pdgl_tree import Option, Text
+from pdgl.formats.language.tree import Option, Text
 from pdgl.formats.source import Source
 from pdgl.ir import Cpd, Factor, Guide, Table
 from pdgl.ir.errors import suggestion

@@ -6,8 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from pdgl.formats import pdgl_tree as tree
-from pdgl.formats import pdgl_words as words
+from pdgl.formats.language import tree, words
 from pdgl.formats.source import Source, counted
 from pdgl.ir import Error, Factor, Numbered, Table, Variable
 from pdgl.ir.arrays import Floats, Ints

@@ -10,7 +10,7 @@ from lark import Lark, Token, Transformer
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 from lark.lark import PostLex
 
-from pdgl.formats import pdgl_tree as tree
+from pdgl.formats.language import tree
 from pdgl.formats.source import Source
 from pdgl.ir import Error
 from pdgl.ir.errors import suggestion

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from pdgl.formats import limits
-from pdgl.formats import pdgl_tree as tree
-from pdgl.formats import pdgl_words as words
+from pdgl.formats.language import tree, words
 from pdgl.formats.source import Source
 from pdgl.ir import Error, LimitError, Numbered, Variable
 from pdgl.ir.arrays import Ints

@@ -6,12 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from pdgl.formats import pdgl_tree as tree
-from pdgl.formats import pdgl_words as words
-from pdgl.formats.pdgl_arcs import ArcReader
-from pdgl.formats.pdgl_parser import statements
-from pdgl.formats.pdgl_schedule import check_patterns, read_gamma, read_schedule
-from pdgl.formats.pdgl_scopes import declare
+from pdgl.formats.language import tree, words
+from pdgl.formats.language.arcs import ArcReader
+from pdgl.formats.language.parser import statements
+from pdgl.formats.language.schedule import check_patterns, read_gamma, read_schedule
+from pdgl.formats.language.scopes import declare
 from pdgl.formats.source import Source
 from pdgl.ir import Model
 from pdgl.ir.merge import merge

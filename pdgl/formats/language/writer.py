@@ -7,9 +7,9 @@ from itertools import product
 
 import numpy as np
 
-from pdgl.formats.pdgl_references import WIDTH, References, index_text, wrapped
-from pdgl.formats.pdgl_scopes import same_states
-from pdgl.formats.pdgl_words import DEFAULT_INDEX, default_confidences, spell
+from pdgl.formats.language.references import WIDTH, References, index_text, wrapped
+from pdgl.formats.language.scopes import same_states
+from pdgl.formats.language.words import DEFAULT_INDEX, default_confidences, spell
 from pdgl.ir import Arc, Cpd, Factor, Guide, Model, Numbered, Point, Rows, Table, Variable
 from pdgl.ir.arrays import Floats
 from pdgl.ir.names import unique_names

@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from pdgl.formats import limits
-from pdgl.formats import pdgl_tree as tree
-from pdgl.formats import pdgl_words as words
 from pdgl.formats.csv_data import read_csv
-from pdgl.formats.pdgl_scopes import Scopes, count_members, picked, same_states, stacked, start
-from pdgl.formats.pdgl_tables import TableReader, find_state, names_states, read_rows
+from pdgl.formats.language import tree, words
+from pdgl.formats.language.scopes import Scopes, count_members, picked, same_states, stacked, start
+from pdgl.formats.language.tables import TableReader, find_state, names_states, read_rows
 from pdgl.formats.source import Source, counted
 from pdgl.ir import (
     Arc,
