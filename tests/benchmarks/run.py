@@ -123,7 +123,7 @@ def long_chains():
 
 
 def write_rows(path, model, count, missing):
-    draws, random = pdgl.inconsistency(model).sample(count, seed=0), np.random.default_rng(0)
+    draws, random = pdgl.inconsistency(model, seed=0).sample(count), np.random.default_rng(0)
     columns = [np.array(model.variables[name].states)[np.asarray(draws[name])] for name in draws]
     cells = np.where(random.random((count, len(columns))) < missing, "", np.stack(columns, axis=1))
     path.write_text("\n".join(map(",".join, [list(draws), *cells.tolist()])))

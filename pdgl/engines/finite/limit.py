@@ -48,7 +48,8 @@ def limit_by_sweeps(piece: Piece, gamma: float, goal: Goal) -> Optimum:
     if first.upper == math.inf:
         return first
     tied = regrets(layout, spread(layout, first.potential)) <= _TIE * gamma / _SMALL
-    face, entries, cells = restrict(layout, tied)
+    usable = np.where(tied | (first.mass > _STILL), 0.0, math.inf)
+    face, entries, cells = restrict(layout, regrets(layout, usable) == 0)
     held = objective.nonlinear[cells]
     mass = np.maximum(tally(face, first.mass[entries]), np.finfo(float).tiny)
     q = mass / line_sums(face, mass)

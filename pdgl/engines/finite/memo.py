@@ -20,12 +20,16 @@ class Same:
 
 
 class Memo:
-    """The latest result of each stage."""
+    """The last two results of each stage: full control alternates a model with a loosened one."""
 
     def __init__(self) -> None:
-        self._latest: dict[Hashable, tuple[object, Any]] = {}
+        self._recent: dict[Hashable, list[tuple[object, Any]]] = {}
 
     def recall(self, stage: Hashable, key: object, compute: Callable[[], Value]) -> Value:
-        if stage not in self._latest or self._latest[stage][0] != key:
-            self._latest[stage] = key, compute()
-        return self._latest[stage][1]
+        recent = self._recent.setdefault(stage, [])
+        for known, value in recent:
+            if known == key:
+                return value
+        del recent[:-1]
+        recent.append((key, compute()))
+        return recent[-1][1]

@@ -84,7 +84,7 @@ def newton(
         status[STEPS] = iteration
         if status[STOP] or not math.isfinite(value + bound):
             break
-        allowed = allowed_gap(goal, value)
+        allowed = allowed_gap(goal, min(value, upper))
         noise = 1e-11 * max(scale, abs(value)) if goal.precise else 0.0  # the later iterate wins
         if bound > lower - noise:
             lower, proof = bound, (multiplier, potential, rows)

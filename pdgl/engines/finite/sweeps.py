@@ -1,8 +1,9 @@
 """Proximal sweeps, for cliques too wide for Newton's method. A sweep's cost is linear in the tree.
 
 Each outer step minimises F(μ) + ε·KL(μ ‖ centre) by iterative scaling, and moves the centre there
-with momentum. Two safeguards keep it converging: sweeps repeat, and ε grows, until what is left
-of the inner problem is smaller than the outer step; and the momentum restarts whenever F rises.
+with momentum. Three safeguards keep it converging. Sweeps repeat until what is left of the inner
+problem is smaller than the outer step. The momentum restarts whenever F rises. And ε grows if
+either one sweep was not enough or F has risen by more than the gap.
 """
 
 import math
@@ -41,7 +42,7 @@ def sweeps(layout: Layout, objective: Objective, goal: Goal, budget: int) -> Opt
     multiplier, centre, last_theta, last_cells = np.zeros((4, len(cost)))
     last_value = last_violation = math.inf
     best = Optimum(cost, cost, multiplier, cost, layout.mass, -math.inf, math.inf, False)
-    done = streak = 0
+    done = streak = next_repair = 0
     while done < budget:
         tau, last_multiplier = gamma + epsilon, multiplier.copy()
         theta = (epsilon * centre - cost - curvature * log_q + multiplier) / tau
@@ -65,10 +66,15 @@ def sweeps(layout: Layout, objective: Objective, goal: Goal, budget: int) -> Opt
             proof = multiplier.copy()
             best = best._replace(multiplier=proof, potential=potential, rows=rows, lower=bound)
         upper = value if violation <= FEASIBLE else math.inf
+        nearly = value - best.lower <= allowed_gap(goal, value) and done >= next_repair
+        if upper == math.inf and (nearly or done >= budget):
+            mass, surprise, upper = _repair(layout, objective, theta.copy(), multiplier, done // 4)
+            next_repair = done + done // 4
         if upper <= best.upper + noise:
             best = best._replace(mass=mass, surprise=surprise, upper=upper)
         still = np.abs(cells - last_cells).max() < _STILL
-        if best.upper - best.lower <= allowed_gap(goal, value) and (still or not goal.precise):
+        gap = best.upper - best.lower
+        if gap < math.inf and gap <= allowed_gap(goal, best.upper) and (still or not goal.precise):
             return best._replace(settled=True)
         stalled = violation > max(FEASIBLE, 0.9 * last_violation)
         if stalled and refutes(layout, multiplier - last_multiplier):
@@ -77,9 +83,26 @@ def sweeps(layout: Layout, objective: Objective, goal: Goal, budget: int) -> Opt
         streak = streak + 1 if value <= last_value + 1e-12 * abs(value) else 0
         centre = theta + min(_MOMENTUM, streak / (streak + 3)) * (theta - last_theta)
         last_theta, last_cells, last_value, last_violation = theta, cells, value, violation
-        epsilon = epsilon * (_SHRINK if inner == 1 else _GROW)
+        epsilon = epsilon * (_SHRINK if inner == 1 and value <= best.upper + gap else _GROW)
         epsilon = min(max(epsilon, 1e-4 * typical), most_epsilon)
     return best
+
+
+def _repair(
+    layout: Layout, objective: Objective, theta: Floats, multiplier: Floats, budget: int
+) -> tuple[Floats, Floats, float]:
+    """Scale the hard terms alone until μ meets them. Gives its mass, its surprise, and its score,
+    which is inf if `budget` sweeps were too few."""
+    only_hard = objective._replace(curvature=np.zeros(len(theta)))
+    surprise, _ = _calibrate(layout, theta)
+    for _ in range(budget + 1):
+        sweep(layout, only_hard, surprise, 1.0, theta, *np.zeros((2, len(theta))))
+        surprise, conditional = _calibrate(layout, theta)
+        mass = distribute(layout, conditional, layout.mass)
+        value, violation = score(layout, objective, mass, multiplier)
+        if violation <= FEASIBLE:
+            return mass, surprise, value
+    return mass, surprise, math.inf
 
 
 def _calibrate(layout: Layout, theta: Floats) -> tuple[Floats, Floats]:
