@@ -12,6 +12,9 @@ Kind = Literal["certified", "bracket", "local"]
 
 TOLERANCE = 1e-6
 
+MEMORY = 4 * 2**30
+"""The bytes that one solve may need. A model that needs more is a `LimitError`."""
+
 
 class Belief(Protocol):
     """The optimal joint distribution μ. Variables and states go by position.

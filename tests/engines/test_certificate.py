@@ -157,6 +157,14 @@ def test_a_model_that_is_too_wide_is_refused_by_name():
         engines.solve(model_of([2] * 60, [arc]))
 
 
+def test_a_huge_family_is_refused_before_its_members_get_tables():
+    members = np.arange(10**5)[:, None]
+    step = ir.Table(np.full((1, 500, 500), -math.log(500)))
+    arc = ir.Arc("step", step, members, members + 1, 0 * members[:, 0])
+    with pytest.raises(ir.LimitError, match="step holds the most"):
+        engines.solve(model_of([500] * (10**5 + 1), [arc]))
+
+
 @given(seeds)
 def test_rows_in_blocks_give_what_all_rows_at_once_give(seed):
     model = random_model(seed, gamma=1.0)

@@ -2,6 +2,7 @@
 
 import math
 
+import dense
 import numpy as np
 import pytest
 from hypothesis import given
@@ -44,3 +45,20 @@ def test_disbelief_in_what_the_data_decide_is_exact():
     solution = engines.solve(model_of([2, 2], [table("p", [0.2, 0.8], [], [0], -1.0), data]))
     assert solution.kind == "certified"
     assert solution.value == approx(-rel_entr([0.5, 0.5], [0.2, 0.8]).sum())
+
+
+def test_a_limit_that_is_not_convex_says_so():
+    arcs = [table(name, [0.5, 0.5], [], [0], beta=0.0) for name in "pq"]
+    solution = engines.solve(model_of([2], arcs))
+    assert (solution.kind, solution.value) == ("certified", 0)
+    with pytest.warns(RuntimeWarning, match="local optimum"):
+        assert solution.belief().marginal([0], {}).max() == approx(1, abs=1e-6)
+
+
+def test_masses_that_underflow_on_the_way_do_no_harm():
+    random, pairs = np.random.default_rng(0), [(i, j) for i in range(6) for j in range(i)]
+    arcs = [table(f"a{i}{j}", random.dirichlet([1] * 3, 3), [j], [i]) for i, j in pairs]
+    solution = engines.solve(model_of([3] * 6, arcs, gamma=4.0))
+    joint = solution.belief().marginal(range(6), {})
+    assert solution.kind == "local"
+    assert dense.score(solution.model, joint) == approx(solution.value, abs=1e-5)

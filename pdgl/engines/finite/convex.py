@@ -25,7 +25,7 @@ def minimise(layout: Layout, objective: Objective, goal: Goal) -> Optimum:
         return calibrate(layout, objective)
     effort = Effort(layout, objective)
     one_row = layout.entry_start[-1] - layout.entry_start[-2] == 1
-    if one_row and effort.newton_by_clique.sum() > TRIVIAL:
+    if one_row and not effort.trivial:
         part = _components(layout)
         before = np.concatenate([[0], np.cumsum(nonlinear)])
         curved = np.bincount(part, np.diff(before[layout.cell_start[layout.term_start]])) > 0

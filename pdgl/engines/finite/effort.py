@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from pdgl.engines.finite.certificate import Objective
+from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.layout import Layout
 from pdgl.engines.finite.woodbury import Coupling, separate_rows
 from pdgl.ir.arrays import Floats
@@ -21,12 +22,14 @@ _NEWTON_MEMORY = 2**27  # numbers in its matrices
 class Effort:
     def __init__(self, layout: Layout, objective: Objective) -> None:
         self.layout, self.objective = layout, objective
-        self.newton_by_clique = 12 * _newton_step(layout)
+        step, self.sweep_by_clique = _times(layout)
+        self.newton_by_clique = 12 * step
+        self.trivial = bool(self.newton_by_clique.sum() <= TRIVIAL)
 
     @cached_property
     def coupling(self) -> Coupling | None:
         """The rows apart, where that is how Newton's method should take them."""
-        if len(self.layout.mass) == 1 or self.newton_by_clique.sum() <= TRIVIAL:
+        if len(self.layout.mass) == 1 or self.trivial:
             return None
         return separate_rows(self.layout, self.objective.nonlinear)
 
@@ -38,13 +41,9 @@ class Effort:
             layout, shared = self.coupling.apart, len(self.coupling.cells)
             entries = np.diff(layout.entry_start)
             covariance = (entries * np.minimum(shared, 6 * entries) ** 2).sum() / 1e10
-            time = 30 * float(_newton_step(layout).sum() + covariance + shared**3 / 4e10)
-        numbers = (np.diff(layout.entry_start) ** 2.0).sum() + shared**2
+            time = 30 * float(_times(layout)[0].sum() + covariance + shared**3 / 4e10)
+        numbers = np.square(layout.entry_start[1:] - layout.entry_start[:-1]).sum() + shared**2
         return time if numbers <= _NEWTON_MEMORY and time <= PATIENCE else math.inf
-
-    @cached_property
-    def sweep_by_clique(self) -> Floats:
-        return np.diff(self.layout.entry_start) * (40 + 15 * _maps(self.layout)) / 1e9
 
     @cached_property
     def usual_sweeps(self) -> float:
@@ -56,13 +55,17 @@ class Effort:
         return min(most, 10 + 8 * math.sqrt(ratio)) * (2 if share.any() else 1)
 
 
-def _newton_step(layout: Layout) -> Floats:
-    entries, groups = np.diff(layout.entry_start) * 1.0, np.diff(layout.group_start) * 1.0
-    assembly = entries**2 * (2 + _maps(layout) / 4) + 100 * entries + 300
-    return ((entries**3 - groups**3) / 60 + assembly) / 1e9
-
-
-def _maps(layout: Layout) -> Floats:
-    """By clique, its terms and children."""
-    children = np.bincount(layout.parent + 1, minlength=len(layout.parent) + 1)[1:]
-    return (np.diff(layout.term_start) + children).astype(float)
+@kernel
+def _times(layout: Layout) -> tuple[Floats, Floats]:
+    """By clique, the time of one Newton step and of one sweep."""
+    cliques = len(layout.parent)
+    step, sweep, children = np.zeros(cliques), np.zeros(cliques), np.zeros(cliques)
+    for k in range(cliques):
+        n = float(layout.entry_start[k + 1] - layout.entry_start[k])
+        groups = float(layout.group_start[k + 1] - layout.group_start[k])
+        maps = layout.term_start[k + 1] - layout.term_start[k] + children[k]
+        step[k] = ((n**3 - groups**3) / 60 + n * n * (2 + maps / 4) + 100 * n + 300) / 1e9
+        sweep[k] = n * (40 + 15 * maps) / 1e9
+        if layout.parent[k] >= 0:
+            children[layout.parent[k]] += 1
+    return step, sweep

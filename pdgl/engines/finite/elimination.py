@@ -1,5 +1,6 @@
 """A junction tree of the terms' scopes, by greedy minimum-fill elimination."""
 
+import math
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -23,7 +24,14 @@ class Tree(NamedTuple):
     home: Ints  # for each term, a clique that holds its hidden variables; −1 if it is left out
 
 
-Elimination = tuple[Ints, Ints, Ints, bool]
+class Elimination(NamedTuple):
+    """The hidden variables in order, and each one's neighbours when its turn came."""
+
+    order: Ints
+    near_start: Ints
+    near: Ints
+    entries: float  # of all cliques; inf if the last was past the limit, which ended the order
+
 
 _RETRIES = 24
 _ENTRIES_PER_RETRY = 200  # for each variable: a retry is then cheap beside solving on the tree
@@ -34,33 +42,30 @@ def best_elimination(
 ) -> Elimination:
     """`eliminate`, tried again with ties broken at random where the tree is large."""
 
-    def attempt(weights: Floats) -> tuple[float, Elimination]:
-        found = order, near_start, near, fits = eliminate(
-            scope_start, scope, placed, hidden, weights, limit
-        )
-        loads = np.diff(np.append(0, weight[near].cumsum())[near_start]) + weight[order]
-        return float(np.exp(loads).sum()) if fits else np.inf, found
-
-    entries, best = attempt(weight)
+    best = eliminate(scope_start, scope, placed, hidden, weight, weight, limit)
     for retry in range(_RETRIES):
-        hopeless = entries == np.inf and retry >= 3
-        if hopeless or entries <= (retry + 1) * _ENTRIES_PER_RETRY * (len(weight) + 20):
+        hopeless = best.entries == math.inf and retry >= 3
+        if hopeless or best.entries <= (retry + 1) * _ENTRIES_PER_RETRY * (len(weight) + 20):
             break
-        jitter = np.random.default_rng(retry).uniform(0.8, 1.2, len(weight))
-        entries, best = min((entries, best), attempt(weight * jitter), key=lambda tried: tried[0])
+        jittered = weight * np.random.default_rng(retry).uniform(0.8, 1.2, len(weight))
+        found = eliminate(scope_start, scope, placed, hidden, weight, jittered, limit)
+        best = found if found.entries < best.entries else best
     return best
 
 
 @kernel
 def eliminate(
-    scope_start: Ints, scope: Ints, placed: Bools, hidden: Bools, weight: Floats, limit: float
+    scope_start: Ints,
+    scope: Ints,
+    placed: Bools,
+    hidden: Bools,
+    log_size: Floats,
+    weight: Floats,
+    limit: float,
 ) -> Elimination:
-    """The hidden variables in order of elimination, and each one's neighbours at that time.
+    """The next variable is the one that adds fewest edges, and then the least `weight` of clique.
 
-    The next variable is the one that adds fewest edges, and then the lightest clique, where
-    `weight` is a variable's log size. Triangles are counted as edges come and go, so a step costs
-    only what it changes. The flag is False if it stopped early at a clique heavier than `limit`,
-    which is then the last one.
+    Triangles are counted as edges come and go, so a step costs only what it changes.
     """
     n = len(hidden)
     edges = {-1}
@@ -89,7 +94,7 @@ def eliminate(
     for emptied in (order, near, touched):
         emptied.clear()
     heap.clear()
-    term, terms, remaining = 0, len(placed), hidden.sum()
+    term, terms, remaining, entries = 0, len(placed), hidden.sum(), 0.0
     while remaining:
         # Each pass joins one set of variables: first the terms' scopes, then the cliques.
         leaving = -1
@@ -104,10 +109,13 @@ def eliminate(
                 continue
             around(leaving, members)
             order.append(leaving)
+            size = log_size[leaving]
             for v in members:
                 near.append(v)
+                size += log_size[v]
             near_start.append(len(near))
-            if load[leaving] > limit:
+            entries += math.exp(size) if size <= limit else math.inf
+            if size > limit:
                 break
         for i, a in enumerate(members):
             for j in range(i):
@@ -148,7 +156,7 @@ def eliminate(
                 fill = degree[v] * (degree[v] - 1) // 2 - triangles[v]
                 heappush(heap, (fill, round(load[v], 6), v, term))
         touched.clear()
-    return np.array(order), np.array(near_start), np.array(near), remaining == 0
+    return Elimination(np.array(order), np.array(near_start), np.array(near), entries)
 
 
 @kernel

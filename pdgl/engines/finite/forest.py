@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pdgl.engines.finite.elimination import best_elimination, join
+from pdgl.engines.finite.elimination import Tree, best_elimination, join
 from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.layout import (
     Evidence,
@@ -19,12 +19,10 @@ from pdgl.engines.finite.layout import (
 from pdgl.engines.finite.memo import Memo
 from pdgl.engines.finite.observations import Observed
 from pdgl.engines.finite.terms import Terms
+from pdgl.engines.interface import MEMORY
 from pdgl.ir import LimitError, Variable
 from pdgl.ir.arrays import Bools, Floats, Ints
 from pdgl.ir.errors import listed
-
-MEMORY = 4 * 2**30
-"""The bytes that one solve may need."""
 
 _BYTES_PER_ENTRY = 64  # the solvers' working arrays; each term and child adds a 4-byte map
 _BLOCK = 2**24  # bytes of rows to solve at a time, where rows are independent
@@ -53,34 +51,25 @@ class Forest:
         by_row: Bools,
         variables: tuple[Variable, ...],
     ) -> None:
-        self.scopes, self.by_row, self.variables, self.hard = (
-            terms.scopes, by_row, variables, seen.hard
-        )  # fmt: skip
-        self.present = present
+        self.scopes, self.hard = terms.scopes, seen.hard
+        self.present, self.by_row, self.variables = present, by_row, variables
         self.rows, self.mass, self.evidence = _evidence(seen)
-        unobserved = (present & (seen.fixed < 0)).astype(float)
-        has_column = self.evidence.column >= 0
-        if seen.rows is not None:
-            missing = (self.evidence.cells < 0).mean(axis=1)
-            unobserved[has_column] = missing[self.evidence.column[has_column]]
-        weight = np.log1p(unobserved * (seen.sizes - 1))
+        hidden, log_size = present & (seen.fixed < 0), np.log(seen.sizes)
+        if seen.rows is not None:  # A column counts for its mean number of open states.
+            missing = (self.evidence.cells[:-1] < 0).mean(axis=1)
+            hidden[seen.columns], hidden[seen.index] = missing > 0, False
+            log_size[seen.columns] = np.log1p(missing * (seen.sizes[seen.columns] - 1))
 
         start, scope = terms.scopes.start, terms.scopes.scope
         limit = math.log(MEMORY / _BYTES_PER_ENTRY)
-        order, near_start, near, fits = best_elimination(
-            start, scope, placed, unobserved > 0, weight, limit
+        order, near_start, near, entries = best_elimination(
+            start, scope, placed, hidden, log_size, limit
         )
-        if not fits:
+        if entries == math.inf:
             raise self.too_wide(np.append(near[near_start[-2] :], order[-1]))
         self.tree = join(order, near_start, near, start, scope, placed, len(present))
-        self.terms = np.argsort(self.tree.home, kind="stable")[len(placed) - placed.sum() :]
-
-        cliques = len(self.tree.parent)
-        maps = np.bincount(np.append(self.tree.home[placed], self.tree.parent[:-1]), None, cliques)
-        own_cells = np.bincount(self.tree.home[placed & by_row], None, cliques)
-        self._entry_bytes = _BYTES_PER_ENTRY * (1 + own_cells) + 4 * maps
-        self.sizes = clique_sizes(self.tree, self.evidence)
-        self.bytes = float(self.sizes @ self._entry_bytes)
+        self.terms = self.tree.home.argsort(kind="stable")[np.count_nonzero(~placed) :]
+        self.sizes, self.bytes = _measure(self.tree, self.evidence, by_row)
         self._kept: dict[int, list[Block]] = {}
         self.memo = Memo()
 
@@ -104,11 +93,11 @@ class Forest:
         return _count(self.evidence, self.scopes, terms, self.mass)
 
     def _block(self, rows: slice) -> Block:
-        evidence, sizes = self.evidence, self.sizes
+        evidence, needed = self.evidence, self.bytes
         if len(self.rows[rows]) < len(self.rows):
             evidence = evidence._replace(cells=np.ascontiguousarray(evidence.cells[:, rows]))
-            sizes = clique_sizes(self.tree, evidence)
-        if sizes @ self._entry_bytes > MEMORY:
+            _, needed = _measure(self.tree, evidence, self.by_row)
+        if needed > MEMORY:
             raise self.too_wide()
         mass = self.mass[rows] if self.hard else np.ones(1)
         layout = lay_out(self.tree, evidence, self.scopes, self.terms, self.by_row, mass)
@@ -139,6 +128,20 @@ def _evidence(seen: Observed) -> tuple[Ints, Floats, Evidence]:
         cells[:-1], cells[-1] = seen.rows.cells[rows].T, rows
         column[np.append(seen.columns, seen.index)] = np.arange(len(cells))
     return rows, mass, Evidence(seen.sizes, seen.fixed, column, cells)
+
+
+@kernel
+def _measure(tree: Tree, evidence: Evidence, by_row: Bools) -> tuple[Floats, float]:
+    """The entries of each clique, and the bytes that solving on them takes."""
+    sizes, total = clique_sizes(tree, evidence), 0.0
+    for k in range(len(sizes)):
+        total += _BYTES_PER_ENTRY * sizes[k] + (
+            4 * sizes[tree.parent[k]] if k + 1 < len(sizes) else 0
+        )
+    for term, home in enumerate(tree.home):
+        if home >= 0:
+            total += sizes[home] * (4 + _BYTES_PER_ENTRY * by_row[term])
+    return sizes, total
 
 
 @kernel

@@ -18,13 +18,15 @@ Value = TypeVar("Value")
 STEPS, STOP = range(2)
 """The slots of a status array: a kernel counts its steps in one, and ends once the other is set."""
 
+_shield = threading.Lock()  # held while the handler is in place, so that inner calls cost nothing
+
 
 @contextmanager
 def shielded() -> Iterator[None]:
     """Put Ctrl-C off while a kernel hands back its arrays: numba runs Python to do that, and
     crashes if it raises."""
-    usual = signal.getsignal(signal.SIGINT)
-    if not callable(usual) or threading.current_thread() is not threading.main_thread():
+    needed = not _shield.locked() and threading.current_thread() is threading.main_thread()
+    if not needed or not callable(usual := signal.getsignal(signal.SIGINT)):
         yield
         return
 
@@ -36,7 +38,8 @@ def shielded() -> Iterator[None]:
 
     signal.signal(signal.SIGINT, handle)
     try:
-        yield
+        with _shield:
+            yield
     finally:
         signal.signal(signal.SIGINT, usual)
 

@@ -15,6 +15,7 @@ from pdgl.engines.finite.memo import Memo, Same
 from pdgl.engines.objective import by_row
 from pdgl.ir import Arc, Error, Factor, Model, Point, Rows, Table
 from pdgl.ir.arrays import Bools, Floats, Ints
+from pdgl.ir.checks import check_table_size
 
 
 @dataclass
@@ -126,6 +127,7 @@ def _add_point(seen: Observed, position: int, arc: Arc, point: Point) -> None:
     targets, states = arc.targets[0], point.states.ravel()
     if not np.all(arc.beta > 0):  # Doubt forbids nothing, so this is a table like any other.
         shape = seen.sizes[targets]
+        check_table_size(arc.name, shape)
         log = _certain(np.ravel_multi_index(tuple(states), shape), int(shape.prod()))
         seen.place[position] = len(seen.arcs)
         seen.arcs.append(replace(arc, cpd=Table(log.reshape(1, *shape))))

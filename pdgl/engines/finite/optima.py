@@ -1,6 +1,7 @@
 """Solve a problem's pieces in turn, and add up what they show."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -20,6 +21,10 @@ from pdgl.engines.progress import report
 from pdgl.ir.arrays import Floats
 
 _VANISHED = 1e-14  # a line's mass below this is what the barrier leaves of 0
+_LOCAL_LIMIT = (
+    "An arc has beta 0 and alpha above 0, so the limit as gamma falls to 0 is not convex. These "
+    "probabilities have the least conflict, but are only a local optimum of the structure."
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ def optima(problem: Problem, request: Request) -> Iterator[tuple[Piece, Optimum]
         offset = weight * gamma * problem.seen.offset
         goal = Goal(request.tol / 2, weight, offset, request.precise)
         if (objective.curvature < 0).any():
+            if request.limit and not (piece.objective(0.0).curvature < 0).any():
+                warnings.warn(_LOCAL_LIMIT, RuntimeWarning, stacklevel=1)
             found = minimise_locally(layout, objective, goal, request.seed)
         elif request.limit and _too_wide_for_newton(layout, objective):
             found = limit_by_sweeps(piece, gamma, goal)

@@ -1,6 +1,7 @@
 """The finite engine's entry point."""
 
 from pdgl.engines.finite.guides import is_fitted, solve_guided
+from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.memo import Memo
 from pdgl.engines.finite.optima import Request, tallied
 from pdgl.engines.finite.problem import Problem
@@ -16,6 +17,7 @@ class FinitePlan:
     def __init__(self, model: Model) -> None:
         self._memo = Memo()
 
+    @shielded()
     def solve(
         self, model: Model, tol: float = TOLERANCE, *, precise: bool = False, seed: int = 0
     ) -> Solution:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from pdgl.engines.finite.layout import Layout
 from pdgl.engines.finite.memo import Memo, Same
 from pdgl.engines.finite.observations import observe
 from pdgl.engines.finite.passes import line_sums
+from pdgl.engines.finite.stripping import strip
 from pdgl.engines.finite.support import Restriction, possible_entries, restrict
-from pdgl.engines.finite.terms import Terms, numbers, strip
+from pdgl.engines.finite.terms import Terms, numbers
 from pdgl.engines.objective import coefficients, log_ratio, times
 from pdgl.ir import Error, Model
 from pdgl.ir.arrays import Bools, Floats
@@ -71,7 +72,7 @@ class Problem:
         pinned = seen.fixed >= 0
         if seen.rows is not None:
             pinned[seen.columns] = pinned[seen.index] = True
-        self.stripping = strip(terms.scopes, free, pinned)
+        self.stripping, gone = strip(terms.scopes, free, pinned)
         self.stripped = np.zeros(len(free), dtype=bool)
         self._beta = stated.beta.copy()
         if not whole:
@@ -84,16 +85,9 @@ class Problem:
         self.touched[terms.scopes.scope] = True
         key = Same(terms), Same(seen.rows), seen.hard, seen.fixed.tobytes(), self.touched.tobytes()
         flags = self.stripped.tobytes(), self.by_row.tobytes()
-        self.forest = memo.recall("forest", (key, flags), self._forest)
-
-    def _forest(self) -> Forest:
-        scopes, present = self.terms.scopes, self.touched.copy()
-        if self.stripped.any():
-            term = np.repeat(np.arange(len(self.stripped)), np.diff(scopes.start))
-            is_target = np.arange(len(term)) >= (scopes.start[:-1] + scopes.sources)[term]
-            present[scopes.scope[is_target & self.stripped[term]]] = False
-        variables = self.model.variables
-        return Forest(self.seen, self.terms, ~self.stripped, present, self.by_row, variables)
+        present = self.touched if whole else self.touched & ~gone
+        grow = partial(Forest, seen, terms, ~self.stripped, present, self.by_row, variables)
+        self.forest = memo.recall("forest", (key, flags), grow)
 
     @property
     def nonnegative(self) -> bool:

@@ -9,9 +9,12 @@ import numpy as np
 
 from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.layout import Scopes
+from pdgl.engines.interface import MEMORY
 from pdgl.engines.objective import by_row
-from pdgl.ir import Arc, Error, Table
+from pdgl.ir import Arc, Error, LimitError, Table
 from pdgl.ir.arrays import Bools, Floats, Ints
+
+_BYTES_PER_PLACE = 100
 
 
 class Terms:
@@ -24,26 +27,14 @@ class Terms:
             (*arc.targets.shape, arc.sources.shape[1], cpd.log.size, len(cpd.log))
             for arc, cpd in zip(arcs, cpds, strict=True)
         ]
-        members, targets, sources, parameters, slots = np.array(shapes, np.int64).reshape(-1, 5).T
-        self.members, self.first_term = members, starts(members)
-        self.first_parameter = starts(parameters)
-        self.arc = np.repeat(np.arange(len(arcs)), members)
-        self.normalised = np.array([isinstance(cpd, Table) for cpd in cpds], bool)[self.arc]
-
-        start = starts((sources + targets)[self.arc])
-        owner = np.repeat(np.arange(len(self.arc)), np.diff(start))
-        is_source = np.arange(start[-1]) - start[owner] < sources[self.arc][owner]
-        scope = np.empty(start[-1], dtype=np.int64)
-        scope[is_source] = joined([arc.sources for arc in arcs], np.int64)
-        scope[~is_source] = joined([arc.targets for arc in arcs], np.int64)
-        width = np.multiply.reduceat(np.where(is_source, 1, sizes[scope]), start[:-1])
-        table = (parameters // slots)[self.arc]
-        self.scopes = Scopes(start, scope, sources[self.arc], starts(table), width)
-
-        self.term = np.repeat(np.arange(len(self.arc)), table)  # by place
-        slot = joined([arc.slots for arc in arcs], np.int64)
-        shift = self.first_parameter[self.arc] + slot * table - self.scopes.table_start[:-1]
-        self.parameter = np.arange(len(self.term)) + shift[self.term]  # by place
+        _check_size(arcs, [members * (size // slots) for members, _, _, size, slots in shapes])
+        ends = [end for arc in arcs for end in (arc.sources, arc.targets, arc.slots)]
+        shape = np.array(shapes, np.int64).reshape(-1, 5)
+        self.first_term, self.first_parameter, self.arc, self.scopes, self.term, self.parameter = (
+            _list_terms(shape, joined(ends, np.int64), sizes)
+        )
+        self.members = shape[:, 0]
+        self.normalised = np.array([type(cpd) is Table for cpd in cpds], bool)[self.arc]
 
     @cached_property
     def line(self) -> Ints:
@@ -53,6 +44,57 @@ class Terms:
 
     def line_sums(self, values: Floats) -> Floats:
         return np.bincount(self.line, values, len(values)).astype(float)[self.line]
+
+
+def _check_size(arcs: list[Arc], places: list[int]) -> None:
+    if sum(places) * _BYTES_PER_PLACE > MEMORY:
+        largest = arcs[places.index(max(places))]
+        raise LimitError(
+            f"The model is too large to solve in {MEMORY / 2**30:g} GiB: its arcs hold "
+            f"{sum(places):,} numbers, counting each member of a family, and {largest.name} holds "
+            "the most. Attend to fewer arcs, or use variables with fewer states."
+        )
+
+
+@kernel
+def _list_terms(
+    shape: Ints, ends: Ints, sizes: Ints
+) -> tuple[Ints, Ints, Ints, Scopes, Ints, Ints]:
+    """Each arc has a row of `shape`, and its sources, targets and slots in turn in `ends`.
+
+    Gives each arc's first term and first parameter, each term's arc, the scopes, and each place's
+    term and parameter.
+    """
+    first_term, first_parameter = np.full(len(shape) + 1, 0), np.full(len(shape) + 1, 0)
+    places = 0
+    for a in range(len(shape)):
+        members, _, _, parameters, slots = shape[a]
+        first_term[a + 1] = first_term[a] + members
+        first_parameter[a + 1] = first_parameter[a] + parameters
+        places += members * (parameters // slots)
+    terms = first_term[-1]
+    start, table_start = np.full(terms + 1, 0), np.full(terms + 1, 0)
+    arc, given, width = np.full(terms, 0), np.full(terms, 0), np.full(terms, 1)
+    scope, term, parameter = np.full(len(ends) - terms, 0), np.full(places, 0), np.full(places, 0)
+    at = 0
+    for a in range(len(shape)):
+        members, targets, sources, parameters, slots = shape[a]
+        table = parameters // slots
+        for m in range(members):
+            t = first_term[a] + m
+            arc[t], given[t] = a, sources
+            start[t + 1], table_start[t + 1] = start[t] + sources + targets, table_start[t] + table
+            for j in range(sources):
+                scope[start[t] + j] = ends[at + m * sources + j]
+            for j in range(targets):
+                scope[start[t] + sources + j] = v = ends[at + members * sources + m * targets + j]
+                width[t] *= sizes[v]
+            first = first_parameter[a] + table * ends[at + members * (sources + targets) + m]
+            for j in range(table):
+                term[table_start[t] + j], parameter[table_start[t] + j] = t, first + j
+        at += members * (sources + targets + 1)
+    scopes = Scopes(start, scope, given, table_start, width)
+    return first_term, first_parameter, arc, scopes, term, parameter
 
 
 @dataclass(frozen=True)
@@ -72,15 +114,15 @@ class Numbers:
 def numbers(arcs: list[Arc], terms: Terms, rows: int) -> Numbers:
     cpds: list[Any] = [arc.cpd for arc in arcs]
     log = joined([cpd.log for cpd in cpds], np.float64)[terms.parameter]
-    beta, alpha = np.full((2, len(arcs)), math.nan)
-    plain = [type(arc.beta) is not np.ndarray is not type(arc.alpha) for arc in arcs]
-    beta[plain] = [arc.beta for arc, is_plain in zip(arcs, plain, strict=True) if is_plain]
-    alpha[plain] = [arc.alpha for arc, is_plain in zip(arcs, plain, strict=True) if is_plain]
-    beta, alpha = beta[terms.arc], alpha[terms.arc]
+    stated = [(arc.beta, arc.alpha) for arc in arcs]
+    varied = [i for i, pair in enumerate(stated) if np.ndarray in map(type, pair)]
+    for i in varied:
+        stated[i] = math.nan, math.nan
+    beta, alpha = np.array(stated, dtype=float).reshape(-1, 2).T.take(terms.arc, axis=1)
 
     column = np.full(len(beta), -1)
     row_beta, row_alpha, columns = [np.zeros((rows, 0))], [np.zeros((rows, 0))], 0
-    for i in np.flatnonzero(np.logical_not(plain)).tolist():
+    for i in varied:
         arc, own, count = arcs[i], slice(*terms.first_term[i : i + 2]), terms.members[i]
         if by_row(arc):
             if any(
@@ -98,45 +140,11 @@ def numbers(arcs: list[Arc], terms: Terms, rows: int) -> Numbers:
     if partial := [i for i, cpd in enumerate(cpds) if getattr(cpd, "claims", None) is not None]:
         claims = np.ones(terms.first_parameter[-1], dtype=bool)
         for i in partial:
-            stated = np.repeat(cpds[i].claims.ravel(), cpds[i].log.size // cpds[i].claims.size)
-            claims[terms.first_parameter[i] : terms.first_parameter[i + 1]] = stated
+            made = np.repeat(cpds[i].claims.ravel(), cpds[i].log.size // cpds[i].claims.size)
+            claims[terms.first_parameter[i] : terms.first_parameter[i + 1]] = made
         claims = claims[terms.parameter]
-    return Numbers(log, claims, beta, alpha, column, np.hstack(row_beta), np.hstack(row_alpha))
-
-
-@kernel
-def strip(scopes: Scopes, free: Bools, pinned: Bools) -> Ints:
-    """The terms that can be met at no cost: those that are `free`, and whose targets are not
-    `pinned` and are in no term but earlier ones of this list. Last first, they extend any μ."""
-    start, scope = scopes.start, scopes.scope
-    uses, users = np.full(len(pinned), 0), np.full(len(pinned), 0)
-    for t in range(len(free)):
-        for v in scope[start[t] : start[t + 1]]:
-            uses[v] += 1
-            users[v] += t  # so that it names the term once only one is left
-    stripped, order, count = np.full(len(free), False), np.full(len(free), 0), 0
-    waiting = list(range(len(free)))
-    while waiting:
-        t = waiting.pop()
-        alone = free[t] and not stripped[t]
-        for v in scope[start[t] + scopes.sources[t] : start[t + 1]]:
-            alone = alone and uses[v] == 1 and not pinned[v]
-        if alone:
-            stripped[t], order[count] = True, t
-            count += 1
-            for v in scope[start[t] : start[t + 1]]:
-                uses[v] -= 1
-                users[v] -= t
-                if uses[v] == 1:
-                    waiting.append(users[v])
-    return order[:count]
-
-
-def starts(lengths: Ints) -> Ints:
-    """Where runs of these lengths begin, and where the last ends."""
-    bounds = np.zeros(len(lengths) + 1, dtype=np.int64)
-    np.cumsum(lengths, out=bounds[1:])
-    return bounds
+    by_rows = np.concatenate(row_beta, axis=1), np.concatenate(row_alpha, axis=1)
+    return Numbers(log, claims, beta, alpha, column, *by_rows)
 
 
 def joined(arrays: list[Any], dtype: type) -> Any:
