@@ -1,13 +1,14 @@
 """From the columns of a data set to the position of each cell's state."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence, Sized
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from pdgl.dsl.states import find_state
+from pdgl.dsl.operands import kind_of
+from pdgl.dsl.states import Spellings
 from pdgl.ir import Error, Numbered, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.errors import listed, suggestion
@@ -15,14 +16,26 @@ from pdgl.ir.errors import listed, suggestion
 MISSING = {"", "NA", "NaN", "?", "*"}
 """Text that marks a missing cell, unless it is a state."""
 
+Dataset: TypeAlias = (
+    pd.DataFrame | pd.Series | Mapping[Any, Any] | Sequence[Any] | np.ndarray | Tensor
+)
+"""A DataFrame, a dict of columns, a list of rows or of dicts, an array, or a tuple of them."""
+
 Column = tuple[str | None, Any]
 """A heading, if there is one, and a value for each row."""
 
 
-def columns_of(rows: Any) -> list[Column]:
-    """The columns of a DataFrame, a Series, a dict, an array or a tuple of them."""
+def columns_of(rows: Dataset) -> list[Column]:
+    """A copy of each column."""
     if isinstance(rows, tuple):
+        if not all(isinstance(part, Sized) and not isinstance(part, str) for part in rows):
+            raise Error("A tuple of data holds columns or arrays side by side. Put rows in a list.")
         return [column for part in rows for column in columns_of(part)]
+    if isinstance(rows, list) and rows and all(isinstance(row, Mapping) for row in rows):
+        keys = dict.fromkeys(key for row in rows for key in row)
+        rows = {key: [row.get(key) for row in rows] for key in keys}
+    elif isinstance(rows, np.ndarray) and rows.dtype.names:
+        rows = {key: rows[key] for key in rows.dtype.names}
     if isinstance(rows, pd.DataFrame | Mapping):
         return [(str(getattr(key, "name", key)), _lone(values)) for key, values in rows.items()]
     if isinstance(rows, pd.Series):
@@ -45,8 +58,13 @@ def _array(rows: Any) -> Any:
     if isinstance(rows, np.ma.MaskedArray):
         rows = np.where(np.ma.getmaskarray(rows), np.array(None), rows.data.astype(object))
     array = np.array(rows, dtype=None if isinstance(rows, np.ndarray) else object)
-    if array.ndim == 0 or not array.size:
-        raise Error("Data needs rows: a DataFrame, an array or a tuple of them, and not empty.")
+    if array.ndim == 0:
+        raise Error(
+            "Data needs rows: a DataFrame, a dict of columns, a list or an array. "
+            f"It cannot read them from {kind_of(rows)}."
+        )
+    if not array.size:
+        raise Error("Data needs rows, and was given none.")
     if array.dtype == object and isinstance(array.flat[0], list | tuple | np.ndarray | Tensor):
         raise Error("The rows of data have unequal lengths. Pad the short ones with None.")
     return array
@@ -72,8 +90,10 @@ def _matched(name: str, columns: Sequence[Column], targets: Sequence[Variable]) 
         ):
             raise Error(f"{name} has two columns called {twice[0]}. Keep one.")
         return [by_heading[target] for target in names]
-    wanted = set(names)
-    in_place = (h == n or h not in wanted for h, n in zip(headings, names, strict=False))
+    # A heading that names another target, even in another case, rules out going by position.
+    wanted = {name.casefold() for name in names}
+    folded = [heading and heading.strip().casefold() for heading in headings]
+    in_place = (h == n.casefold() or h not in wanted for h, n in zip(folded, names, strict=False))
     if len(columns) == len(targets) and all(in_place):
         return [values for _, values in columns]
     if stated := [heading for heading in headings if heading is not None]:
@@ -90,10 +110,14 @@ def _positions(name: str, values: Any, variable: Variable) -> Ints:
     numbered = integers and isinstance(variable.states, Numbered)
     if numbered and 0 <= values.min() <= values.max() < len(variable.states):
         return values
-    codes, distinct = pd.factorize(values)
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError as error:
+        raise Error(f"{name}: each cell of {variable.name} must be one state ({error}).") from None
     positions = np.full(len(distinct) + 1, -1)  # The last is for the code of a missing cell, −1.
-    for code, value in enumerate(distinct.tolist()):
-        if (position := find_state(variable, value)) is not None:
+    spellings = Spellings(variable)
+    for code, (cell, value) in enumerate(zip(distinct, distinct.tolist(), strict=True)):
+        if (position := spellings.find(cell)) is not None:
             positions[code] = position
         elif value not in MISSING:
             raise Error(

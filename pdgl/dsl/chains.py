@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial, wraps
-from typing import Any
+from typing import Any, ParamSpec, overload
 
 import numpy as np
 from torch import Tensor
@@ -12,11 +12,13 @@ from torch import Tensor
 from pdgl.dsl.arcs import Arc, Confidence
 from pdgl.dsl.cpds import Cpd, Use, as_use
 from pdgl.dsl.layout import Piece
-from pdgl.dsl.operands import Operand
+from pdgl.dsl.operands import Operand, kind_of
 from pdgl.dsl.pdg import PDG, as_model, checked_gamma
 from pdgl.dsl.variables import End, Var, VarArray, label
 from pdgl.ir import Error
 from pdgl.ir.checks import check_arc
+
+_Arguments = ParamSpec("_Arguments")
 
 
 @dataclass(eq=False, repr=False)
@@ -43,7 +45,7 @@ class _Body:
 _body: ContextVar[_Body | None] = ContextVar("body", default=None)
 
 
-def forward(left: Any, right: Any) -> Any:
+def forward(left: object, right: object) -> PDG | Unfinished:
     """left >> right"""
     if (targets := _as_end(right)) is not None:
         if isinstance(left, Unfinished):
@@ -59,14 +61,14 @@ def forward(left: Any, right: Any) -> Any:
     raise _no_arc(left, ">>", right)
 
 
-def backward(left: Any, right: Any) -> Any:
+def backward(left: object, right: object) -> PDG:
     """left << right"""
     if isinstance(right, Cpd | Use) and (targets := _reached(left)) is not None:
         return _extended(left if isinstance(left, PDG) else None, (), as_use(right), targets)
     raise _no_arc(left, "<<", right)
 
 
-def plus(left: Any, right: Any) -> Any:
+def plus(left: object, right: object) -> PDG:
     """left + right"""
     if isinstance(left, int) and left == 0:  # The start of `sum`.
         return as_model(right)
@@ -78,7 +80,15 @@ def plus(left: Any, right: Any) -> Any:
     return PDG.of([right.layout.piece()], base=left)
 
 
-def model(function: Any = None, *, gamma: Any = None) -> Any:
+@overload
+def model(
+    function: Callable[_Arguments, PDG | None], *, gamma: float | None = None
+) -> Callable[_Arguments, PDG]: ...
+@overload
+def model(
+    *, gamma: float | None = None
+) -> Callable[[Callable[_Arguments, PDG | None]], Callable[_Arguments, PDG]]: ...
+def model(function: Any = None, *, gamma: float | None = None) -> Any:
     """Make a function return the PDG of the arcs that its body states, or of the PDG it returns.
 
     >>> from pdgl import Table, Var
@@ -191,7 +201,7 @@ def _kind(value: Any) -> str:
         return f"the cpd {value!r}"
     if (end := _as_end(value)) is not None:
         return f"the variable{'s' * (len(end) != 1)} {label(end)}"
-    return f"a {type(value).__name__}"
+    return kind_of(value)
 
 
 def _no_arc(left: Any, arrow: str, right: Any) -> Error:

@@ -1,20 +1,23 @@
 """What all cpds share, one use of a cpd, and the two cpds that hold no numbers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from torch import Tensor, nn
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc, Confidence
-from pdgl.dsl.operands import Operand
-from pdgl.dsl.states import state_position
-from pdgl.dsl.tensors import as_index, copy_numbers, copyable, is_live
-from pdgl.dsl.variables import End, Scope
+from pdgl.dsl.fits import pack, unpack
+from pdgl.dsl.operands import Operand, kind_of
+from pdgl.dsl.states import Spellings, State
+from pdgl.dsl.tensors import Numbers, as_index, copy_numbers, copyable, is_live
+from pdgl.dsl.variables import End, Scope, by_member
 from pdgl.ir import Error
+from pdgl.ir.errors import listed
 
 
 class Cpd(Operand, nn.Module):
@@ -22,14 +25,15 @@ class Cpd(Operand, nn.Module):
 
     __iter__ = None  # Or Python would iterate by indexing, for ever.
 
+    name: str | None
     default_beta: ClassVar[float] = 1.0
     default_alpha: ClassVar[float] = 1.0
 
-    def __init__(self, name: Any = None) -> None:
+    def __init__(self, name: str | None = None) -> None:
         super().__init__()
-        self.name = _checked_name(name)
+        self.__dict__["name"] = _checked_name(name)
 
-    def weighted(self, beta: Any = None, alpha: Any = None) -> "Use":
+    def weighted(self, beta: Numbers | None = None, alpha: Numbers | None = None) -> "Use":
         """One use of this cpd, with confidence β in its numbers and α in the dependence."""
         return as_use(self).weighted(beta, alpha)
 
@@ -78,7 +82,7 @@ class Use(Operand):
     name: str | None
     index: tuple[Any, ...] | None = None
 
-    def weighted(self, beta: Any = None, alpha: Any = None) -> "Use":
+    def weighted(self, beta: Numbers | None = None, alpha: Numbers | None = None) -> "Use":
         return replace(
             self,
             beta=self.beta if beta is None else _confidence(beta, "beta"),
@@ -91,22 +95,24 @@ class Use(Operand):
         return Use(self.cpd, self.beta, self.alpha, self.name, as_index(index))
 
     @property
-    def probs(self) -> Any:
-        return self.cpd.probs
+    def probs(self) -> Tensor:
+        """The cpd's, or those that the index picks from its leading axes."""
+        probs: Any = self.cpd.probs
+        return probs[self.index] if self.index is not None and self.cpd.leading else probs
 
     def __repr__(self) -> str:
         return f"{self.cpd!r}{'' if self.index is None else '[…]'}"
 
 
-def as_use(cpd: Any) -> Use:
+def as_use(cpd: Cpd | Use) -> Use:
     if isinstance(cpd, Use):
         return cpd
     if not isinstance(cpd, Cpd):
-        raise Error(f"Expected a cpd, such as Table([0.7, 0.3]), not a {type(cpd).__name__}.")
+        raise Error(f"Expected a cpd, such as Table([0.7, 0.3]), not {kind_of(cpd)}.")
     return Use(cpd, cpd.default_beta, cpd.default_alpha, cpd.name)
 
 
-def hard(cpd: Any) -> Use:
+def hard(cpd: Cpd | Use) -> Use:
     """One use of `cpd` with β = inf: the joint distribution must agree with it."""
     return as_use(cpd).weighted(beta=math.inf)
 
@@ -116,27 +122,39 @@ class Point(Cpd):
 
     default_beta = math.inf
 
-    def __init__(self, value: Any, *, name: Any = None) -> None:
+    def __init__(
+        self,
+        value: State | Sequence[Any] | Mapping[Any, Any] | pd.Series | np.ndarray | Tensor,
+        *,
+        name: str | None = None,
+    ) -> None:
         super().__init__(name)
-        if isinstance(value, Tensor | np.ndarray):
-            value = value.reshape(-1).tolist()
-        self.value = value
+        if isinstance(value, Tensor):
+            value = value.numpy(force=True)
+        self.value: Any
+        if isinstance(value, Mapping | pd.Series):
+            self.value = {str(getattr(key, "name", key)): state for key, state in by_member(value)}
+        else:
+            self.value = list(
+                np.ravel(value if isinstance(value, np.ndarray) else np.array(value, object))
+            )
 
     def attach(self, arc: Arc, scope: Scope, index: tuple[Any, ...] | None) -> Arc:
         targets, values = scope.variables[scope.source_count :], self.value
-        if isinstance(values, Mapping):
-            named = {getattr(key, "name", key): state for key, state in values.items()}
-            if named.keys() != {target.name for target in targets}:
-                raise Error(f"{arc.name} must give a state for each of its targets, and no more.")
-            values = [named[target.name] for target in targets]
-        values = np.array(values, dtype=object).ravel()
+        if isinstance(values, dict):
+            if values.keys() != {target.name for target in targets}:
+                raise Error(
+                    f"{arc.name} gives states for {listed(values)}, but its targets are "
+                    f"{listed(target.name for target in targets)}. Give one for each, and no more."
+                )
+            values = [values[target.name] for target in targets]
         if len(values) != len(targets):
             raise Error(
                 f"{arc.name} observes {len(targets)} variables but gives {len(values)} states. "
                 "Give one state for each."
             )
         states = [
-            state_position(target, value, f"{arc.name}: ")
+            Spellings(target).position(value, f"{arc.name}: ")
             for target, value in zip(targets, values, strict=True)
         ]
         observed = ir.Point(np.array(states, dtype=np.int64))
@@ -156,13 +174,13 @@ class Guide(Cpd):
 
     default_beta, default_alpha = math.inf, 0.0
 
-    def __new__(cls, cpd: Any = None, *, name: Any = None) -> Any:
+    def __new__(cls, cpd: Cpd | Use | None = None, *, name: str | None = None) -> Any:
         if cpd is None:
             return super().__new__(cls)
         use = hard(cpd).weighted(alpha=0)
         return replace(use, name=_checked_name(name) or use.name)
 
-    def __init__(self, cpd: Any = None, *, name: Any = None) -> None:
+    def __init__(self, cpd: Cpd | Use | None = None, *, name: str | None = None) -> None:
         super().__init__(name)
         self.posterior = ir.Guide()
 
@@ -173,12 +191,14 @@ class Guide(Cpd):
     def lower(self, arc: Arc) -> ir.Cpd:
         return self.posterior
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self.reset()  # The fit belongs to the parameters that are being replaced.
-        super()._load_from_state_dict(*args, **kwargs)
+    def get_extra_state(self) -> Tensor:
+        return pack(self.posterior)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.posterior = unpack(state)
 
 
-def _checked_name(name: Any) -> str | None:
+def _checked_name(name: str | None) -> str | None:
     if name is not None and not (isinstance(name, str) and name):
         raise Error(f"A cpd's name must be some text, not {name!r}.")
     return name

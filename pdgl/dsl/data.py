@@ -11,9 +11,17 @@ from torch import Tensor, nn
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
-from pdgl.dsl.cells import columns_of, encode
+from pdgl.dsl.cells import Dataset, columns_of, encode
 from pdgl.dsl.cpds import Cpd
-from pdgl.dsl.tensors import as_array, as_tensor, copy_numbers, is_count, is_live, log_keeping_zeros
+from pdgl.dsl.tensors import (
+    Numbers,
+    as_array,
+    as_tensor,
+    copy_numbers,
+    is_count,
+    is_live,
+    log_keeping_zeros,
+)
 from pdgl.dsl.variables import End, Scope, Var
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Ints
@@ -35,17 +43,16 @@ class Data(Cpd):
 
     def __init__(
         self,
-        rows: Any,
-        weights: Any = None,
-        batch: Any = None,
-        index: Any = "row",
+        rows: Dataset,
+        weights: Numbers | pd.Series | str | None = None,
+        batch: int | None = None,
+        index: str | Var = "row",
         *,
-        name: Any = None,
+        name: str | None = None,
     ) -> None:
         super().__init__(name)
         self.columns = columns_of(rows)
-        if isinstance(weights, str):
-            weights = self._pop_column(weights)
+        numbers = self._pop_column(weights) if isinstance(weights, str) else weights
         counts = sorted({len(values) for _, values in self.columns})
         if len(counts) != 1 or counts[0] == 0:
             raise Error(f"Data needs columns with one number of rows, above 0; it has {counts}.")
@@ -55,7 +62,7 @@ class Data(Cpd):
         self.batch: int | None = None if batch is None else min(int(batch), self.count)
         self.index = Var(index.name if isinstance(index, Var) else index, self.count)
         self.register_buffer("batches_done", torch.tensor(0))
-        self._keep_weights(weights)
+        self._keep_weights(numbers)
         self._at_hand: dict[tuple[ir.Rows, bool], tuple[list[bytes], ir.Rows]] = {}
 
     @staticmethod

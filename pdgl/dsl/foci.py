@@ -1,21 +1,32 @@
 """What one step of a schedule sees and what it may change."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pdgl.dsl.cpds import Cpd, Use
+from pdgl.dsl.operands import kind_of
 from pdgl.dsl.tensors import as_index
 from pdgl.ir import Error
 
+if TYPE_CHECKING:
+    from pdgl.dsl.pdg import PDG
+
+Keys = Mapping[Any, Any] | Iterable[Any] | Cpd | Use
+"""A mask as it is written: a dict of weights, a list of keys, or a lone key."""
+
 Mask = Mapping[Any, Any] | tuple[Any, ...]
 
+Optimizer = Callable[..., torch.optim.Optimizer]
+"""A class of torch optimiser, or a `functools.partial` of one."""
 
-@dataclass(frozen=True, eq=False, repr=False)
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Focus:
     """One step: dθ/dt = −χ ⊙ ∇θ inconsistency(φ ⊙ model), for one unit of time.
 
@@ -25,17 +36,32 @@ class Focus:
     `optimizer`, χ is the learning rate of one step.
     """
 
-    attend: Any = None
-    control: Any = ()
-    gamma: Any = None
-    context: Any = None
-    optimizer: Any = None
-    name: str | None = field(default=None, kw_only=True)
+    attend: Mask | None
+    control: Mask
+    gamma: float | None
+    context: "PDG | tuple[PDG, ...] | None"
+    optimizer: Optimizer | None
+    name: str | None
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        attend: Keys | None = None,
+        control: Keys | None = (),
+        gamma: float | None = None,
+        context: "PDG | Iterable[PDG] | None" = None,
+        optimizer: Optimizer | None = None,
+        *,
+        name: str | None = None,
+    ) -> None:
         # A run works out each focus's meaning once, so the masks must not change under it.
-        object.__setattr__(self, "attend", None if self.attend is None else as_mask(self.attend))
-        object.__setattr__(self, "control", as_mask(() if self.control is None else self.control))
+        vars(self).update(
+            attend=None if attend is None else as_mask(attend),
+            control=as_mask(() if control is None else control),
+            gamma=gamma,
+            context=tuple(context) if isinstance(context, Iterable) else context,
+            optimizer=optimizer,
+            name=name,
+        )
 
     def _stated(self) -> dict[str, Any]:
         return {
@@ -72,6 +98,8 @@ def together(*parts: Any) -> Together:
     indices as tensors. In the focus that it returns, the first axis of each `p[index]` numbers the
     problems, and −1 pads.
     """
+    if len(parts) == 1 and isinstance(parts[0], Iterable):
+        parts = tuple(parts[0])
     if parts and all(isinstance(part, Focus) for part in parts):
         return Together(parts)
     if len(parts) < 2 or not callable(parts[0]):
@@ -82,23 +110,21 @@ def together(*parts: Any) -> Together:
         raise Error(f"together needs indices with one row for each problem, not {counts} rows.")
     focus = parts[0](*indices)
     if not isinstance(focus, Focus):
-        raise Error(f"together's function must return a Focus, not a {type(focus).__name__}.")
+        raise Error(f"together's function must return a Focus, not {kind_of(focus)}.")
     return Together((focus,), counts[0])
 
 
-def as_mask(mask: Any) -> Mask:
+def as_mask(mask: Keys) -> Mask:
     """A read-only copy of a dict of weights or a list of keys. A lone key is a list of one."""
     if isinstance(mask, Mapping):
         return MappingProxyType(dict(mask))
-    is_lone = isinstance(mask, str | Tensor) or not isinstance(mask, Iterable)
-    return (mask,) if is_lone else tuple(mask)
+    if isinstance(mask, str | Tensor) or not isinstance(mask, Iterable):
+        return (mask,)
+    return tuple(mask)
 
 
 def _index_tensor(index: Any) -> Tensor:
-    try:
-        (array,) = as_index(list(index) if isinstance(index, tuple) else index)
-    except ValueError:
-        raise Error("together's indices have rows of unequal length. Pad them with −1.") from None
+    (array,) = as_index(list(index) if isinstance(index, tuple) else index)
     if not isinstance(array, np.ndarray) or array.ndim == 0 or array.dtype.kind not in "iu":
         raise Error("together's indices must be arrays of integers, with a row for each problem.")
     return torch.from_numpy(array.astype(np.int64))

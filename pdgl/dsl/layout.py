@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
@@ -50,7 +51,7 @@ class Layout:
         self.uses: dict[Cpd, list[Arc]] = dict(base.uses) if base else {}
         self.data: list[Arc] = list(base.data) if base else []
         self.has_factor: bool = base.has_factor if base else False
-        self.plans = Cache()
+        self.plans, self._owners = Cache(), Cache()
 
         parts = [base.piece(), *pieces] if base else pieces
         self.gamma = common_gamma(part.gamma for part in parts)
@@ -67,6 +68,16 @@ class Layout:
         """γ as given; else as the model states it; else 1 if it holds a factor; else 0."""
         stated = self.gamma if gamma is None else gamma
         return float(self.has_factor if stated is None else stated)
+
+    def owners(self, parameter: Tensor) -> list[Cpd]:
+        """The cpds that hold `parameter`. The index is rebuilt when one has been replaced."""
+        known = self._owners.get(id(parameter), [])
+        if not (known and all(any(parameter is p for p in cpd.parameters()) for cpd in known)):
+            self._owners.clear()
+            for cpd in self.uses:
+                for own in cpd.parameters():
+                    self._owners.setdefault(id(own), []).append(cpd)
+        return self._owners.get(id(parameter), [])
 
     def _add(self, pieces: Sequence[Piece]) -> list[Arc]:
         stated = [arc.stated_name for piece in pieces for arc in piece.arcs]

@@ -8,15 +8,41 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from pdgl.dsl.states import state_position
-from pdgl.dsl.tensors import copy_numbers, is_live
+from pdgl.dsl.states import Spellings
+from pdgl.dsl.tensors import Numbers, copy_numbers, is_live
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Bools, Floats
 from pdgl.ir.checks import check_table_size
 
+Written = Numbers | Mapping[Any, Any] | pd.DataFrame | pd.Series
+"""Nested lists, arrays, tensors, dicts by state name or labelled pandas objects."""
+
+
+def snapshot(written: Any) -> Any:
+    """A copy that later edits cannot reach, with plain numbers as arrays and labels as dicts.
+
+    Tensors with gradients are kept, not copied.
+    """
+    if isinstance(written, list | tuple):
+        if all(isinstance(part, float | int) for part in written):
+            return copy_numbers(written, "Each entry of a table")
+        parts = [snapshot(part) for part in written]
+        if all(type(part) is np.ndarray and part.shape == parts[0].shape for part in parts):
+            return np.array(parts)
+        return parts
+    if isinstance(written, np.ndarray) and written.dtype == object:
+        return snapshot(written.tolist())
+    if isinstance(written, np.ndarray | Tensor):
+        return written if is_live(written) else copy_numbers(written, "Each entry of a table")
+    if isinstance(written, pd.DataFrame):
+        return {key: snapshot(row) for key, row in written.iterrows()}
+    if isinstance(written, Mapping | pd.Series):
+        return {key: snapshot(part) for key, part in written.items()}
+    return written
+
 
 class WrittenTable:
-    """`written`, read as an array indexed [*leading axes, *axes].
+    """A `snapshot`, read as an array indexed [*leading axes, *axes].
 
     The first `source_count` axes pick a row. A row may be None, and in a dict of rows the key `...`
     gives all the others. A dict of probabilities may leave out states, which get `absent`. With
@@ -32,6 +58,7 @@ class WrittenTable:
         absent: float | None,
     ) -> None:
         self.name, self.axes, self.absent = name, axes, absent
+        self._spellings = [Spellings(axis) for axis in axes]
         self.by_name = False
         self.live: dict[tuple[int, ...], Tensor] = {}
         """The tensors with gradients among the entries, by place."""
@@ -47,12 +74,12 @@ class WrittenTable:
         self._check_complete()
 
     def _fill(self, written: Any, place: tuple[int, ...]) -> None:
-        written, depth = _plain(written), len(place)
+        depth = len(place)
         if written is None:
             self._claim_nothing(place)
         elif isinstance(written, Mapping):
             self._fill_by_name(written, place)
-        elif isinstance(written, list | tuple) and not _is_flat(written):
+        elif isinstance(written, list):
             self._check_shape((len(written),), self.numbers.shape[depth : depth + 1], place)
             for position, part in enumerate(written):
                 self._fill(part, (*place, position))
@@ -85,7 +112,7 @@ class WrittenTable:
         axis = len(place) - len(self.leading)
         if not 0 <= axis < len(self.axes):
             raise Error(f"{self.name} names {state!r}, but has no variable there. {self._layout()}")
-        return state_position(self.axes[axis], state, f"{self.name}: ")
+        return self._spellings[axis].position(state, f"{self.name}: ")
 
     def _claim_nothing(self, place: tuple[int, ...]) -> None:
         if self.absent is None or len(place) > self.row_depth:
@@ -120,30 +147,17 @@ class WrittenTable:
         return f"Index it [{', '.join(axis.name for axis in self.axes)}]."
 
 
-def _plain(written: Any) -> Any:
-    """Labelled pandas objects as dicts, so that their labels count and not their order."""
-    if isinstance(written, pd.DataFrame):
-        return {key: row.to_dict() for key, row in written.iterrows()}
-    return written.to_dict() if isinstance(written, pd.Series) else written
-
-
-def _is_flat(written: Sequence[Any]) -> bool:
-    return all(isinstance(part, int | float) for part in written)
-
-
 def _outer_sizes(written: Any) -> tuple[int, ...]:
     """The size of each level of nesting, outermost first."""
-    written = _plain(written)
     if isinstance(written, Tensor | np.ndarray):
         return tuple(written.shape)
     if isinstance(written, Mapping):
         for key, part in written.items():
             if part is not None and key is not ...:
-                return (len(written),) * (len(key) if isinstance(key, tuple) else 1) + _outer_sizes(
-                    part
-                )
+                levels = len(key) if isinstance(key, tuple) else 1
+                return (len(written),) * levels + _outer_sizes(part)
         return (len(written),)
-    if isinstance(written, list | tuple):
+    if isinstance(written, list):
         first = next((part for part in written if part is not None), None)
         return (len(written), *_outer_sizes(first))
     return ()

@@ -32,9 +32,12 @@ def arcs_named(layout: Layout, key: Any) -> list[Arc]:
     if isinstance(key, str):
         return [layout.arcs[name] for name in matching(key, layout.arcs)]
     if isinstance(key, Tensor):
-        owners = [cpd for cpd in layout.uses if any(key is own for own in cpd.parameters())]
+        owners = layout.owners(key)
         if not owners:
-            raise Error("A tensor in a mask must be a parameter of one of the model's cpds.")
+            raise Error(
+                "A tensor in a mask must be a parameter of one of the model's cpds, such as "
+                "p.logits. Name the cpd instead."
+            )
         return [arc for cpd in owners for arc in layout.uses[cpd]]
     cpd = key.cpd if isinstance(key, Use) else key
     if not isinstance(cpd, Cpd):
@@ -94,7 +97,7 @@ def members(arc: Arc, index: tuple[Any, ...], count: int | None, tied: bool) -> 
                 "so an index picks nothing from it. Name the whole cpd or arc."
             )
         return picked(arc.name, _by_slot(arc)[0].reshape(arc.shape), index, count)
-    slots = picked(arc.name, cpd.slot_grid(), index, count)
+    slots = picked(arc.name, cpd.slot_grid, index, count)
     order, ordered_slots = _by_slot(arc)
     first = np.searchsorted(ordered_slots, slots.items)
     sizes = np.searchsorted(ordered_slots, slots.items, side="right") - first

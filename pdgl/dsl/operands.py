@@ -1,9 +1,17 @@
 """The operators `>>`, `<<` and `+`, which variables, cpds and models all take."""
 
+from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
+
+if TYPE_CHECKING:
+    from pdgl.dsl.chains import Unfinished
+    from pdgl.dsl.cpds import Cpd, Use
+    from pdgl.dsl.pdg import PDG
+    from pdgl.dsl.variables import Variables
 
 
+@cache
 def _chains() -> ModuleType:
     from pdgl.dsl import chains  # It imports every kind of operand, so it must come after them.
 
@@ -15,20 +23,34 @@ class Operand:
 
     __array_ufunc__ = None  # Or NumPy would apply the operator to each element of an array.
 
-    def __rshift__(self, other: Any) -> Any:
+    @overload
+    def __rshift__(self, other: "Cpd | Use") -> "Unfinished": ...
+    @overload
+    def __rshift__(self, other: "Variables") -> "PDG": ...
+    def __rshift__(self, other: object) -> Any:
         return _chains().forward(self, other)
 
-    def __rrshift__(self, other: Any) -> Any:
+    def __rrshift__(self, other: "Variables") -> "Unfinished":
         return _chains().forward(other, self)
 
-    def __lshift__(self, other: Any) -> Any:
+    def __lshift__(self, other: "Cpd | Use") -> "PDG":
         return _chains().backward(self, other)
 
-    def __rlshift__(self, other: Any) -> Any:
+    def __rlshift__(self, other: "Variables") -> "PDG":
         return _chains().backward(other, self)
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: "PDG") -> "PDG":
         return _chains().plus(self, other)
 
-    def __radd__(self, other: Any) -> Any:
+    def __radd__(self, other: int) -> "PDG":
         return _chains().plus(other, self)
+
+
+def kind_of(value: object) -> str:
+    """What a wrong argument is, for a message: "a list", "an int" or "the class Table"."""
+    if value is None:
+        return "None"
+    if isinstance(value, type):
+        return f"the class {value.__name__}"
+    name = type(value).__name__
+    return f"{'an' if name[0] in 'AEIOaeio' else 'a'} {name}"

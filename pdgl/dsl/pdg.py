@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from inspect import isfunction
 from itertools import islice
 from numbers import Real
 from types import MappingProxyType
@@ -15,7 +16,7 @@ from pdgl.dsl.arcs import Arc, fixed
 from pdgl.dsl.cpds import Cpd, Guide, Point
 from pdgl.dsl.data import Data
 from pdgl.dsl.layout import Cache, Layout, Piece
-from pdgl.dsl.operands import Operand
+from pdgl.dsl.operands import Operand, kind_of
 from pdgl.dsl.schedules import Block, from_file
 from pdgl.dsl.tables import Factor, Table
 from pdgl.dsl.variables import End, Var
@@ -45,10 +46,9 @@ class PDG(Operand, nn.Module):
     """The variables that a chain has reached, from which the next arrow goes on."""
     optimisers: Cache
 
-    def __init__(self, parts: Any = (), gamma: Any = None) -> None:
-        if isinstance(parts, Operand) or not isinstance(parts, Iterable):
-            parts = [parts]
-        pieces = [as_model(part).layout.piece() for part in parts]
+    def __init__(self, parts: "PDG | Iterable[PDG]" = (), gamma: float | None = None) -> None:
+        each = [parts] if isinstance(parts, Operand) or not isinstance(parts, Iterable) else parts
+        pieces = [as_model(part).layout.piece() for part in each]
         self._start(Layout([*pieces, Piece((), (), checked_gamma(gamma))]))
 
     @staticmethod
@@ -114,7 +114,7 @@ class PDG(Operand, nn.Module):
         stated = self.layout.schedule
         return from_file(stated) if stated is not None and stated.body else None
 
-    def __getitem__(self, name: Any) -> Any:
+    def __getitem__(self, name: str) -> Any:
         """The cpd of the arc called `name`."""
         if not isinstance(name, str) or name not in self.layout.arcs:
             raise Error(f"The model has no arc {name!r}. {suggestion(str(name), self.layout.arcs)}")
@@ -152,20 +152,21 @@ class PDG(Operand, nn.Module):
         return text + (f"  (and {len(arc.slots) - 1:,} like it)" if len(arc.slots) > 1 else "")
 
 
-def as_model(value: Any) -> PDG:
+def as_model(value: object) -> PDG:
     """`value`, which must be a model."""
     if isinstance(value, PDG):
         return value
     if isinstance(value, Operand):
         raise Error(f"{value!r} is not a finished arc. Write `p >> Y`, or `X >> p >> Y`.")
-    raise Error(f"Expected a model, such as `p >> X`, not a {type(value).__name__}.")
+    hint = " Call it, as in beliefs()." if isfunction(value) else ""
+    raise Error(f"Expected a model, such as `p >> X`, not {kind_of(value)}.{hint}")
 
 
-def checked_gamma(gamma: Any) -> float | None:
+def checked_gamma(gamma: object) -> float | None:
     if gamma is None:
         return None
     if not isinstance(gamma, Real):
-        raise Error(f"gamma must be a number, not a {type(gamma).__name__}.")
+        raise Error(f"gamma must be a number, not {kind_of(gamma)}.")
     check_gamma(float(gamma))
     return float(gamma)
 

@@ -1,7 +1,7 @@
 """`inconsistency`, and its answer in the user's own names."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -12,28 +12,34 @@ from torch import Tensor
 
 from pdgl.dsl.attention import attended
 from pdgl.dsl.bridge import differentiable, value_of
-from pdgl.dsl.foci import as_mask
+from pdgl.dsl.cpds import Cpd, Use
+from pdgl.dsl.foci import Keys, as_mask
 from pdgl.dsl.masks import arcs_named, index_of
-from pdgl.dsl.pdg import as_model, checked_gamma
+from pdgl.dsl.pdg import PDG, as_model, checked_gamma
 from pdgl.dsl.selection import Selection, is_whole
-from pdgl.dsl.states import same_states, state_order, state_position
-from pdgl.dsl.tensors import is_count
-from pdgl.dsl.variables import Var, VarArray
+from pdgl.dsl.states import Spellings, same_states, state_order
+from pdgl.dsl.tensors import checked_seed, is_count
+from pdgl.dsl.variables import Var, VarArray, by_member
 from pdgl.engines import TOLERANCE, Belief, Solution, diagnosis
 from pdgl.ir import Error, Variable
+from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.checks import check_table_size
 from pdgl.ir.errors import listed
+
+Evidence = Mapping[Any, Any]
+"""A state for each variable, by object or by name. An array takes one for each member."""
 
 _BLAME_SHOWN = 5
 
 
 def inconsistency(
-    model: Any,
-    gamma: Any = None,
+    model: PDG,
+    gamma: float | None = None,
     *,
-    attend: Any = None,
-    tol: Any = TOLERANCE,
-    engine: Any = None,
-    seed: Any = None,
+    attend: Keys | None = None,
+    tol: float = TOLERANCE,
+    engine: str | None = None,
+    seed: int | None = None,
 ) -> "Result":
     """The least, over joint distributions μ, of
 
@@ -50,6 +56,8 @@ def inconsistency(
     layout = as_model(model).layout
     if not (isinstance(tol, Real) and 0 < float(tol) < math.inf):
         raise Error(f"tol must be a finite number above 0, not {tol!r}.")
+    if engine is not None and not isinstance(engine, str):
+        raise Error(f"engine must be the name of one, such as 'finite', not {engine!r}.")
     seed = checked_seed(seed)
     gamma = layout.resolved_gamma(checked_gamma(gamma))
     arcs = attended(layout, None if attend is None else as_mask(attend), gamma)
@@ -59,12 +67,6 @@ def inconsistency(
     # A gradient is a statistic of μ, which the bracket alone places only to √tol.
     solution = plan.solve(lowered, float(tol), precise=bool(live), seed=seed or 0)
     return Result(value_of(solution, selection.arcs, live), solution, selection, seed)
-
-
-def checked_seed(seed: Any) -> int | None:
-    if seed is not None and not is_count(seed, least=0):
-        raise Error(f"A seed must be a whole number, 0 or more, not {seed!r}.")
-    return None if seed is None else int(seed)
 
 
 class Result:
@@ -107,7 +109,7 @@ class Result:
         rows = self._solution.rows()
         return None if rows is None else torch.tensor(rows)
 
-    def relief(self, arc: Any) -> float:
+    def relief(self, arc: str | Cpd | Use) -> float:
         """How far the value falls without `arc`, which is a name or a cpd on one arc."""
         names = [found.name for found in arcs_named(self._layout, arc)]
         if len(names) > 1 or index_of(arc) is not None:
@@ -116,12 +118,17 @@ class Result:
             return 0.0
         return diagnosis.relief(self._solution, names[0])
 
-    def marginal(self, *variables: Any, given: Any = None) -> Tensor:
+    def marginal(
+        self, *variables: Var | VarArray | str | Sequence[Var | str], given: Evidence | None = None
+    ) -> Tensor:
         """μ(variables | given), with axes in the order asked.
 
-        A lone array gives each member's own marginal, indexed [*its shape, state].
+        A lone array gives each member's own marginal, indexed [*its shape, state]. A tuple
+        of variables, as on an arc, is their joint.
         """
-        if len(variables) == 1 and isinstance(array := variables[0], VarArray):
+        if len(variables) == 1 and isinstance(variables[0], tuple | list):
+            variables = tuple(variables[0])
+        if len(variables) == 1 and isinstance(array := variables[0], VarArray) and len(array):
             found = self._belief.marginals(self._evidence(given))
             members = [self._in_order(found[self._position(v)], [v]) for v in array]
             return torch.stack(members).reshape(*array.shape, -1)
@@ -130,19 +137,20 @@ class Result:
             raise Error("marginal takes one or more variables, each named once.")
         return self._in_order(self._belief.marginal(positions, self._evidence(given)), variables)
 
-    def marginals(self, given: Any = None) -> dict[str, Tensor]:
+    def marginals(self, given: Evidence | None = None) -> dict[str, Tensor]:
         """μ(X | given) for every variable X, by name. Row variables are left out."""
         found = self._belief.marginals(self._evidence(given))
         return {self._variable(v).name: torch.tensor(probs) for v, probs in found.items()}
 
-    def sample(self, count: Any) -> dict[str, Tensor]:
+    def sample(self, count: int) -> dict[str, Tensor]:
         """`count` draws from μ: for each variable, the positions of its states."""
         if not is_count(count, least=0):
             raise Error(f"sample takes a number of draws, not {count!r}.")
+        check_table_size("A variable's draws", [count])
         draws = self._belief.sample(int(count), self._random)
         return {self._variable(v).name: torch.tensor(states).long() for v, states in draws.items()}
 
-    def mode(self, given: Any = None) -> dict[str, str]:
+    def mode(self, given: Evidence | None = None) -> dict[str, str]:
         """The most probable joint state, by name."""
         found = self._belief.mode(self._evidence(given))
         return {self._variable(v).name: self._variable(v).states[s] for v, s in found.items()}
@@ -170,7 +178,8 @@ class Result:
     def _position(self, variable: Any) -> int:
         name, layout = variable.name if isinstance(variable, Var) else variable, self._layout
         if not isinstance(name, str):
-            raise Error(f"Expected a variable or its name, not {variable!r}.")
+            hint = " Evidence goes in given=." if isinstance(variable, Mapping) else ""
+            raise Error(f"Expected a variable or its name, not {variable!r}.{hint}")
         try:
             position = self._solution.model.position(name)
         except Error:
@@ -182,29 +191,29 @@ class Result:
             raise Error(f"The model's {name} has the states {listed(states)}, unlike {variable!r}.")
         return position
 
-    def _order(self, variable: Any) -> Any:
+    def _order(self, variable: object) -> Ints | None:
         """The model's position for each state, where a `Var` lists them in its own order."""
         if not isinstance(variable, Var):
             return None
         known = self._layout.variables[self._layout.positions[variable.name]]
         return state_order(variable.states, known.states)
 
-    def _in_order(self, probs: Any, variables: Any) -> Tensor:
+    def _in_order(self, probs: Floats, variables: Sequence[object]) -> Tensor:
         for axis, variable in enumerate(variables):
             if (order := self._order(variable)) is not None:
                 probs = probs.take(order, axis)
         return torch.tensor(probs)
 
-    def _evidence(self, given: Any) -> dict[int, int]:
+    def _evidence(self, given: Evidence | None) -> dict[int, int]:
         if given is not None and not isinstance(given, Mapping):
             raise Error(f"given maps variables to states, as in {{X: 'yes'}}; it is {given!r}.")
         evidence: dict[int, int] = {}
-        for variable, value in (given or {}).items():
+        for variable, value in by_member(given or {}):
             position, order = self._position(variable), self._order(variable)
             if order is None:
-                state = state_position(self._variable(position), value)
+                state = Spellings(self._variable(position)).position(value)
             else:
-                state = int(order[state_position(variable.ir, value)])
+                state = int(order[Spellings(variable.ir).position(value)])
             if evidence.setdefault(position, state) != state:
                 raise Error(f"given has two states for {self._variable(position).name}.")
         return evidence

@@ -4,18 +4,21 @@ import inspect
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextvars import ContextVar
 from functools import partial, wraps
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 
 from pdgl.dsl.foci import Focus, Together, together
+from pdgl.dsl.operands import kind_of
 from pdgl.ir import Error, LimitError
 from pdgl.ir import schedule as stated
 
 Steps = Generator[Any, Any, Any]
 
-SETTLED = 1e-6
-"""A pass changes nothing if it moves no probability, and no factor's log, by more than this."""
+Schedule = Focus | Together | Iterable[Any]
+"""One step, or any iterable of them, such as a call of a `@focus` function."""
+
+_Arguments = ParamSpec("_Arguments")
 
 MOST_PASSES = 10_000
 
@@ -45,7 +48,7 @@ class Passes(Block):
         return Block(partial(_until_settled, self._one_pass))
 
 
-def focus(function: Any) -> Any:
+def focus(function: Callable[_Arguments, Iterator[Any]]) -> Callable[_Arguments, Block]:
     """Make a generator function return a schedule. Each `yield` of a focus gives back its `Step`.
 
     Schedules nest with `yield from`.
@@ -60,13 +63,15 @@ def focus(function: Any) -> Any:
     return schedule
 
 
-def cycle(*parts: Any) -> Passes:
+def cycle(*parts: Schedule) -> Passes:
     """The foci, or schedules, in turn and over again."""
     return Passes(partial(_in_turn, _repeatable(parts, "cycle")))
 
 
-def shuffle(*parts: Any) -> Passes:
+def shuffle(*parts: Schedule) -> Passes:
     """The foci, or schedules, over again, each pass in a new order drawn from the run's seed."""
+    if len(parts) == 1 and isinstance(parts[0], list | tuple):
+        parts = tuple(parts[0])  # As one part, the list would never change its order.
     return Passes(partial(_shuffled, _repeatable(parts, "shuffle")))
 
 
@@ -101,9 +106,9 @@ def next_focus(foci: Iterator[Any], step: Any) -> Any:
     return foci.send(step)
 
 
-def _in_turn(parts: Iterable[Any]) -> Generator[Any, Any, float | None]:
-    """One pass. It returns how far its steps moved, or None if it took none."""
-    farthest = None
+def _in_turn(parts: Iterable[Any]) -> Generator[Any, Any, bool | None]:
+    """One pass. It returns whether all its steps were settled, or None if it took none."""
+    settled = None
     for part in parts:
         foci, step = iter([part] if isinstance(part, Focus | Together) else part), None
         while True:
@@ -112,8 +117,8 @@ def _in_turn(parts: Iterable[Any]) -> Generator[Any, Any, float | None]:
             except StopIteration:
                 break
             step = yield upcoming
-            farthest = max(farthest or 0.0, 0.0 if step is None else step.moved)
-    return farthest
+            settled = settled is not False and (step is None or step.settled)
+    return settled
 
 
 def _shuffled(parts: tuple[Any, ...]) -> Steps:
@@ -129,12 +134,11 @@ def _repeat(one_pass: Callable[[], Steps], times: int | None) -> Generator[Any, 
 
 def _until_settled(one_pass: Callable[[], Steps]) -> Generator[Any, Any, None]:
     for _ in range(MOST_PASSES):
-        moved = yield from one_pass()
-        if moved is None or moved <= SETTLED:
+        if (yield from one_pass()) is not False:
             return
     raise LimitError(
-        f"The schedule has not settled after {MOST_PASSES:,} passes; the last moved by "
-        f"{moved:.3g}. Give it a number of steps, or more control."
+        f"The schedule has not settled after {MOST_PASSES:,} passes. "
+        "Give it a number of steps, or more control."
     )
 
 
@@ -145,6 +149,6 @@ def _repeatable(parts: tuple[Any, ...], caller: str) -> tuple[Any, ...]:
         if isinstance(part, Iterator | str) or not isinstance(part, Focus | Together | Iterable):
             raise Error(
                 f"{caller} takes foci, lists of them and calls of @focus functions, "
-                f"not a {type(part).__name__}."
+                f"not {kind_of(part)}."
             )
     return parts

@@ -1,15 +1,15 @@
 """Conditional probability tables, and unnormalised factors."""
 
 import math
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
+from pdgl.dsl.literals import Written
 from pdgl.dsl.tabular import Tabular
-from pdgl.dsl.tensors import is_count
+from pdgl.dsl.tensors import checked_seed
 from pdgl.dsl.variables import Scope
 from pdgl.ir import Error
 from pdgl.ir.arrays import Bools, Floats
@@ -33,22 +33,26 @@ class Table(Tabular):
     logits: Tensor
     _seed: np.random.SeedSequence | None = None
 
-    def __init__(self, probs: Any = None, *, logits: Any = None, name: Any = None) -> None:
+    def __init__(
+        self,
+        probs: Written | None = None,
+        *,
+        logits: Written | None = None,
+        name: str | None = None,
+    ) -> None:
         super().__init__(probs, logits, name)
 
     @classmethod
-    def random(cls, seed: Any = None, *, name: Any = None) -> "Table":
+    def random(cls, seed: int | None = None, *, name: str | None = None) -> "Table":
         """A table whose rows are drawn uniformly from all distributions."""
-        if seed is not None and not is_count(seed, least=0):
-            raise Error(f"Table.random needs a seed that is a whole number, not {seed!r}.")
         table = cls(name=name)
-        table._seed = np.random.SeedSequence(seed)
+        table._seed = np.random.SeedSequence(checked_seed(seed))
         return table
 
     @property
-    def probs(self) -> Any:
+    def probs(self) -> Tensor:
         """The probabilities, with the axes of the first arc. A row with no claim is uniform."""
-        return self.log_tensor().exp().reshape(self.stored().shape).to(self.stored())
+        return self.exponentials()
 
     def log_tensor(self, arc: Arc | None = None) -> Tensor:
         logs = super().log_tensor(arc)
@@ -109,14 +113,16 @@ class Factor(Tabular):
     parameter_name = "log"
     log: Tensor
 
-    def __init__(self, values: Any = None, *, log: Any = None, name: Any = None) -> None:
+    def __init__(
+        self, values: Written | None = None, *, log: Written | None = None, name: str | None = None
+    ) -> None:
         if values is None and log is None:
             raise Error("A Factor needs its values, or their logs as log=.")
         super().__init__(values, log, name)
 
     @property
-    def values(self) -> Any:
-        return self.log_tensor().exp().reshape(self.stored().shape).to(self.stored())
+    def values(self) -> Tensor:
+        return self.exponentials()
 
     def _absent(self) -> float | None:
         return None

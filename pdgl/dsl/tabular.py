@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,9 +12,9 @@ from torch import Tensor, nn
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.cpds import Cpd
-from pdgl.dsl.literals import WrittenTable
+from pdgl.dsl.literals import Written, WrittenTable, snapshot
 from pdgl.dsl.states import same_states, state_order
-from pdgl.dsl.tensors import as_array, as_tensor, copy_numbers, is_live, log_keeping_zeros
+from pdgl.dsl.tensors import as_array, as_tensor, is_live, log_keeping_zeros
 from pdgl.dsl.variables import End, Scope
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Bools, Floats, Ints
@@ -36,12 +37,15 @@ class Tabular(Cpd):
     """Logs indexed [*leading axes, *sources, *targets]. The first arc fixes the axes.
 
     The logs are the cpd's own parameter, unless it was given a tensor with a gradient. That one is
-    kept as `source` and read afresh on every solve.
+    kept as `source` and read afresh on every solve. The parameter is empty until the first arc,
+    but it is there from the start, for optimisers, `requires_grad_` and `to`.
     """
 
     parameter_name: ClassVar[str]
     source: Tensor
     is_log: bool
+    """Whether the numbers were given as logs."""
+    written: Any
     axes: Sequence[Variable] | None
     source_count: int
     leading: tuple[int, ...]
@@ -50,16 +54,16 @@ class Tabular(Cpd):
     by_name: bool
     memo: _Memo
 
-    def __init__(self, values: Any, logs: Any, name: Any) -> None:
+    def __init__(self, values: Written | None, logs: Written | None, name: str | None) -> None:
         super().__init__(name)
         if values is not None and logs is not None:
             raise Error(f"A {type(self).__name__} takes its numbers or their logs, but not both.")
         written = values if logs is None else logs
         # One update, since setting a module's attributes one at a time is slow.
         self.__dict__.update(is_log=logs is not None, written=None, axes=None, memo=_Memo())
-        if not is_live(written):
-            is_array = isinstance(written, Tensor | np.ndarray) and written.dtype != object
-            self.written = copy_numbers(written, "A table") if is_array else written
+        if not (isinstance(written, Tensor) and is_live(written) and written.numel()):
+            self.__dict__["written"] = snapshot(written)
+            self._parameters[self.parameter_name] = _empty_parameter()
         elif isinstance(written, nn.Parameter):
             self.register_parameter(self.parameter_name if self.is_log else "source", written)
         else:
@@ -84,49 +88,61 @@ class Tabular(Cpd):
         if self.axes is None:
             return arc.but(slots=self._read(arc.name, scope, index))
         orders = self._orders(arc.name, scope)
-        return arc.but(slots=_slots(arc.name, self.slot_grid(), scope, index), orders=orders)
+        return arc.but(slots=_slots(arc.name, self.slot_grid, scope, index), orders=orders)
 
+    @cached_property
     def slot_grid(self) -> Ints:
         """The slot at each place along the leading axes."""
-        if "_slot_grid" not in self.__dict__:
-            self.__dict__["_slot_grid"] = _grid(self.leading)
-        return self.__dict__["_slot_grid"]
+        return _grid(self.leading)
+
+    @property
+    def holds_logs(self) -> bool:
+        """Whether `stored` is logs."""
+        return self.is_log or self.own_parameter() is not None
+
+    def own_parameter(self) -> Tensor | None:
+        """The logs as a parameter, unless they come from a source."""
+        return self._parameters.get(self.parameter_name)
 
     def stored(self) -> Tensor:
         """The parameter, or else the source."""
-        if (parameter := self._parameters.get(self.parameter_name)) is not None:
-            return parameter
-        if not hasattr(self, "source"):
-            raise Error(f"{self!r} gets its shape from its arc. Put it on one first.")
-        return self.source
+        parameter = self.own_parameter()
+        return self.source if parameter is None else parameter
 
     def needs_gradient(self) -> bool:
         return self.stored().requires_grad
 
     def logs(self, index: tuple[Any, ...] = ()) -> Floats:
         """The logs as stored, by [slot, *sources, *targets]. They may share the tensor's memory."""
-        numbers = as_array(self.stored()).reshape(-1, *self.sizes)[index]
-        if self.is_log:
+        if (numbers := as_array(self.stored())).shape != self.leading + self.sizes:
+            raise Error(
+                f"{self!r} now has the shape {numbers.shape}, but its arcs need "
+                f"{self.leading + self.sizes}. Check what changed its numbers."
+            )
+        numbers = numbers.reshape(-1, *self.sizes)[index]
+        if self.holds_logs:
             return numbers
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.log(numbers)
 
     def log_tensor(self, arc: Arc | None = None) -> Tensor:
-        numbers = as_tensor(self.stored())
         if self.axes is None:
             raise Error(f"{self!r} gets its shape from its arc. Put it on one first.")
-        numbers = numbers.reshape(-1, *self.sizes)[
-            () if arc is None else self.window(arc.used, arc)
-        ]
-        if not self.is_log:
+        window = () if arc is None else self.window(arc.used, arc)
+        numbers = as_tensor(self.stored()).reshape(-1, *self.sizes)[window]
+        if not self.holds_logs:
             return log_keeping_zeros(numbers)
         return torch.where(numbers > -math.inf, numbers, -math.inf)  # No gradient at a zero.
+
+    def exponentials(self) -> Tensor:
+        """exp of `log_tensor`, in the stored tensor's shape and type."""
+        return self.log_tensor().exp().reshape(self.stored().shape).to(self.stored())
 
     def window(self, slots: Ints | None, arc: Arc, depth: int | None = None) -> tuple[Any, ...]:
         """The index of `slots` (None is all) in `arc`'s state order, for the first `depth` axes."""
         if arc.orders is None:
             return () if slots is None else (slots,)
-        picks = zip([slots, *arc.picks()], [self.slot_grid().size, *self.sizes], strict=True)
+        picks = zip([slots, *arc.picks()], [self.slot_grid.size, *self.sizes], strict=True)
         return np.ix_(*[np.arange(size) if pick is None else pick for pick, size in picks][:depth])
 
     def lower(self, arc: Arc) -> ir.Cpd:
@@ -139,7 +155,7 @@ class Tabular(Cpd):
         view = memo.view
         if view is None or stored.data_ptr() != memo.address:
             view = as_array(stored)
-            shares_memory = view.ctypes.data == stored.data_ptr()
+            shares_memory = stored.dtype is torch.float64 and stored.is_cpu
             memo.view, memo.address = view if shares_memory else None, stored.data_ptr()
         content = view.tobytes()
         if content != memo.content or memo.lowered is None:
@@ -148,9 +164,11 @@ class Tabular(Cpd):
 
     def parameter(self) -> nn.Parameter:
         """The logs as a parameter. A cpd that was computed from a tensor now parts with it."""
-        if self.parameter_name not in self._parameters:
-            self._own(self.logs().copy())
+        if self.own_parameter() is None:
+            logs = self.logs().copy()
             del self.source
+            self._parameters[self.parameter_name] = _empty_parameter()
+            self._own(logs)
         return self.get_parameter(self.parameter_name)
 
     def write(self, slots: Ints, logs: Floats) -> None:
@@ -163,9 +181,19 @@ class Tabular(Cpd):
             else:
                 parameter.copy_(new[0])
 
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # Control turns a source into a parameter, and a state may be from either side of that.
+        own, source = prefix + self.parameter_name, prefix + "source"
+        if own in state and self.axes is not None:
+            self.parameter()
+        elif source in state and self.own_parameter() is not None:
+            state[own] = state.pop(source) if self.is_log else state.pop(source).log()
+        super()._load_from_state_dict(state, prefix, *rest)
+
     def _read(self, name: str, scope: Scope, index: tuple[Any, ...] | None) -> Ints:
         """Take the shape of the first arc if the numbers fit it. Returns its members' slots."""
-        axes, live = scope.axes, bool(self._parameters or self._buffers)
+        axes, live = scope.axes, self.stored().numel() > 0
+        self.__dict__["is_log"] = self.holds_logs if live else self.is_log
         written = as_array(self.stored()) if live else self.written
         sizes = tuple(len(axis.states) for axis in axes)
         claims, by_name, entries = None, False, {}
@@ -173,7 +201,7 @@ class Tabular(Cpd):
             leading = _reach(index)
             check_table_size(name, leading + sizes)
             numbers = self._default(name, leading + sizes, len(axes) - scope.source_count)
-        elif isinstance(written, np.ndarray) and written.shape == sizes and written.dtype != object:
+        elif isinstance(written, np.ndarray) and written.shape == sizes:
             numbers, leading = written, ()
         else:
             literal = WrittenTable(name, written, axes, scope.source_count, self._absent())
@@ -188,6 +216,7 @@ class Tabular(Cpd):
             source = torch.tensor(logs if self.is_log else np.exp(logs)).reshape(numbers.shape)
             for place, entry in entries.items():
                 source[place] = as_tensor(entry)
+            del self._parameters[self.parameter_name]
             self.register_buffer("source", source)
         elif not live:
             self._own(logs)
@@ -206,9 +235,10 @@ class Tabular(Cpd):
         self.__dict__.update(claims=claims, by_name=by_name, written=None)
 
     def _own(self, logs: Floats) -> None:
-        tensor = torch.from_numpy(logs.reshape(self.leading + self.sizes))
-        self._parameters[self.parameter_name] = nn.Parameter(tensor, requires_grad=False)
-        self.__dict__.update(is_log=True, memo=_Memo())
+        """Fill the empty parameter, which keeps its type and device."""
+        parameter = self.stored()
+        parameter.data = torch.from_numpy(logs.reshape(self.leading + self.sizes)).to(parameter)
+        self.__dict__["memo"] = _Memo()
 
     def _orders(self, name: str, scope: Scope) -> tuple[Ints | None, ...] | None:
         """Match a tied use's states to the first use's: by name if they can be, else in order."""
@@ -244,12 +274,18 @@ class Tabular(Cpd):
         raise NotImplementedError
 
 
+def _empty_parameter() -> nn.Parameter:
+    return nn.Parameter(torch.empty(0, dtype=torch.float64), requires_grad=False)
+
+
 def _grid(leading: tuple[int, ...]) -> Ints:
     return np.arange(math.prod(leading)).reshape(leading)
 
 
 def _slots(name: str, grid: Ints, scope: Scope, index: tuple[Any, ...] | None) -> Ints:
     """The slot that each member reads."""
+    if not (grid.ndim or scope.shape or index):
+        return grid.reshape(1)
     try:
         return np.broadcast_to(grid[index or ()], scope.shape).flatten()
     except (IndexError, TypeError, ValueError) as error:

@@ -1,6 +1,7 @@
 """Passing numbers between torch and NumPy."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -11,14 +12,23 @@ from torch import Tensor, nn
 from pdgl.ir import Error
 from pdgl.ir.arrays import Floats
 
+Numbers = float | Sequence[Any] | np.ndarray | Tensor
+"""A number, or nested lists, an array or a tensor of them."""
 
-def is_live(value: Any) -> bool:
+
+def is_live(value: object) -> bool:
     """Whether gradients or an optimiser may reach `value`, which then must not be copied."""
     return isinstance(value, Tensor) and (value.requires_grad or isinstance(value, nn.Parameter))
 
 
-def is_count(value: Any, least: int = 1) -> bool:
+def is_count(value: object, least: int = 1) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def checked_seed(seed: int | None) -> int | None:
+    if seed is not None and not is_count(seed, least=0):
+        raise Error(f"A seed must be a whole number, 0 or more, not {seed!r}.")
+    return None if seed is None else int(seed)
 
 
 def as_array(tensor: Tensor) -> Floats:
@@ -39,7 +49,7 @@ def copy_numbers(value: Any, what: str) -> Floats:
     """A float64 copy of what the user gave as `what`."""
     try:
         return np.array(as_array(value) if isinstance(value, Tensor) else value, dtype=np.float64)
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise Error(f"{what} must be a number, or an array or tensor of them: {error}") from None
 
 
@@ -47,12 +57,15 @@ def as_index(index: Any) -> tuple[Any, ...]:
     """An index as a tuple, with a NumPy copy of each list, array and tensor in it."""
     parts = index if isinstance(index, tuple) else (index,)
     copies = [part.numpy(force=True) if isinstance(part, Tensor) else part for part in parts]
-    return tuple(
-        np.array(part, dtype=None if np.size(part) else np.int64)
-        if isinstance(part, list | range | np.ndarray)
-        else part
-        for part in copies
-    )
+    try:
+        return tuple(
+            np.array(part, dtype=None if np.size(part) else np.int64)
+            if isinstance(part, list | range | np.ndarray)
+            else part
+            for part in copies
+        )
+    except ValueError:
+        raise Error("An index has rows of unequal length. Pad them, with −1 in together.") from None
 
 
 def log_keeping_zeros(values: Tensor) -> Tensor:

@@ -1,14 +1,15 @@
 """Finite variables, and arrays of them."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pdgl.dsl.operands import Operand
-from pdgl.dsl.states import same_states
+from pdgl.dsl.states import State, same_states
 from pdgl.dsl.tensors import as_index, is_count
 from pdgl.ir import Error, Numbered, Variable
 from pdgl.ir.arrays import Ints
@@ -25,7 +26,7 @@ class Var(Operand):
     Var('Z[1,0]', 3)
     """
 
-    def __init__(self, name: Any, states: Any) -> None:
+    def __init__(self, name: str, states: int | Iterable[State]) -> None:
         if not isinstance(name, str) or not name:
             raise Error(f"A variable's name must be some text, not {name!r}.")
         self.ir = Variable(name, _domain(name, states))
@@ -45,7 +46,7 @@ class Var(Operand):
     def states(self) -> Sequence[str]:
         return self.ir.states
 
-    def array(self, *size: Any) -> "VarArray":
+    def array(self, *size: int) -> "VarArray":
         """An array of like variables, named `Z[0]`, `Z[1]`, … or `Z[0,0]`, `Z[0,1]`, …."""
         if not size or not all(map(is_count, size)):
             raise Error(f"{self.name}.array needs sizes that are whole numbers, not {size}.")
@@ -84,6 +85,7 @@ class VarArray(Operand):
         return (Var.from_ir(self.members[i]) for i in self.picks.ravel().tolist())
 
     def __getitem__(self, index: Any) -> Any:
+        """A `Var` if the index picks one member, and otherwise an array."""
         try:
             picks = self.picks[as_index(index)]
         except (IndexError, TypeError) as error:
@@ -95,6 +97,9 @@ class VarArray(Operand):
     def __repr__(self) -> str:
         return f"<array {self.name} of shape {self.shape}>"
 
+
+Variables = Var | VarArray | Sequence[Var | VarArray]
+"""What may stand at an end of an arc."""
 
 End = tuple[Var | VarArray, ...]
 """One end of an arc."""
@@ -153,13 +158,29 @@ def _flatten(end: End) -> list[Variable]:
 
 
 def _domain(name: str, states: Any) -> tuple[str, ...] | Numbered:
+    if hasattr(states, "tolist"):
+        states = states.tolist()
     if is_count(states, least=0):
         return Numbered(int(states))
     if isinstance(states, str | set | frozenset) or not isinstance(states, Iterable):
         raise Error(f"{name} needs a list of state names, or a count of states, not {states!r}.")
     if isinstance(states, Numbered):
         return states
-    return tuple(map(str, states.tolist() if hasattr(states, "tolist") else states))
+    states = tuple(states)
+    if any(not isinstance(state, str) and pd.isna(state) is True for state in states):
+        raise Error(f"{name} lists None or NaN, which mark missing cells, as a state. Drop it.")
+    return tuple(map(str, states))
+
+
+def by_member(given: Mapping[Any, Any] | pd.Series) -> Iterator[tuple[Any, Any]]:
+    """The (variable, state) pairs of a mapping in which an array has a state for each member."""
+    for key, value in given.items():
+        if not isinstance(key, VarArray):
+            yield key, value
+        elif len(states := np.array(value, dtype=object).ravel()) == len(key):
+            yield from zip(key, states, strict=True)
+        else:
+            raise Error(f"{key!r} needs a state for each of its members, not {value!r}.")
 
 
 def label(end: End) -> str:

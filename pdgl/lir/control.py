@@ -1,7 +1,7 @@
 """From a control mask to the members of the seen arcs that move, and how fast."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -40,6 +40,7 @@ def controlled(layout: Layout, mask: Mask, arcs: list[Arc], count: int | None) -
         rate = _checked_rate(given, named[0])
         for cpd, codes in _requested(key, named, seen_of, count, strict=rate > 0):
             requests.setdefault(cpd, []).append((codes, rate))
+    _check_unshared(seen_of, requests)
     rates = {cpd: _last_rates(asked) for cpd, asked in requests.items()}
     return [
         part
@@ -65,6 +66,19 @@ def check_separate(seen: Iterable[Seen]) -> None:
                 f"Two problems of one step both control {arcs[0].name}{which}. "
                 "Give it to one of them, or take the steps in turn."
             )
+
+
+def _check_unshared(seen_of: dict[Cpd, list[Arc]], moving: Container[Cpd]) -> None:
+    """Two cpds that hold one parameter would each move it as though it were theirs alone."""
+    holders: dict[int, Tabular] = {}
+    for cpd in seen_of:
+        if isinstance(cpd, Tabular) and (parameter := cpd.own_parameter()) is not None:
+            other = holders.setdefault(id(parameter), cpd)
+            if other is not cpd and (cpd in moving or other in moving):
+                raise Error(
+                    f"{seen_of[other][0].name} and {seen_of[cpd][0].name} are separate cpds that "
+                    "hold one parameter, so control cannot move it. Put one cpd on both arcs."
+                )
 
 
 def _checked_rate(given: Any, arc: Arc) -> float:
@@ -113,7 +127,7 @@ def _requested(
             f"The members of {movable[0].name} share their parameters, so part of it cannot move "
             "alone. Control all of it, or give its numbers a leading axis."
         )
-    part = picked(movable[0].name, cpd.slot_grid(), index, count)
+    part = picked(movable[0].name, cpd.slot_grid, index, count)
     codes_asked = part.items * (count or 1) + part.problems
     if strict and not (is_seen := np.isin(codes_asked, seen)).all():
         raise _unseen(f"{movable[0].name}[{part.items[is_seen.argmin()]}]")

@@ -61,7 +61,7 @@ def _step(
     old, start, users_gradient = parameter.detach().clone(), part.read(), parameter.grad
 
     def set_gradient(of_part: Floats) -> None:
-        whole = np.zeros((part.cpd.slot_grid().size, *part.cpd.sizes))
+        whole = np.zeros((part.cpd.slot_grid.size, *part.cpd.sizes))
         whole[part.slots] = of_part
         parameter.grad = torch.from_numpy(whole).reshape(parameter.shape).to(parameter)
 

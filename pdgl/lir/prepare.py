@@ -5,12 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from torch import Tensor
 
-from pdgl import ir
 from pdgl.dsl.attention import attended
 from pdgl.dsl.cpds import Guide
 from pdgl.dsl.data import Data
@@ -20,13 +18,10 @@ from pdgl.dsl.pdg import PDG, checked_gamma
 from pdgl.dsl.selection import Selection
 from pdgl.dsl.weights import follows_logp, is_constant
 from pdgl.ir import Error
-from pdgl.ir.arrays import Bools
-from pdgl.ir.errors import listed
 from pdgl.lir.control import Seen, check_separate, controlled
+from pdgl.lir.hidden import refuse_hidden
 from pdgl.lir.optimisers import recipe_of
 from pdgl.lir.problem import Problem
-
-_complete_columns: WeakKeyDictionary[ir.Rows, Bools] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -47,6 +42,10 @@ class _View:
         """A model holds one set of rows, and attention that follows `logp` reads every slot."""
         on_rows = any(isinstance(arc.cpd, Data | Guide) for arc, _ in self.seen)
         return on_rows or any(map(follows_logp, self.weights))
+
+    @property
+    def has_default_gamma_of_0(self) -> bool:
+        return self.gamma == 0 and self.focus.gamma is None and self.layout.gamma is None
 
     @property
     def is_constant(self) -> bool:
@@ -72,7 +71,8 @@ def prepare(home: Layout, step: Focus | Together) -> tuple[list[Problem], bool]:
         if view.stands_apart:
             for part in _each_problem(view.seen, count):
                 problems.append(Problem(part, view.gamma, view.layout, home, view.focus.optimizer))
-                _check_hidden(view, problems[-1])
+                if view.has_default_gamma_of_0:
+                    refuse_hidden(problems[-1])
                 if any(map(follows_logp, view.weights)):
                     problems[-1].restate = partial(_restated, home, step, len(problems) - 1)
         else:
@@ -118,28 +118,3 @@ def _each_problem(seen: list[Seen], count: int | None) -> Iterator[list[Seen]]:
 
 def _restated(home: Layout, step: Focus | Together, position: int) -> Selection:
     return prepare(home, step)[0][position].selection
-
-
-def _check_hidden(view: _View, problem: Problem) -> None:
-    """Refuse to learn from hidden values at a γ of 0 that nobody asked for."""
-    stated = view.focus.gamma is not None or view.layout.gamma is not None
-    if stated or view.gamma or not problem.data or not (problem.moving or problem.fitted):
-        return
-    variables = problem.selection.variables
-    touched, observed = np.zeros((2, len(variables)), dtype=bool)
-    observed[list(problem.data)] = True
-    for arc in problem.selection.arcs:
-        if isinstance(rows := arc.observed, ir.Rows):
-            if rows not in _complete_columns:
-                _complete_columns[rows] = rows.cells.min(axis=0) >= 0
-            observed[arc.targets[0][_complete_columns[rows]]] = True
-        elif rows is not None:
-            observed[arc.targets] = True
-        else:
-            touched[arc.sources] = touched[arc.targets] = True
-    if (hidden := np.flatnonzero(touched & ~observed)).size:
-        raise Error(
-            f"The data leaves {listed(variables[v].name for v in hidden)} hidden, and at the "
-            "default gamma of 0 a model with hidden values fits any data. State gamma=1 for "
-            "maximum likelihood, or gamma=0 if you mean it, on the model or the focus."
-        )

@@ -13,6 +13,7 @@ from pdgl import ir
 from pdgl.dsl.bridge import value_of
 from pdgl.dsl.cpds import Guide
 from pdgl.dsl.data import Data
+from pdgl.dsl.foci import Optimizer
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.selection import Selection, is_whole
 from pdgl.dsl.tabular import Tabular
@@ -35,7 +36,12 @@ class Problem:
     """
 
     def __init__(
-        self, seen: Sequence[Seen], gamma: float, layout: Layout, home: Layout, optimizer: Any
+        self,
+        seen: Sequence[Seen],
+        gamma: float,
+        layout: Layout,
+        home: Layout,
+        optimizer: Optimizer | None,
     ) -> None:
         arcs = [arc for arc, _ in seen]
         self.selection = Selection(arcs, gamma, layout, home, is_whole(arcs, layout))
@@ -143,7 +149,7 @@ class Problem:
         try:
             for parameter in frozen:
                 parameter.requires_grad_(True)
-            with torch.enable_grad():
+            with torch.inference_mode(False), torch.enable_grad():
                 yield parameters
         finally:
             for parameter in frozen:

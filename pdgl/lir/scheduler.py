@@ -1,7 +1,7 @@
 """`run`: take a schedule's foci one at a time, and resolve what each one sees."""
 
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -9,28 +9,32 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
-from pdgl.dsl.foci import Focus, Together
+from pdgl.dsl.foci import Focus, Optimizer, Together
+from pdgl.dsl.operands import kind_of
 from pdgl.dsl.pdg import PDG, as_model
-from pdgl.dsl.result import checked_seed
-from pdgl.dsl.schedules import Passes, next_focus, run_random
-from pdgl.dsl.tensors import is_count
+from pdgl.dsl.schedules import Passes, Schedule, next_focus, run_random
+from pdgl.dsl.tensors import checked_seed, is_count
 from pdgl.engines.progress import report, watching
 from pdgl.ir import Error
+from pdgl.lir.hidden import warn_of_symmetry
 from pdgl.lir.optimisers import recipe_of
 from pdgl.lir.prepare import prepare
 from pdgl.lir.step import Move
 from pdgl.lir.trace import Step, Trace
 from pdgl.show.console import progress_bar
 
+_SETTLED = 1e-6
+"""A step changes nothing if it moves no probability, and no factor's log, by more than this."""
+
 
 def run(
-    model: Any,
-    schedule: Any,
-    steps: Any = None,
+    model: PDG,
+    schedule: Schedule | None,
+    steps: int | None = None,
     *,
-    optimizer: Any = None,
-    seed: Any = None,
-    progress: Any = None,
+    optimizer: Optimizer | None = None,
+    seed: int | None = None,
+    progress: bool | Callable[[str, float, float | None], None] | None = None,
 ) -> Trace:
     """Change `model` in place by local inconsistency resolution.
 
@@ -49,18 +53,20 @@ def run(
     model, seed = as_model(model), checked_seed(seed)
     if steps is not None and not is_count(steps, least=0):
         raise Error(f"steps must be a whole number, 0 or more, not {steps!r}.")
-    if progress not in (None, False, True) and not callable(progress):
+    if not (progress is None or isinstance(progress, bool) or callable(progress)):
         raise Error("progress must be True, or a function of (task, done, total).")
     recipe_of(optimizer)
     foci = _iterate(schedule, steps)
     with ExitStack() as stack:
         stack.enter_context(_seeded(seed))
         if progress:
-            stack.enter_context(watching(progress) if callable(progress) else progress_bar())
+            stack.enter_context(
+                watching(progress) if callable(progress) else progress_bar("Running")
+            )
         # A generator that the caller holds can go on later; one that is ours hears every step.
-        is_ours = isinstance(foci, Generator) and foci is not schedule
-        if is_ours:
-            stack.callback(foci.close)  # type: ignore[attr-defined]
+        is_ours = foci is not schedule
+        if is_ours and isinstance(foci, Generator):
+            stack.callback(foci.close)
         runner = _Runner(model, optimizer, seed or 0, only_focus=isinstance(schedule, Focus))
         step = None
         for index in itertools.count() if steps is None else range(steps):
@@ -70,7 +76,7 @@ def run(
                 return runner.trace
             step = runner.take(index, focus)
             report("steps", index + 1, steps)
-        if is_ours and step is not None:
+        if is_ours and isinstance(foci, Generator) and step is not None:
             with suppress(StopIteration):
                 next_focus(foci, step)
     return runner.trace
@@ -79,16 +85,21 @@ def run(
 class _Runner:
     """Takes steps. It keeps each focus's `Move` for as long as the schedule keeps the focus."""
 
-    def __init__(self, model: PDG, optimizer: Any, seed: int, only_focus: bool) -> None:
+    def __init__(
+        self, model: PDG, optimizer: Optimizer | None, seed: int, only_focus: bool
+    ) -> None:
         self.trace = Trace()
         self._model, self._optimizer, self._seed = model, optimizer, seed
         self._only_focus = only_focus
+        self._has_learnt = False
+        self._still_batches = 0
+        """How many batches have gone by since a step last moved anything."""
         self._moves: WeakKeyDictionary[Focus | Together, Move] = WeakKeyDictionary()
 
     def take(self, index: int, focus: Any) -> Step:
         if not isinstance(focus, Focus | Together):
             raise Error(
-                f"Step {index} of the schedule is a {type(focus).__name__}, not a Focus. "
+                f"Step {index} of the schedule is {kind_of(focus)}, not a Focus. "
                 "To nest one schedule in another, write `yield from`."
             )
         try:
@@ -100,7 +111,11 @@ class _Runner:
             )
             raise
         names = (problem.selection.names for problem in move.problems)
-        step = Step(index, list(zip(solutions, names, strict=True)), moved)
+        self._still_batches = self._still_batches + bool(move.batches) if moved <= _SETTLED else 0
+        settled = moved <= _SETTLED and all(
+            self._still_batches * batch.size >= batch.count for batch in move.batches
+        )
+        step = Step(index, list(zip(solutions, names, strict=True)), moved, settled)
         self.trace.values.append(step.value)
         self.trace.moved.append(moved)
         self.trace.foci.append(focus.name)
@@ -112,13 +127,17 @@ class _Runner:
             raise Error(
                 "Full control takes no optimizer. Give a learning rate, as in control={p: 0.1}."
             )
+        if not self._has_learnt and (learning := [p for p in problems if p.data and p.moving]):
+            self._has_learnt = True
+            for problem in learning:
+                warn_of_symmetry(problem)
         move = Move(problems, self._optimizer, self._model.optimisers)
         if is_constant:
             self._moves[focus] = move
         return move
 
 
-def _iterate(schedule: Any, steps: int | None) -> Iterator[Any]:
+def _iterate(schedule: object, steps: int | None) -> Iterator[Any]:
     if isinstance(schedule, Focus | Together):
         return itertools.repeat(schedule, 1 if steps is None else steps)
     if isinstance(schedule, Passes) and steps is None:
@@ -127,9 +146,7 @@ def _iterate(schedule: Any, steps: int | None) -> Iterator[Any]:
         raise Error("There is no schedule to run. Give a Focus, or add a schedule to the file.")
     if not isinstance(schedule, Iterable) or isinstance(schedule, str | Mapping):
         hint = " Call it, as in run(m, schedule())." if callable(schedule) else ""
-        raise Error(
-            f"A schedule is a focus or yields foci; this is a {type(schedule).__name__}.{hint}"
-        )
+        raise Error(f"A schedule is a focus or yields foci; this is {kind_of(schedule)}.{hint}")
     return iter(schedule)
 
 

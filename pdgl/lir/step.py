@@ -1,13 +1,13 @@
 """One step of local inconsistency resolution. It happens whole, or not at all."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from pdgl import ir
 from pdgl.dsl.cpds import Guide
 from pdgl.dsl.data import Batch, Data
+from pdgl.dsl.foci import Optimizer
 from pdgl.dsl.layout import Cache
 from pdgl.engines import Solution
 from pdgl.ir import Error
@@ -20,11 +20,13 @@ from pdgl.lir.problem import Problem, unfitted
 class Move:
     """The work of one focus, or of several together, ready to be done any number of times."""
 
-    def __init__(self, problems: Sequence[Problem], optimizer: Any, states: Cache) -> None:
+    def __init__(
+        self, problems: Sequence[Problem], optimizer: Optimizer | None, states: Cache
+    ) -> None:
         self.problems = problems
         self._argmins = [Argmin(problem) for problem in problems]
         self._optimizer, self._states = optimizer, states
-        self._batches = _batches_to_advance(problems)
+        self.batches = _batches_to_advance(problems)
 
     def take(self, seed: int) -> tuple[list[Solution], float]:
         """Returns each problem's solution before the move, and how far any number moved."""
@@ -59,7 +61,7 @@ class Move:
             for guide, fit in old_fits.items():
                 guide.posterior = fit
             raise
-        for batch in self._batches:
+        for batch in self.batches:
             batch.advance()
         distances = [part.distance(starts[part], end) for part, end in ends.items()]
         distances += [_refit_distance(old_fits[guide], fit) for guide, fit in fits.items()]

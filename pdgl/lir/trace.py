@@ -15,14 +15,15 @@ class Step:
     """One step that was taken, numbered from 0 by `index`.
 
     `value` is the attended inconsistency before the move, summed over problems that went together.
-    `moved` is the largest change in any table's probability or any factor's log.
+    `moved` is the largest change in any table's probability or any factor's log. `settled` says
+    that it is negligible; with batches, that it has been so for a whole pass through the rows.
     """
 
     def __init__(
-        self, index: int, solved: Sequence[tuple[Solution, list[str]]], moved: float
+        self, index: int, solved: Sequence[tuple[Solution, list[str]]], moved: float, settled: bool
     ) -> None:
         """`solved` has each problem's solution, with the model's name for each of its arcs."""
-        self.index, self.moved, self._solved = index, moved, solved
+        self.index, self.moved, self.settled, self._solved = index, moved, settled, solved
         self.value = float(sum(solution.value for solution, _ in solved))
 
     @cached_property

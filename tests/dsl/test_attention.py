@@ -8,6 +8,7 @@ import torch
 from dsl.helpers import pooled, rows, value
 from hypothesis import given
 from hypothesis import strategies as st
+from typeguard import suppress_type_checks
 
 import pdgl
 from pdgl import PDG, Data, Factor, Point, Points, Table, Var, hard, inconsistency
@@ -127,6 +128,7 @@ def test_logp_sums_a_family_and_skips_what_is_missing():
         ({"soft": lambda logp: logp["soft"]}, "X in every row, but it is hidden"),
     ],
 )
+@suppress_type_checks  # As a user runs it.
 def test_bad_masks(mask, message):
     model = Table(name="soft") >> X << hard(Table(name="firm")) << Factor([1] * 3, name="factor")
     with pytest.raises(pdgl.Error, match=message):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from typeguard import suppress_type_checks
 
 import pdgl
 from pdgl import PDG, Data, Factor, Guide, Point, Points, Table, Var, hard, inconsistency
@@ -59,6 +60,18 @@ INVALID = {
     "states as text": (lambda: Var("X", "ab"), "list of state names"),
     "no states": (lambda: Var("X", 0), "no states"),
     "state twice": (lambda: Var("X", ["a", "a"]), "'a' twice"),
+    "missing as a state": (lambda: Var("X", FRAME["B"].unique()), "None or NaN"),
+    "ragged index": (lambda: Z[[[0], [0, 1]]], "unequal length"),
+    "cpd not called": (lambda: Table >> A, "the class Table"),
+    "model not called": (lambda: inconsistency(pdgl.model(unfinished)), "Call it"),
+    "engine": (lambda: inconsistency(PDG(), engine=3), "name of one"),
+    "truth as a position": (lambda: Point(True) >> A, "no state True"),
+    "other observed": (lambda: Point({"B": "on"}) >> A, "for B, but its targets are A"),
+    "short array observed": (lambda: Point({Z: [0, 1]}), "each of its members"),
+    "path as rows": (lambda: Data("rows.csv"), "from a str"),
+    "tuple of rows": (lambda: Data((("lo", "on"), ("hi", "on"))), "rows in a list"),
+    "lists as cells": (lambda: Data(pd.DataFrame({"A": [[0], [1]]})) >> A, "one state"),
+    "swapped headings": (lambda: Data({"b": [0], "a": [1]}) >> (A, B), "Did you mean a"),
     "no name": (lambda: Var(3, 3), "name"),
     "array size": (lambda: C.array(0), "whole numbers"),
     "array index": (lambda: Z[3], r"shape \(3,\)"),
@@ -143,6 +156,7 @@ def test_valid(case):
 
 
 @pytest.mark.parametrize("case", INVALID)
+@suppress_type_checks  # As a user runs it.
 def test_invalid(case):
     build, message = INVALID[case]
     with pytest.raises(pdgl.Error, match=message):

@@ -10,7 +10,20 @@ import torch
 from dsl.helpers import leaf, rows, value
 
 import pdgl
-from pdgl import PDG, Data, Factor, Guide, Point, Table, Var, engines, hard, inconsistency
+from pdgl import (
+    PDG,
+    Data,
+    Factor,
+    Focus,
+    Guide,
+    Point,
+    Table,
+    Var,
+    engines,
+    hard,
+    inconsistency,
+    run,
+)
 
 A, Z = Var("A", ["lo", "hi"]), Var("Z", 2).array(3)
 
@@ -59,6 +72,66 @@ def test_a_state_dict_survives_torch_save():
     assert value(changed) == pytest.approx(value(model))
 
 
+@pytest.mark.parametrize("weight", [1, np.array([1.0, 2.0])])
+def test_a_state_dict_holds_the_fit_of_a_guide(weight):
+    def mixture():
+        prior, says = Table([0.3, 0.7], name="prior"), Table([[0.9, 0.1], [0.2, 0.8]])
+        seen = Data([[1, 1]]) >> Z[:2] >> Guide(name="q") >> A
+        return PDG([prior >> A >> says.weighted(beta=weight) >> Z[:2], seen], gamma=1)
+
+    model, fresh, stream = mixture(), mixture(), io.BytesIO()
+    unfitted = copy.deepcopy(model.state_dict())
+    run(model, Focus(control=["q"]))
+    model["prior"].logits.zero_()
+    torch.save({key: tensor.clone() for key, tensor in model.state_dict().items()}, stream)
+    fresh.load_state_dict(torch.load(io.BytesIO(stream.getvalue())))
+
+    likelihood = np.array([0.1, 0.8]) ** (weight * np.ones(2)).sum()
+    evidence = likelihood @ [0.3, 0.7]
+    posterior = likelihood * [0.3, 0.7] / evidence
+    assert value(fresh) == pytest.approx(posterior @ np.log(posterior / (0.5 * likelihood)))
+    fresh.load_state_dict(unfitted)
+    assert fresh["q"].posterior.fit is None
+    assert value(fresh) == pytest.approx(-np.log(evidence))
+
+
+@pytest.mark.parametrize("form", ["probs", "logits"])
+def test_a_state_dict_loads_on_either_side_of_control(form):
+    def pair():
+        given = leaf([0.3, 0.7]) if form == "probs" else leaf([0.3, 0.7]).log()
+        return Table(**{form: given}, name="p") >> A << Table([0.6, 0.4])
+
+    trained, fresh = pair(), pair()
+    before = {key: tensor.clone() for key, tensor in trained.state_dict().items()}
+    run(trained, Focus(control=["p"]))
+    fresh.load_state_dict(trained.state_dict())
+    trained.load_state_dict(before)
+    assert fresh["p"].probs.tolist() == pytest.approx([0.6, 0.4])
+    assert trained["p"].probs.tolist() == pytest.approx([0.3, 0.7])
+
+
+@pytest.mark.parametrize("written", [None, [0.5, 0.5], {"hi": 0.5, "lo": 0.5}])
+def test_a_table_can_be_set_up_for_training_before_its_first_arc(written):
+    p = Table(written).float().requires_grad_()
+    optimizer = torch.optim.SGD(p.parameters(), lr=1)
+    inconsistency(p >> A << Point("hi")).value.backward()
+    optimizer.step()
+    assert p.logits.dtype == torch.float32
+    assert p.logits.diff().item() == pytest.approx(1, abs=1e-6)
+
+
+def test_a_parameter_in_a_mask_is_found_without_a_search(monkeypatch):
+    model = PDG(Table([0.3, 0.7]) >> member for member in A.array(100))
+    keys, calls, parameters = list(model.parameters()), [], Table.parameters
+    monkeypatch.setattr(Table, "parameters", lambda p: calls.append(1) or parameters(p))
+    assert len(inconsistency(model, attend=keys).blame) == 100
+    assert len(calls) <= 200
+    model["A[3]"].logits = torch.nn.Parameter(torch.zeros(2))
+    assert list(inconsistency(model, attend=[model["A[3]"].logits]).blame) == ["A[3]"]
+    with pytest.raises(pdgl.Error, match="must be a parameter"):
+        inconsistency(model, attend=[keys[3]])
+
+
 def test_a_change_of_dtype_keeps_the_model_live():
     model = everything()
     before = value(model)
@@ -91,6 +164,9 @@ def test_a_table_that_was_broken_is_named():
     model = Table(name="p") >> A
     model["p"].logits.fill_(np.nan)
     with pytest.raises(pdgl.Error, match="p is no longer a table"):
+        inconsistency(model)
+    model["p"].logits = torch.nn.Parameter(torch.zeros(3))
+    with pytest.raises(pdgl.Error, match=r"'p'.* shape \(3,\)"):
         inconsistency(model)
 
 

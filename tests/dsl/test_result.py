@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from dsl.helpers import array
+from typeguard import suppress_type_checks
 
 import pdgl
 from pdgl import Data, Point, Table, Var, hard, inconsistency
@@ -102,6 +103,7 @@ def test_a_result_keeps_the_numbers_it_was_solved_with():
         (lambda r: inconsistency(network(), engine="finit"), "Did you mean finite"),
     ],
 )
+@suppress_type_checks  # As a user runs it.
 def test_bad_questions(ask, message):
     with pytest.raises(pdgl.Error, match=message):
         ask(inconsistency(network()))

@@ -9,7 +9,20 @@ import torch
 from dsl.helpers import array, rows, value
 
 import pdgl
-from pdgl import PDG, Data, Factor, Focus, Guide, Points, Table, Var, cycle, run, together
+from pdgl import (
+    PDG,
+    Data,
+    Factor,
+    Focus,
+    Guide,
+    Points,
+    Table,
+    Var,
+    cycle,
+    inconsistency,
+    run,
+    together,
+)
 
 H, Seen = Var("H", 2), Var("Seen", 3).array(4)
 CELLS = np.random.default_rng(0).integers(3, size=(30, 4))
@@ -52,6 +65,8 @@ def test_a_guide_stays_where_it_was_until_it_is_controlled():
     for twin in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
         assert value(twin) == pytest.approx(bound)
     model.load_state_dict(model.state_dict())
+    assert value(model) == pytest.approx(bound)
+    model["q"].reset()
     assert value(model) == pytest.approx(exact)
 
 
@@ -114,3 +129,18 @@ def test_messages_sent_in_turn_read_the_new_ones():
         expected[i] = textbook(expected, i)
     run(model, [send(i, i // 2, incoming[i]) for i in range(8)])
     assert array(messages.probs) == pytest.approx(expected, abs=1e-10)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_symmetric_start_is_warned_of():
+    def fitted(says):
+        Kind, Answers = Var("Kind", 2), Var("Answer", 2).array(3)
+        data = Data([[0, 0, 0], [1, 1, 1]], weights=[70, 30])
+        model = PDG([Table() >> Kind >> says >> Answers << data], gamma=1)
+        run(model, Focus(control=["*"]))
+        return inconsistency(model).value.item()
+
+    with pytest.warns(RuntimeWarning, match=r"leaves Kind hidden.*Table\.random") as caught:
+        assert fitted(Table()) == pytest.approx(1.832593, abs=1e-6)
+    assert len(caught) == 1
+    assert fitted(Table([[0.6, 0.4], [0.4, 0.6]])) == pytest.approx(0.610864, abs=1e-6)

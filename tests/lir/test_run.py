@@ -8,9 +8,23 @@ import numpy as np
 import pytest
 import torch
 from dsl.helpers import array, pooled, rows, value
+from typeguard import suppress_type_checks
 
 import pdgl
-from pdgl import PDG, Data, Focus, Guide, Point, Table, Var, cycle, engines, focus, run, shuffle
+from pdgl import (
+    PDG,
+    Data,
+    Focus,
+    Guide,
+    Point,
+    Table,
+    Var,
+    cycle,
+    engines,
+    focus,
+    run,
+    shuffle,
+)
 from pdgl.dsl import schedules
 
 X = Var("X", 3)
@@ -234,9 +248,61 @@ def test_a_glob_passes_over_what_cannot_move():
         (lambda m: shuffle("p"), "not a str"),
     ],
 )
+@suppress_type_checks  # As a user runs it.
 def test_bad_runs(start, message):
     Z = X.array(2)
     families = Table(name="shared") >> Z << Table(name="own")[[0, 1]]
     model = PDG([pair() << Point(1, name="seen"), families, Guide(name="guide") >> Z])
     with pytest.raises(pdgl.Error, match=message):
         start(model)
+
+
+def test_a_lone_list_is_the_foci_of_shuffle_and_together():
+    orders = [run(pair(), foci, steps=20, seed=0).foci for foci in (shuffle([a, b]), shuffle(a, b))]
+    assert orders[0] == orders[1] != list("ab" * 10)
+    assert pdgl.together([a, b]).foci == (a, b)
+
+
+def test_gradient_steps_work_in_inference_mode():
+    inside, outside = pair(), pair()
+    run(outside, Focus(control={"p": 1}))
+    with torch.inference_mode():
+        run(inside, Focus(control={"p": 1}))
+    assert inside["p"].logits.equal(outside["p"].logits)
+
+
+def test_a_cycle_over_batches_settles_only_after_all_the_rows():
+    p = Table()
+    model = p >> Var("Coin", 2) << Data([0, 1, 0, 1, 1, 1], batch=2)
+    steps = []
+
+    def watched():
+        while len(steps) < 3:
+            steps.append((yield Focus(control={p: 0.1})))
+
+    run(model, watched())
+    assert [(step.moved < 1e-9, step.settled) for step in steps] == [
+        (True, False),
+        (True, False),
+        (False, False),
+    ]
+    agreeing = Table(name="p") >> Var("Coin", 2) << Data([0, 1] * 3, batch=2)
+    assert len(run(agreeing, cycle(Focus(control={"p": 0.1})))) == 3
+
+
+def test_a_context_from_a_generator_lasts():
+    step = Focus(context=(Point(0) >> X for _ in range(1)))
+    values = [run(Table() >> X, step).values[0] for _ in range(2)]
+    assert values == pytest.approx([math.log(3)] * 2)
+
+
+def test_one_parameter_in_two_cpds_is_not_moved():
+    logits = torch.nn.Parameter(torch.zeros(3))
+    model = Table(logits=logits, name="p") >> X << Table(logits=logits, name="q") << Point(0)
+    with pytest.raises(pdgl.Error, match="p and q are separate cpds"):
+        run(model, Focus(control=["q"]))
+    assert logits.tolist() == [0, 0, 0]
+
+
+def test_a_progress_bar_changes_nothing():
+    assert run(pair(), a, progress=True).values == run(pair(), a).values

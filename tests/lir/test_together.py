@@ -9,6 +9,7 @@ import torch
 from dsl.helpers import array, rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from typeguard import suppress_type_checks
 
 import pdgl
 from pdgl import PDG, Data, Focus, Table, Var, engines, focus, run, together
@@ -104,6 +105,7 @@ def test_like_problems_are_one_model_with_an_arc_or_two_for_each_family(monkeypa
         (lambda p: together(), "Write together"),
     ],
 )
+@suppress_type_checks  # As a user runs it.
 def test_bad_steps(make, message):
     model = PDG(panel())
     with pytest.raises(pdgl.Error, match=message):
