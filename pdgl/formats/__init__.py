@@ -1,5 +1,6 @@
 """Text and files to and from the IR."""
 
+import os
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
@@ -42,3 +43,8 @@ def check_output(path: str | PathLike[str]) -> None:
         raise Error("A model is saved as a .pdgl or .pdgl.gz file. Change the extension.", where)
     if not output.parent.is_dir():
         raise Error(f"There is no folder {output.parent}. Make it first.", where)
+    if output.is_dir():
+        raise Error("This is a folder. Name a file.", where)
+    for place in output, Path(os.path.realpath(output)).parent:
+        if place.exists() and not os.access(place, os.W_OK):
+            raise Error(f"{place} is read-only. Save the model elsewhere.", where)

@@ -7,11 +7,13 @@ import re
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pdgl.formats import files, limits
 from pdgl.formats.source import counted
@@ -24,8 +26,12 @@ MISSING = ("", "NA", "NaN", "?", "*")
 HEADER_WITHIN = 50
 """The header is among this many lines; those above it are a title."""
 
-BLOCK_CELLS = 20_000
+BLOCK_CELLS = 10_000
 """Rows are converted in blocks of about this many cells, which stay in the processor's cache."""
+
+
+_DECIMAL_COMMA = re.compile(r",(?!\d{3}$)")
+_GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
 @dataclass(frozen=True)
@@ -52,20 +58,20 @@ def read_csv(path: Path, variables: Sequence[Variable], weights: str | None = No
             message = f"There is no column {weights!r} of weights. {suggestion(weights, header)}"
             raise Error(message, where)
         matched = [by_name[name] for name in columns if name in by_name]
-        readers = [(columns[v.name], _Memo(_state_reader(v))) for v in matched]
+        readers = [(columns[v.name], _Memo(_state_reader(v)).__getitem__) for v in matched]
         cells, numbers = [], []
         body = chain(top[skipped + 1 :], lines)
         for block in _blocks(body, separator, len(header), where):
-            cells.append(
-                np.array([block.read(i, memo.__getitem__) for i, memo in readers], np.int32).T
-            )
+            cells.append(np.array([block.read(i, read, np.int32) for i, read in readers]).T.copy())
             if weights is not None:
-                numbers.append(np.array(block.read(columns[weights], _weight)))
+                numbers.append(
+                    block.read(columns[weights], partial(_weight, separator), np.float64)
+                )
     if not cells:
         raise Error("There are no rows below the header.", where)
     used = set(columns.values())
     unmatched = [title.strip() for i, title in enumerate(header) if i not in used and title.strip()]
-    stacked = np.ascontiguousarray(np.concatenate(cells))
+    stacked = np.concatenate(cells)
     return Sheet(matched, stacked, np.concatenate(numbers) if numbers else None, unmatched)
 
 
@@ -84,7 +90,7 @@ def _folded(text: str) -> str:
 def _number(text: str) -> float | None:
     """The number that `text` spells, if any. `1,000` could be two, so it is neither."""
     try:
-        return float(re.sub(r",(?!\d{3}$)", ".", text.strip()))
+        return float(_DECIMAL_COMMA.sub(".", text.strip()) if "," in text else text)
     except ValueError:
         return None
 
@@ -157,7 +163,10 @@ def _state_reader(variable: Variable) -> Callable[[str], int]:
     return read
 
 
-def _weight(cell: str) -> float:
+def _weight(separator: str, cell: str) -> float:
+    # Spreadsheets write semicolons where the decimal mark is a comma and a point groups digits.
+    if separator == ";" and _GROUPED.fullmatch(bare := cell.strip()):
+        raise Error(f"The weight {bare!r} is ambiguous. Write {bare.replace('.', '')} or {bare}0.")
     weight = _number(cell)
     if weight is None or not 0 <= weight < math.inf:
         raise Error(f"The weight {cell!r} must be a number, 0 or more, such as 1500 or 1.5.")
@@ -177,18 +186,20 @@ class _Memo(dict[str, int]):
 
 @dataclass(frozen=True)
 class _Block:
+    """Some rows: the line on which each starts, and their cells, one row after another."""
+
     file: str
     lines: list[int]
-    columns: list[Any]
+    cells: list[str]
 
-    def read(self, column: int, convert: Callable[[str], float]) -> list[Any]:
-        converted: list[float] = []
+    def read(self, column: int, convert: Callable[[str], float], dtype: type) -> NDArray[Any]:
+        count = len(self.lines)
+        cells = iter(self.cells[column :: len(self.cells) // count])
         try:
-            converted.extend(map(convert, self.columns[column]))
+            return np.fromiter(map(convert, cells), dtype, count)
         except Error as error:
-            error.where = Location(self.file, self.lines[len(converted)])
+            error.where = Location(self.file, self.lines[count - 1 - len(list(cells))])
             raise
-        return converted
 
 
 def _blocks(lines: Iterable[str], separator: str, width: int, header: Location) -> Iterator[_Block]:
@@ -196,28 +207,30 @@ def _blocks(lines: Iterable[str], separator: str, width: int, header: Location) 
     # The blank line at the end is a row of its own, unless an open quotation swallows it.
     reader = csv.reader(chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True)
     above, size = header.line or 0, max(64, BLOCK_CELLS // width)
-    rows: list[list[str]] = []
+    cells: list[str] = []
     numbers: list[int] = []
     start = line = above + 1
     try:
         for row in reader:
             if row and (row[0].strip() or "".join(row).strip()):
-                if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
-                    raise Error(
-                        f"This row has {counted(len(row), 'cell')} and the header has {width}. "
-                        f"Give each column a cell, and quote any that holds {separator!r}.",
-                        Location(header.file, line),
-                    )
-                rows.append(row)
+                if len(row) != width:
+                    if len(row) < width or "".join(row[width:]).strip():
+                        raise Error(
+                            f"This row has {counted(len(row), 'cell')} and the header has {width}. "
+                            f"Give each column a cell, and quote any that holds {separator!r}.",
+                            Location(header.file, line),
+                        )
+                    del row[width:]
+                cells += row
                 numbers.append(line)
             start, line = line, above + reader.line_num + 1
-            if len(rows) == size:
-                yield _Block(header.file, numbers, list(zip(*rows, strict=False)))
-                rows, numbers = [], []
+            if len(numbers) == size:
+                yield _Block(header.file, numbers, cells)
+                cells, numbers = [], []
     except csv.Error as error:
         message = f"This row is not CSV: {error}. Is a quotation mark left open?"
         raise Error(message, Location(header.file, line)) from None
     if row:
         raise Error("A quotation mark is left open. Close it.", Location(header.file, start))
-    if rows:
-        yield _Block(header.file, numbers, list(zip(*rows, strict=False)))
+    if numbers:
+        yield _Block(header.file, numbers, cells)

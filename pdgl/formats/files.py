@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import secrets
+import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -77,7 +78,7 @@ def read_text(path: Path) -> str:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Replace the file in one step, so that it is never seen half written."""
+    """Replace the file in one step, so that it is never seen half written. It keeps its mode."""
     data = text.encode()
     if len(data) > limits.MODEL_BYTES:
         raise too_large(path, limits.MODEL_BYTES)
@@ -87,6 +88,8 @@ def write_text(path: Path, text: str) -> None:
         stream = draft.open("xb")
         try:
             with stream:
+                if target.exists():
+                    shutil.copymode(target, draft)
                 stream.write(gzip.compress(data, 6, mtime=0) if is_gzipped(path) else data)
                 stream.flush()
                 os.fsync(stream.fileno())

@@ -103,6 +103,15 @@ def test_bad_data_in_a_pdgl_file(load, tmp_path, arc, message):
     assert message in str(caught.value)
 
 
+def test_a_point_that_may_group_digits_is_refused_only_beside_semicolons(load, tmp_path):
+    text = 'import "m.bif"; d >> A = data("rows.csv", weights=n)'
+    (tmp_path / "rows.csv").write_text("A,n\nlo,0.125\nhi,4.100\n")
+    assert parse(text).arcs[-1].cpd.weights.tolist() == [0.125, 4.1]
+    (tmp_path / "rows.csv").write_text("A;n\nlo;0.125\nhi;4.100\n")
+    with pytest.raises(Error, match=r"rows.csv:3: .* Write 4100 or 4.1000"):
+        parse(text)
+
+
 @pytest.mark.parametrize(
     ("text", "line", "message"),
     [

@@ -12,7 +12,7 @@ from formats.samples import PDGL
 from hypothesis import HealthCheck, given, settings
 from shared import DATA, needs_shared
 
-from pdgl.formats import limits, parse, read, write
+from pdgl.formats import check_output, limits, parse, read, write
 from pdgl.formats.language.writer import pdgl_text
 from pdgl.ir import Error, LimitError
 from pdgl.ir.merge import merge
@@ -95,3 +95,25 @@ def test_a_file_too_large_to_read_back_is_not_written(tmp_path, monkeypatch):
 def test_unusable_paths_are_refused(tmp_path, name, message):
     with pytest.raises(Error, match=message):
         write(parse(COIN), tmp_path / name)
+
+
+def test_a_replaced_file_keeps_its_mode(tmp_path):
+    path = tmp_path / "private.pdgl"
+    path.touch(0o600)
+    write(parse(COIN), path)
+    assert (path.stat().st_mode & 0o777, path.read_text()) == (0o600, COIN)
+
+
+def test_a_folder_or_a_read_only_file_is_refused_before_any_work(tmp_path, monkeypatch):
+    (tmp_path / "folder.pdgl").mkdir()
+    with pytest.raises(Error, match="is a folder"):
+        check_output(tmp_path / "folder.pdgl")
+    (tmp_path / "locked.pdgl").touch()
+    monkeypatch.setattr(os, "access", lambda path, _: path.is_dir())  # Root may write anything.
+    with pytest.raises(Error, match=r"locked\.pdgl is read-only"):
+        check_output(tmp_path / "locked.pdgl")
+
+
+def test_an_arc_named_after_another_variable_is_quoted():
+    text = 'var X, Y: a, b\n\n"X" >> Y { 0.7, 0.3 }\nY >> Y { 0.6, 0.4 }\n'
+    assert pdgl_text(parse(text)) == text

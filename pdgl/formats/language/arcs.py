@@ -67,12 +67,27 @@ class ArcReader:
             if written is None:
                 example = f"same({label.name.raw})" if name in self._uses else "uniform"
                 raise Error(f"{name} has no cpd. End it with `{{ numbers }}` or `= {example}`.")
+            if len(terms) == 2 and self._lacks_name(label, terms[1]):
+                raise Error(
+                    f"{name} is a variable, so this arc has no name. Write `{name} >> name >> …`, "
+                    f'or "{name}" in quotes to give that name to an arc with no source.'
+                )
             use = self._use(name, label, terms, written)
             check_arc(use.arc, self.variables)
             self.arcs.append(use.arc)
             self._uses.setdefault(name, use)
             if isinstance(use.arc.cpd, Rows):
                 self._check_data(use.arc)
+
+    def _lacks_name(self, label: tree.Reference, targets: tree.Term) -> bool:
+        """Whether this is `Source >> Target`, which would read as an arc called Source."""
+        name = label.name.raw
+        if name.startswith('"') or name not in self.scopes:
+            return False
+        return not any(
+            isinstance(target, tree.Reference) and target.name.raw == name
+            for target in targets.members
+        )
 
     def _use(
         self,
@@ -157,6 +172,8 @@ class ArcReader:
             return Rows(*self._rows(call, variables), plate=kind == "points")
         if kind == "extern":
             raise self.source.error(at, "`extern` cpds are not supported. State a table.")
+        if len(variables) == 1 and kind in variables[0].states:
+            raise self.source.error(at, f"Write an observation as `= point({kind})`.")
         raise self.source.error(
             at,
             f"There is no cpd {kind!r}, and distributions over real numbers are not supported. "

@@ -1,6 +1,5 @@
-"""The text of a .pdgl file to its statements, by lark, and syntax errors in the user's words."""
+"""The text of a .pdgl file to its statements, by lark."""
 
-import re
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
@@ -11,9 +10,8 @@ from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 from lark.lark import PostLex
 
 from pdgl.formats.language import tree
+from pdgl.formats.language.slips import syntax_error
 from pdgl.formats.source import Source
-from pdgl.ir import Error
-from pdgl.ir.errors import suggestion
 
 
 def statements(source: Source) -> list[tree.Statement]:
@@ -23,7 +21,13 @@ def statements(source: Source) -> list[tree.Statement]:
     except (UnexpectedToken, UnexpectedCharacters) as error:
         ended = isinstance(error, UnexpectedToken) and error.token.type == "$END"
         at = len(source.text.rstrip()) if ended else error.pos_in_stream or 0
-        raise _syntax_error(source, at, parser.accepts(), parser.parser_state.value_stack) from None
+        accepted = {name: _spelling(name) for name in parser.accepts()}
+        tokens = _only(Token, parser.parser_state.value_stack)
+        raise syntax_error(source, at, accepted, tokens) from None
+
+
+def _spelling(terminal: str) -> str:
+    return "" if terminal == "$END" else _parser().get_terminal(terminal).pattern.value
 
 
 class _WholeWords(PostLex):
@@ -78,8 +82,7 @@ def _to_tree() -> Any:
     rules |= dict.fromkeys(lists.split(), list)
     rules |= dict.fromkeys(["name", "pattern", "focus_name", "state_range"], lambda c: c[0])
     rules |= dict.fromkeys(["schedule", "nested"], lambda c: tree.Nested(c[0], None, c[1]))
-    kept = [*_DESCRIPTIONS.keys() - {"_END", "$END"}, *_KEPT_KEYWORDS.split()]
-    rules |= dict.fromkeys(kept, lambda token: tree.Text(token.value, token.start_pos))
+    rules |= dict.fromkeys(_KEPT_TOKENS.split(), lambda t: tree.Text(t.value, t.start_pos))
     transformer: Any = Transformer()
     vars(transformer).update(rules)
     return transformer
@@ -89,86 +92,8 @@ def _only(kind: type, children: list[Any]) -> list[Any]:
     return [child for child in children if isinstance(child, kind)]
 
 
-_KEPT_KEYWORDS = (
+_KEPT_TOKENS = (
+    "WORD GLOB STRING NUMBER RANGE CELLS REST_OF_LINE ARGUMENTS "
     "ALL DATA FACTOR GUIDE LOG PARAM POINT POINTS RANDOM REAL REPEAT SAME SCHEDULE TABLE TOGETHER "
     "UNIFORM UNTIL"
 )
-_DESCRIPTIONS = {
-    "WORD": "a name",
-    "GLOB": "a name",
-    "STRING": "a name in quotes",
-    "NUMBER": "a number",
-    "RANGE": "a range such as `0..9`",
-    "CELLS": "numbers or states",
-    "REST_OF_LINE": "a name",
-    "ARGUMENTS": "`(`",
-    "_END": "the end of the line",
-    "$END": "the end of the line",
-}
-_STATEMENTS = ("var", "gamma", "import", "focus", "schedule")
-
-
-def _syntax_error(source: Source, at: int, accepted: set[str], stack: list[Any]) -> Error:
-    before, rest = source.text[source.text.rfind("\n", 0, at) + 1 : at], source.text[at : at + 60]
-    if "VAR" in accepted:
-        expected = [*(f"`{word}`" for word in _STATEMENTS), "an arc"]
-    else:
-        if {"WORD", "STRING"} <= accepted:  # A number or a quoted string is a name too.
-            accepted = accepted - {"STRING", "NUMBER"}
-        expected = sorted(
-            {
-                _DESCRIPTIONS.get(t) or f"`{_parser().get_terminal(t).pattern.value}`"
-                for t in accepted
-            }
-        )
-    token = re.match(r'"[^"\n]*"|[-+]?[\w.]+|>>|<<|[^\n]', rest)
-    if not rest.strip():
-        found = "the end of the file"
-    elif token is None:
-        found = "the end of the line"
-    else:
-        found = f"`{token[0]}`" if token[0].isprintable() else ascii(token[0])
-    options = " or ".join(filter(None, [", ".join(expected[:-1]), *expected[-1:]]))
-    hint = _hint(before, rest, expected) or _open_bracket(source, at, stack)
-    return source.error(at, f"Expected {options}, but found {found}. {hint}".strip())
-
-
-def _hint(before: str, rest: str, expected: list[str]) -> str:
-    """What the commonest slips call for."""
-    first = before.split()[0] if before.strip() else ""
-    if rest[:1] in ("'", "“", "”", "‘", "’"):
-        return 'Quote names with plain double quotes: "like this".'
-    if rest.startswith('"') and rest.partition("\n")[0].count('"') == 1:
-        return "Close the quotation on this line."
-    if rest.startswith(("<<", "->", "=>", "→")) or re.match(r">(?!>)", rest):
-        return "An arc reads `sources >> name >> targets`."
-    if rest.startswith(("//", "/*")):
-        return "A comment starts with #."
-    if first in _STATEMENTS and before.strip() == first and rest.startswith((">>", "(")):
-        return f'To use {first} as a name, quote it: "{first}".'
-    if before.strip() == first and (nearest := suggestion(first, _STATEMENTS)).startswith("Did"):
-        return nearest if "`>>`" in expected else ""
-    if rest.startswith(":") and ":" in before:
-        return "Give each row its own line, and write a state's probability as `state=0.2`."
-    if re.search(r"\w$", before) and re.match(r"[-+/<>&'$%@!~|]", rest):
-        return "Quote any name that is not a word or a number."
-    if re.search(r'[\w"%] +$', before) and re.match(r'[-\w."]', rest) and "`,`" in expected:
-        return "Put a comma between items, and quote a name that holds a space."
-    keywords = [word.strip("`") for word in expected if re.fullmatch(r"`\w+`", word)]
-    if (word := re.match(r"\w+", rest)) and keywords:
-        nearest = suggestion(word[0], keywords)
-        return nearest if nearest.startswith("Did") else ""
-    return ""
-
-
-def _open_bracket(source: Source, at: int, stack: list[Any]) -> str:
-    """Names the innermost bracket that an earlier line left open."""
-    opened = []
-    for token in _only(Token, stack):
-        if token in ("(", "[", "{"):
-            opened.append(token)
-        elif token in (")", "]", "}"):
-            opened.pop()
-    if opened and "\n" in source.text[opened[-1].start_pos : at]:
-        return f"The `{opened[-1]}` on line {opened[-1].line} is still open."
-    return ""

@@ -45,6 +45,7 @@ class References:
     def __init__(self, variables: Sequence[Variable]) -> None:
         self.variables = variables
         self._arrays = find_arrays(variables)
+        self.names = {*self._arrays, *(variable.name for variable in variables)}
         self._homes = {
             int(array[index]): (name, index)
             for name, array in self._arrays.items()

@@ -123,6 +123,9 @@ class Scopes:
         self.positions = {variable.name: i for i, variable in enumerate(variables)}
         self._arrays = find_arrays(variables)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self.positions or name in self._arrays
+
     def add(self, variable: Variable) -> int:
         """The position of the variable of this name, which is added if there is none."""
         position = self.positions.setdefault(variable.name, len(self.variables))

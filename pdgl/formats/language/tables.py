@@ -1,6 +1,8 @@
 """What stands between braces in a .pdgl file: tables, factors and rows of data."""
 
+import itertools
 import math
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -25,11 +27,15 @@ class States:
         self.source, self.variables = source, variables
         self.size = math.prod(len(variable.states) for variable in variables)
         self._known = [{NO_CLAIM: -1} if gaps else {} for _ in variables]
+        for known, variable in zip(self._known, variables, strict=True):
+            if isinstance(variable.states, tuple):
+                known.update(zip(map(words.spell, variable.states), itertools.count()))
 
     def each(self, line: tree.Text) -> list[int]:
-        with suppress(KeyError, ValueError):
+        try:
             return [k[cell] for k, cell in zip(self._known, words.spellings(line), strict=True)]
-        cells = words.cells(line)
+        except (KeyError, ValueError):
+            cells = words.cells(line)
         if len(cells) != len(self.variables):
             raise self.source.error(
                 line.at,
@@ -37,8 +43,6 @@ class States:
                 f"{listed(variable.name for variable in self.variables)}.",
             )
         for known, variable, cell in zip(self._known, self.variables, cells, strict=True):
-            if not known and isinstance(variable.states, tuple):
-                known.update((words.spell(state), i) for i, state in enumerate(variable.states))
             if cell.raw not in known:
                 known[cell.raw] = find_state(self.source, variable, cell)
         return self.each(line)
@@ -54,12 +58,7 @@ class States:
 def find_state(source: Source, variable: Variable, text: tree.Text) -> int:
     name, states = words.name(source, text), variable.states
     if isinstance(states, Numbered):
-        if (
-            name.isdecimal()
-            and len(name) < 19
-            and str(int(name)) == name
-            and int(name) < len(states)
-        ):
+        if re.fullmatch("0|[1-9][0-9]{0,17}", name) and int(name) < len(states):
             return int(name)
     elif name in states:
         return states.index(name)
@@ -235,7 +234,7 @@ class TableReader:
         if None not in given and len(given) < width and not nothing_left:
             missing = next(column for column in range(width) if column not in given)
             label = row_label(self.columns.variables, missing)
-            raise self.source.error(at, f"This row leaves out {label}. Add it, or `else=0`.")
+            raise self.source.error(at, f"This row leaves out {label}. Add it, or `else=…`.")
         rest = given.get(None, 0.0)
         return [given.get(column, rest) for column in range(width)]
 

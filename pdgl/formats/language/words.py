@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from pdgl.formats.language.tree import Option, Text
 from pdgl.formats.source import Source
@@ -27,6 +28,7 @@ def default_confidences(cpd: Cpd) -> tuple[float, float]:
     return 1.0 if isinstance(cpd, Table | Factor) else math.inf, float(not isinstance(cpd, Guide))
 
 
+@lru_cache(4096)
 def spell(name: str) -> str:
     """`name` as a file writes it.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pdgl.formats.language.references import WIDTH, References, index_text, wrapped
 from pdgl.formats.language.scopes import same_states
-from pdgl.formats.language.words import DEFAULT_INDEX, default_confidences, spell
+from pdgl.formats.language.words import DEFAULT_INDEX, default_confidences, quote, spell
 from pdgl.ir import Arc, Cpd, Factor, Guide, Model, Numbered, Point, Rows, Table, Variable
 from pdgl.ir.arrays import Floats
 from pdgl.ir.names import unique_names
@@ -64,7 +64,8 @@ def _arcs(model: Model, references: References) -> Iterator[str]:
         else:
             first_names[arc.cpd] = name
             cpd = _cpd(uses[arc.cpd], model.variables, index)
-        label = spell(name) + _slots(arc) + _confidences(arc)
+        like_a_source = not sources and name in references.names and spell(name) != targets
+        label = (quote if like_a_source else spell)(name) + _slots(arc) + _confidences(arc)
         yield " >> ".join(filter(None, [sources, label, targets])) + " " + cpd
 
 
