@@ -1,12 +1,14 @@
 """The `pdgl` command. Each command imports what it needs, so `check` and `query` load no torch."""
 
 import argparse
+import gc
 import math
 import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
+from typing import TYPE_CHECKING, Any
 
 from pdgl import formats
 from pdgl.ir import Error, LimitError, Model
@@ -14,6 +16,9 @@ from pdgl.ir.checks import check_arc, check_gamma
 from pdgl.ir.errors import listed
 from pdgl.ir.names import matching
 from pdgl.show.text import printable
+
+if TYPE_CHECKING:
+    from pdgl.engines import Solution
 
 MOST_ARCS_FOR_SUSPECTS = 200
 """Finding suspects takes many solves, so a larger model gets them only on request."""
@@ -30,7 +35,22 @@ class Status(IntEnum):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    """Run a command. With no `arguments`, this is the process's own command line."""
+    if arguments is not None:
+        return _status(arguments)
+    # Little of what a command makes is garbage, and seeking it takes a sixth of a short run.
+    gc.set_threshold(100_000)
+    status = _status(sys.argv[1:])
+    gc.freeze()
+    return status
+
+
+def _status(arguments: Sequence[str]) -> int:
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if unknown := [word for word in rest if word.startswith("-")]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    options.files += rest  # Files may follow options.
     try:
         status: Status = options.command(options)
         sys.stdout.flush()
@@ -59,12 +79,23 @@ def _note(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
+class _Version(argparse.Action):
+    """Looks the version up only when it is asked for, which keeps start-up short."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"pdgl {version('pdgl')}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pdgl",
         description="Measure and resolve the conflict among probabilistic beliefs.",
         epilog="Exit status: 0 done, 1 above --max, 2 bad input, 3 past a limit.",
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     parsers = []
     for command in _check, _query, _run:
@@ -87,7 +118,7 @@ def _parser() -> argparse.ArgumentParser:
         action=argparse.BooleanOptionalAction,
         help=f"seek suspects (by default, for up to {MOST_ARCS_FOR_SUSPECTS} arcs)",
     )
-    repeated(query, "--of", "VAR", "a variable to show (by default, all); may be repeated")
+    repeated(query, "--of", "VAR", "a variable or an array (by default, all); may be repeated")
     repeated(query, "--given", "VAR=STATE", "condition on this; may be repeated")
     repeated(run, "--control", "ARC", "fully control this arc; may be a glob, and repeated")
     run.add_argument("--steps", type=int, metavar="N", help="take at most this many steps")
@@ -101,9 +132,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _read(options: argparse.Namespace) -> Model:
+    from pdgl.show.console import progress_bar
+
     if options.gamma is not None:
         check_gamma(options.gamma)
-    model = formats.read(*options.files, notify=_note)
+    with progress_bar("Reading"):
+        model = formats.read(*options.files, notify=_note)
     if not model.arcs:
         raise Error(f"There are no arcs in {listed(options.files)}, so nothing is believed.")
     return model if options.gamma is None else replace(model, gamma=options.gamma)
@@ -120,11 +154,11 @@ def _check(options: argparse.Namespace) -> Status:
         raise Error("--max needs a number of nats.")
     model = _trusting(_read(options), options.trust)
     from pdgl.engines import diagnosis, solve
-    from pdgl.show import console, results
+    from pdgl.show import check, console, numbers
 
     seek = options.suspects
     seek = len(model.arcs) <= MOST_ARCS_FOR_SUSPECTS if seek is None else seek
-    with console.progress_bar():
+    with console.progress_bar("Solving"):
         solution = solve(model)
         conflict, chance = diagnosis.conflict(solution), diagnosis.chance(solution)
         suspects = diagnosis.suspects(solution) if seek else None
@@ -136,7 +170,7 @@ def _check(options: argparse.Namespace) -> Status:
         fields |= {"gamma": model.effective_gamma, "blame": solution.blame(), "chance": chance}
         console.show_json(fields | {"suspects": suspects, "conflict": conflict})
     else:
-        console.show(results.check_report(solution, chance, reliefs, conflict))
+        console.show(check.check_report(solution, chance, reliefs, conflict))
     if options.max is None or solution.upper <= options.max:
         return Status.DONE
     if solution.lower > options.max:
@@ -145,7 +179,7 @@ def _check(options: argparse.Namespace) -> Status:
     if solution.kind == "certified":  # The value equals --max to within the tolerance.
         return Status.DONE
     raise LimitError(
-        f"--max {options.max:g} is undecided: the value is {results.bracket(solution)}."
+        f"--max {options.max:g} is undecided: the value is {numbers.bracket(solution)}."
     )
 
 
@@ -161,15 +195,15 @@ def _trusting(model: Model, patterns: Sequence[str]) -> Model:
 def _query(options: argparse.Namespace) -> Status:
     """Show the marginals of the best compromise."""
     model = _read(options)
-    asked = [model.position(name) for name in options.of]
+    asked = [v for name in options.of for v in _variables(model, name)]
     given = _evidence(model, options.given)
     touched = {v for arc in model.arcs for end in (arc.sources, arc.targets) for v in end.flat}
     if idle := [variable.name for i, variable in enumerate(model.variables) if i not in touched]:
         _note(f"No arc touches {listed(idle)}, so nothing is believed about them.")
     from pdgl.engines import solve
-    from pdgl.show import console, results
+    from pdgl.show import console, numbers, query
 
-    with console.progress_bar():
+    with console.progress_bar("Solving"):
         solution = solve(model)
         belief = solution.belief()
         found = {v: belief.marginal([v], given) for v in asked} or belief.marginals(given)
@@ -180,12 +214,19 @@ def _query(options: argparse.Namespace) -> Status:
         for v in asked or sorted(found)
     }
     if solution.kind != "certified":
-        _note(f"These marginals are not exact. The inconsistency is {results.verdict(solution)}.")
+        _note(f"These marginals are not exact. The inconsistency is {numbers.verdict(solution)}.")
     if options.json:
         console.show_json({"marginals": marginals, "kind": solution.kind})
     else:
-        console.show(results.query_report(marginals, options.given))
+        console.show(query.query_report(marginals, options.given))
     return Status.DONE
+
+
+def _variables(model: Model, name: str) -> list[int]:
+    """The variable called `name`, or else those of the array."""
+    names = [variable.name for variable in model.variables]
+    members = [i for i, other in enumerate(names) if other.startswith(f"{name}[")]
+    return members if members and name not in names else [model.position(name)]
 
 
 def _evidence(model: Model, pairs: Sequence[str]) -> dict[int, int]:
@@ -216,25 +257,35 @@ def _run(options: argparse.Namespace) -> Status:
             "There is nothing to run. Add a `schedule` to the file, or name the arcs that may "
             f"change with --control. The arcs: {listed(arc.name for arc in model.arcs)}."
         )
-    from pdgl.engines import solve
-    from pdgl.show import changes, console
+    from pdgl.show import console
+    from pdgl.show.run import changes, run_report
 
-    with console.progress_bar():
+    with console.progress_bar("Running"):
         from pdgl import PDG, Focus, run
 
-        before = solve(model)
+        before = _whole(model)
         m = PDG.from_ir(model)
         schedule = Focus(control=controlled) if controlled else m.schedule
         steps = len(run(m, schedule, options.steps, seed=options.seed).values)
         resolved = m.to_ir()
         if options.output is not None:
             formats.write(resolved, options.output)
-        after = solve(resolved)
-    moved = changes.changes(model, resolved)
+        after = _whole(resolved)
+    moved = changes(model, resolved)
     if options.json:
-        fields = {"before": before.value, "after": after.value, "steps": steps}
-        kinds = {"before_kind": before.kind, "after_kind": after.kind}
+        fields = {"before": before and before.value, "after": after and after.value, "steps": steps}
+        kinds = {"before_kind": before and before.kind, "after_kind": after and after.kind}
         console.show_json(fields | kinds | {"changed": {c.arc: c.size for c in moved}})
     else:
-        console.show(changes.run_report(before, after, steps, moved, options.output))
+        console.show(run_report(before, after, steps, moved, options.output))
     return Status.DONE
+
+
+def _whole(model: Model) -> "Solution | None":
+    """None if the model is too wide. Foci that see only parts of it can still run."""
+    from pdgl.engines import solve
+
+    try:
+        return solve(model)
+    except LimitError:
+        return None

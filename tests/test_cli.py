@@ -3,9 +3,11 @@
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -67,6 +69,13 @@ def test_a_consistent_model_is_called_so(call):
     assert "consistent" not in call("check", TWO.replace("p >>", "p(beta=-1) >>")).out
 
 
+def test_consistency_is_claimed_only_as_far_as_it_is_proven(call):
+    assert "The beliefs are consistent." in call("check", NETWORK, "--no-suspects").out
+    assert "consistent at gamma 0." in call("check", NETWORK, "--gamma", 1).out
+    close = TWO.replace("0.9, 0.1", "0.5005, 0.4995")
+    assert "consistent to within 1e-06 nats." in call("check", close).out
+
+
 def test_trust_makes_arcs_hard_and_a_conflict_is_named(call):
     kl = 0.9 * math.log(1.8) + 0.1 * math.log(0.2)
     assert call("check", TWO, "--trust", "p", "--json").json["value"] == pytest.approx(kl, abs=1e-6)
@@ -109,6 +118,64 @@ def test_data_is_scored_beside_chance(call):
     assert "Chance" in call("check", NETWORK, "rows.csv").out
 
 
+def test_missing_cells_and_entropy_are_explained(call):
+    Path("rows.csv").write_text("A,B\nlo,off\nhi,\n")
+    out = call("check", NETWORK, "rows.csv").out
+    assert ("Add --gamma 1" in out, "entropy" in out) == (True, False)
+    out = call("check", NETWORK, "--gamma", 1, "rows.csv").out
+    assert f"gamma 1: {-(math.log(0.27) + math.log(0.7)) / 2:.6f} nats" in out
+    assert ("Add --gamma 1" in out, "The rest is entropy" in out) == (False, True)
+
+
+def test_an_impossible_row_of_data_is_pointed_out(call):
+    Path("rows.csv").write_text("B,A\noff,lo\n,lo\n>=1,lo\n>=1,hi\n>=1,lo\n")
+    out = call("check", NETWORK.replace("0.9, 0.1", "1, 0"), "rows.csv").out
+    assert "b rules out row 3 of data (A=lo, B=>=1), and 1 more." in out
+
+
+def test_query_shows_a_whole_array(call):
+    answer = call("query", EXAMPLES / "weather.pdgl", "--of", "Sky", "--json").json
+    assert list(answer["marginals"]) == [f"Sky[{i}]" for i in range(7)]
+
+
+def test_a_terminal_gets_folded_lines_and_a_pipe_whole_ones(monkeypatch):
+    rows = [("名", "1.5", "one two three four five six seven\neight")]
+    monkeypatch.setenv("COLUMNS", "36")
+    assert "one two three four five six seven" in console.table("ABC", rows, numeric="B")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert console.table("ABC", rows, numeric="B").splitlines() == [
+        "A     B  C",
+        "─" * 36,
+        "名  1.5  one two three four five six",
+        "           seven",
+        "         eight",
+    ]
+
+
+def test_version_and_an_unknown_option(capsys):
+    for arguments, status in (["--version"], 0), (["check", "m.pdgl", "--gama", "1"], 2):
+        with pytest.raises(SystemExit) as caught:
+            cli.main(arguments)
+        assert caught.value.code == status
+    out, err = capsys.readouterr()
+    assert (out, "--gama" in err) == (f"pdgl {version('pdgl')}\n", True)
+
+
+def test_local_foci_run_in_a_model_that_is_too_wide_to_solve(call):
+    text = (
+        TWO
+        + """var S[40, 40]: a, b
+    across >> (S[:, :-1], S[:, 1:]) = factor { 2, 1, 1, 2 }
+    down >> (S[:-1], S[1:]) = factor { 2, 1, 1, 2 }
+    focus f { attend p, q; control q; gamma 0 }; schedule { f }"""
+    )
+    assert call("check", text).status == 3
+    answer = call("run", text, "--json").json
+    assert (answer["before"], answer["after"]) == (None, None)
+    assert answer["changed"] == pytest.approx({"q": 0.4})
+    assert "Before: unknown" in call("run", text).out
+
+
 def test_query(call):
     assert call("query", NETWORK, "--json").json["marginals"]["B"][">=1"] == pytest.approx(0.59)
     given = "--of", "A", "--given", "B=>=1"
@@ -142,7 +209,7 @@ def test_run_follows_the_schedule_and_saves_it_with_the_result(call):
 def test_control_replaces_the_schedule_and_the_change_is_shown(call):
     out = call("run", TWO + "focus f { control p }; schedule { f }", "--control", "q*").out
     (row,) = [" ".join(row.split()) for row in out.splitlines() if row.startswith(("p ", "q "))]
-    assert row in ("q P(X=a): 0.5 -> 0.9", "q P(X=b): 0.5 -> 0.1")
+    assert row == "q P(X=a): 0.5 -> 0.9"
 
 
 def test_the_changes_to_a_factor_and_a_guide_are_shown(call):
@@ -232,3 +299,17 @@ def test_two_copies_of_alarm_disagree_until_one_is_repaired(call):
     answer = call("run", *files, "--control", "alarm.bifxml.*", "-o", "out.pdgl", "--json").json
     assert answer["before"] == pytest.approx(3.726023, abs=5e-5)
     assert call("check", Path("out.pdgl"), "--max", 1e-4).status == 0
+
+
+def test_the_manual_shows_what_the_commands_print(call):
+    Path("examples").symlink_to(EXAMPLES)
+    manual = (EXAMPLES.parent / "docs/command-line.md").read_text("utf-8")
+    sessions = re.findall(r"```console\n\$ pdgl (\w+) (examples/\S+)(.*)\n([^`]+)```", manual)
+    assert len(sessions) == 3
+
+    def rough(text):
+        """The last digits depend on where the solver stops."""
+        return re.sub(r"(\.\d\d)\d+", r"\1", re.sub(r"between \S+ and \S+|─+", "", text))
+
+    for command, file, options, printed in sessions:
+        assert rough(call(command, Path(file), *options.split()).out) == rough(printed)

@@ -2,16 +2,17 @@
 
 import json
 import math
+import shutil
 import sys
+import textwrap
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rich import box
-from rich.console import Console, RenderableType
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len
+from rich.console import Console
+from rich.style import Style
 
 from pdgl.engines.progress import watching
 from pdgl.show.text import printable
@@ -19,36 +20,69 @@ from pdgl.show.text import printable
 QUIET_SECONDS = 1.0
 """Work that ends sooner than this shows no progress bar."""
 
-UNWRAPPED = 10_000
-"""The width of output that goes to a file or a pipe, where no line should be folded."""
+MOST_ARCS = 20
+"""The arcs that one table lists."""
+
+NARROWEST = 24
+"""A table's last column is never folded to less than this."""
 
 
-def line(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
+def _width() -> int:
+    """The terminal's columns. Output that goes to a file or a pipe is never folded."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
 
 
-def table(
-    headers: Sequence[str], rows: Iterable[Sequence[str]], *, numeric: Iterable[str]
-) -> Table:
-    """A table with its `numeric` columns set to the right. Long cells fold and are never cut."""
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    right = set(numeric)
-    for header in headers:
-        grid.add_column(header, justify="right" if header in right else "left", overflow="fold")
-    for row in rows:
-        grid.add_row(*map(line, row))
-    return grid
+def _folded(text: str, width: int, indent: str = "") -> list[str]:
+    lines: list[str] = []
+    for row in text.split("\n"):
+        if len(row) <= width:
+            lines.append(row)
+        else:
+            lines += textwrap.wrap(row, width, subsequent_indent=indent, break_on_hyphens=False)
+    return lines
 
 
-def show(parts: Iterable[RenderableType]) -> None:
+def prose(text: str) -> str:
+    return "\n".join(_folded(printable(text), _width()))
+
+
+def bold(text: str) -> str:
+    """`text` as prose, in bold where the terminal shows that."""
+    return Style(bold=True).render(prose(text)) if Console().color_system else prose(text)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, numeric: Container[str]) -> str:
+    """A table with its `numeric` columns set to the right. The last column may hold several lines,
+    which fold and are never cut. Rich's own tables take seconds for ten thousand rows."""
+    grid = [headers, *([printable(cell) for cell in row] for row in rows)]
+    widths = [
+        max(cell_len(line) for cell in column for line in cell.split("\n"))
+        for column in zip(*grid, strict=True)
+    ]
+    margin = sum(widths[:-1]) + 2 * len(widths[:-1])
+    widths[-1] = min(widths[-1], max(NARROWEST, _width() - margin))
+    lines: list[str] = []
+    for *head, last in grid:
+        first, *more = _folded(last, widths[-1], "  ")
+        cells = (
+            _padded(cell, width, right=header in numeric)
+            for header, cell, width in zip(headers, [*head, first], widths, strict=True)
+        )
+        lines += ["  ".join(cells).rstrip(), *(" " * margin + line for line in more)]
+        if len(lines) == 1 + len(more):
+            lines.append("─" * (margin + widths[-1]))
+    return "\n".join(lines)
+
+
+def _padded(cell: str, width: int, *, right: bool) -> str:
+    gap = " " * (width - cell_len(cell))
+    return gap + cell if right else cell + gap
+
+
+def show(parts: Iterable[str]) -> None:
     """Print the parts with a blank line between them."""
-    console = Console(width=None if sys.stdout.isatty() else UNWRAPPED)
-    texts = []
-    for part in parts:
-        with console.capture() as captured:
-            console.print(part)
-        texts.append("\n".join(row.rstrip() for row in captured.get().splitlines()))
-    print("\n\n".join(texts).encode(console.encoding, "replace").decode(console.encoding))
+    encoding = sys.stdout.encoding or "utf-8"
+    print("\n\n".join(parts).encode(encoding, "replace").decode(encoding))
 
 
 def show_json(fields: dict[str, Any]) -> None:
@@ -63,8 +97,8 @@ def _finite(value: Any) -> Any:
 
 
 @contextmanager
-def progress_bar() -> Iterator[None]:
-    """Show the engines' reports, if stderr is a terminal and the work goes on for long."""
+def progress_bar(title: str = "Working") -> Iterator[None]:
+    """Show `title` and then the engines' reports, on long work if stderr is a terminal."""
     if not sys.stderr.isatty():
         yield
         return
@@ -73,17 +107,18 @@ def progress_bar() -> Iterator[None]:
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
-        progress.TaskProgressColumn(text_format_no_percentage="{task.completed:.0f}"),
+        progress.TaskProgressColumn(text_format_no_percentage="{task.fields[count]}"),
         progress.TimeElapsedColumn(),
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
     )
-    bar.add_task("Working", total=None)
+    bar.add_task(title, total=None, count="")
     (task,) = bar.tasks
 
     def watch(name: str, done: float, total: float | None) -> None:
         task.description, task.completed, task.total = printable(name), done, total
+        task.fields["count"] = f"{done:,.0f}" if done else ""
 
     timer = threading.Timer(QUIET_SECONDS, bar.start)
     timer.start()

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from rich.console import RenderableType
 
 from pdgl.engines.interface import Solution
 from pdgl.ir import Arc, Factor, Guide, Model, Table
-from pdgl.show.console import line, table
-from pdgl.show.results import MOST_ARCS, cell_name, verdict
+from pdgl.show.console import MOST_ARCS, bold, prose, table
+from pdgl.show.numbers import cell_name, move, verdict
 
 UNCHANGED = 1e-9
 """A number that moves by less than this has only been rounded."""
@@ -38,9 +37,11 @@ def _change(model: Model, old: Arc, new: Arc) -> Change | None:
             a, b = first.reshape(-1, width), second.reshape(-1, width)
             if isinstance(new.cpd, Table):
                 a, b = np.exp(a), np.exp(b)
-            moves = np.abs(np.subtract(b, a, out=np.zeros(a.shape), where=a != b))
-            cell = divmod(int(moves.argmax()), width)
-            description = f"{cell_name(model, new, *cell)}: {a[cell]:.4g} -> {b[cell]:.4g}"
+            rises = np.subtract(b, a, out=np.zeros(a.shape), where=a != b)
+            moves = np.abs(rises)
+            # Of two moves that differ only by rounding, show the rise.
+            cell = divmod(int((moves + UNCHANGED * (rises > 0)).argmax()), width)
+            description = f"{cell_name(model, new, *cell)}: {move(a[cell], b[cell])}"
             return Change(new.name, float(moves[cell]), description)
         case Guide(None), Guide(Model()):
             return Change(new.name, 1.0, "fitted to the posterior")
@@ -48,16 +49,22 @@ def _change(model: Model, old: Arc, new: Arc) -> Change | None:
 
 
 def run_report(
-    before: Solution, after: Solution, steps: int, moved: list[Change], output: str | None
-) -> Iterator[RenderableType]:
-    yield line(f"Before: {verdict(before)}\nAfter:  {verdict(after)}\nSteps:  {steps:,}", "bold")
+    before: Solution | None,
+    after: Solution | None,
+    steps: int,
+    moved: list[Change],
+    output: str | None,
+) -> Iterator[str]:
+    """A solution is None where the whole model is too wide to solve."""
+    first, last = (verdict(s) if s else "unknown: too wide to solve whole" for s in (before, after))
+    yield bold(f"Before: {first}\nAfter:  {last}\nSteps:  {steps:,}")
     if moved:
         rows = [(change.arc, change.description) for change in moved[:MOST_ARCS]]
         yield table(["Changed arc", "Largest change: before -> after"], rows, numeric=[])
     else:
-        yield line("Nothing changed.")
+        yield prose("Nothing changed.")
     if len(moved) > MOST_ARCS:
-        yield line(f"{len(moved) - MOST_ARCS:,} more arcs changed. --json lists them all.")
-    yield line(
+        yield prose(f"{len(moved) - MOST_ARCS:,} more arcs changed. --json lists them all.")
+    yield prose(
         f"Saved to {output}." if output else "Not saved. Add -o OUT.pdgl to keep the result."
     )

@@ -1,0 +1,63 @@
+"""Values, bounds and cells of tables, in words."""
+
+import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+
+import numpy as np
+
+from pdgl.engines.interface import Solution
+from pdgl.ir import Arc, Model, Table
+from pdgl.ir.checks import row_label
+
+
+def nats(value: float) -> str:
+    return f"{round(value, 6) + 0.0:.6f}"
+
+
+def probability(p: float) -> str:
+    """Six decimals, unless that would show a possible state as impossible."""
+    return f"{p:.2e}" if 0 < p < 1e-6 else f"{p:.6f}"
+
+
+def bracket(solution: Solution) -> str:
+    """The proven bounds, rounded outwards so that they still hold."""
+    lower = Context(8, ROUND_FLOOR).create_decimal(solution.lower)
+    upper = Context(8, ROUND_CEILING).create_decimal(solution.upper)
+    return f"between {float(lower) + 0.0:.8g} and {float(upper) + 0.0:.8g}"
+
+
+def verdict(solution: Solution) -> str:
+    """The value, and how far it can be trusted."""
+    if solution.kind == "local":
+        proven = f"; the true value is {bracket(solution)}" if solution.lower > -math.inf else ""
+        return (
+            f"at most {nats(solution.upper)} nats "
+            f"(a local optimum, as the problem is not convex{proven})"
+        )
+    if solution.kind == "bracket":
+        return f"{bracket(solution)} nats (not certified: the bounds did not meet)"
+    if solution.value == math.inf:
+        return "infinite"
+    return f"{nats(solution.value)} nats (certified: {bracket(solution)})"
+
+
+def move(old: float, new: float) -> str:
+    """Two numbers in four digits, or in as many as tell them apart.
+
+    >>> move(0.1, 0.37891), move(0.1, 0.100022)
+    ('0.1 -> 0.3789', '0.1 -> 0.10002')
+    """
+    digits = next((n for n in range(4, 12) if f"{old:.{n}g}" != f"{new:.{n}g}"), 12)
+    return f"{old:.{digits}g} -> {new:.{digits}g}"
+
+
+def cell_name(model: Model, arc: Arc, row: int, column: int) -> str:
+    """`P(B=on | A=lo)`, for a row's flat position in [slot, *sources] and a column."""
+    count = math.prod(len(model.variables[v].states) for v in arc.sources[0])
+    members = np.flatnonzero(arc.slots == row // count)
+    first = members[0] if len(members) else 0
+    given = row_label([model.variables[v] for v in arc.sources[first]], row % count)
+    outcome = row_label([model.variables[v] for v in arc.targets[first]], column)
+    kind = "P" if isinstance(arc.cpd, Table) else "log factor"
+    shared = f" and {len(members) - 1:,} alike" if len(members) > 1 else ""
+    return f"{kind}({' | '.join(filter(None, [outcome, given]))}){shared}"
