@@ -5,13 +5,14 @@ import gc
 import math
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 from pdgl import formats
-from pdgl.ir import Error, LimitError, Model
+from pdgl.ir import Error, Guide, LimitError, Model
 from pdgl.ir.checks import check_arc, check_gamma
 from pdgl.ir.errors import listed
 from pdgl.ir.names import matching
@@ -52,7 +53,9 @@ def _status(arguments: Sequence[str]) -> int:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     options.files += rest  # Files may follow options.
     try:
-        status: Status = options.command(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _note(f"Warning: {message}")
+            status: Status = options.command(options)
         sys.stdout.flush()
     except Error as error:
         _note(str(error))
@@ -271,6 +274,12 @@ def _run(options: argparse.Namespace) -> Status:
         if options.output is not None:
             formats.write(resolved, options.output)
         after = _whole(resolved)
+    fitted = [arc.name for arc in resolved.arcs if isinstance(arc.cpd, Guide) and arc.cpd.fit]
+    if fitted and options.output is not None:
+        _note(
+            f"A file keeps no fit of a guide, so {listed(fitted)} will load as the exact "
+            f"posterior, and {options.output} may check lower than `After`."
+        )
     moved = changes(model, resolved)
     if options.json:
         fields = {"before": before and before.value, "after": after and after.value, "steps": steps}

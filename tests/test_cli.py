@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import time
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
@@ -194,6 +195,7 @@ def test_names_are_printed_as_text(call):
     text = 'var "[bold]X": ":smile:", "\\u001b[2J"; "[/p]" >> "[bold]X" { 0.9, 0.1 }'
     out = call("query", text).out
     assert all(name in out for name in ("[bold]X", ":smile:", "\\x1b[2J"))
+    assert "a\\nb" in call("query", 'var "a\\nb": x, y; p >> "a\\nb" = uniform').out
     assert "[/p]" in call("check", text + '; q >> "[bold]X" = uniform').out
 
 
@@ -215,7 +217,9 @@ def test_control_replaces_the_schedule_and_the_change_is_shown(call):
 def test_the_changes_to_a_factor_and_a_guide_are_shown(call):
     text = "var X, Y: a, b; f >> X = factor { 1, 2 }; X >> p >> Y = random(0); Y >> q >> X = guide"
     text += "; o >> Y = point(a)"
-    assert "fitted to the posterior" in call("run", text, "--control", "q").out
+    done = call("run", text, "--control", "q", "-o", "out.pdgl")
+    assert "fitted to the posterior" in done.out
+    assert "q will load as the exact posterior" in done.err
     text = TWO + "f >> X = factor { 1, 2 }; focus g { control f = 0.1 }; schedule { g }"
     assert "log factor(X=" in call("run", text).out
 
@@ -257,6 +261,16 @@ def test_no_failure_shows_a_traceback(call, monkeypatch, fault, status):
     monkeypatch.setattr(pdgl.engines, "solve", solve)
     done = call("check", TWO)
     assert (done.status, len(done.err.splitlines())) == (status, 1)
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_warning_is_one_plain_line(call, monkeypatch):
+    def solve(model):
+        warnings.warn("Not settled.", RuntimeWarning, stacklevel=1)
+        return pdgl.engines.plan(model).solve(model)
+
+    monkeypatch.setattr(pdgl.engines, "solve", solve)
+    assert call("query", TWO).err.endswith("Warning: Not settled.\n")
 
 
 def test_a_closed_pipe_ends_quietly():

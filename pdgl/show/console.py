@@ -54,7 +54,8 @@ def bold(text: str) -> str:
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, numeric: Container[str]) -> str:
     """A table with its `numeric` columns set to the right. The last column may hold several lines,
     which fold and are never cut. Rich's own tables take seconds for ten thousand rows."""
-    grid = [headers, *([printable(cell) for cell in row] for row in rows)]
+    grid = [headers]
+    grid += ([*(printable(c, "") for c in head), printable(last, "\n")] for *head, last in rows)
     widths = [
         max(cell_len(line) for cell in column for line in cell.split("\n"))
         for column in zip(*grid, strict=True)

@@ -1,8 +1,8 @@
 """Users' names as text that is safe to print."""
 
 
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a name cannot drive the terminal."""
+def printable(text: str, keep: str = "\n\t") -> str:
+    """`text` with control characters but `keep` spelled out, so no name drives the terminal."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
