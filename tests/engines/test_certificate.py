@@ -13,7 +13,8 @@ from random_models import from_problem, model_of, random_model, table
 from shared import needs_shared, reference
 
 from pdgl import engines, ir
-from pdgl.engines.finite import convex, effort, forest, newton
+from pdgl.engines.finite.lowering import forest
+from pdgl.engines.finite.solvers import convex, effort, newton
 
 seeds = st.integers(0, 10**6)
 

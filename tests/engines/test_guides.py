@@ -64,3 +64,12 @@ def test_a_guide_holds_when_other_arcs_are_in_view():
     q = likelihoods(old) / likelihoods(old).sum(axis=(1, 2), keepdims=True)
     truth = (-q * np.log(new[1]) - entr(q)).sum() / len(CELLS)
     assert engines.solve(only_the_middle).value == approx(truth)
+
+
+def test_a_variable_that_only_the_fit_saw_adds_no_entropy():
+    old, new = network(0), network(1)
+    model = guided(new, [1], guided(old, [1]))
+    only_the_last = replace(model, arcs=model.arcs[2:])
+    q = likelihoods(old).sum(axis=1) / likelihoods(old).sum(axis=(1, 2))[:, None]
+    truth = (-q * np.log(new[2].T[CELLS[:, 0]]) - entr(q)).sum() / len(CELLS)
+    assert engines.solve(only_the_last).value == approx(truth, abs=1e-6)

@@ -9,7 +9,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pdgl.engines.finite.elimination import best_elimination, join
+from pdgl.engines.finite.tree.elimination import best_elimination, join
 
 N = 12
 scopes = st.lists(st.lists(st.integers(0, N - 1), min_size=1, max_size=4, unique=True), max_size=15)

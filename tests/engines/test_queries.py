@@ -12,7 +12,8 @@ from pytest import approx
 from random_models import model_of, random_model, table
 
 from pdgl import engines, ir
-from pdgl.engines.finite import effort, extension
+from pdgl.engines.finite.queries import extension
+from pdgl.engines.finite.solvers import effort
 
 seeds = st.integers(0, 10**6)
 

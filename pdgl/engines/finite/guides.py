@@ -6,17 +6,16 @@ EM's M step. Any other guide is written out as a hard table, with the row as one
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from pdgl.engines.finite.certificate import FEASIBLE
-from pdgl.engines.finite.extension import belief_of, settled_problem
+from pdgl.engines.finite.lowering.problem import Problem
+from pdgl.engines.finite.lowering.terms import joined
 from pdgl.engines.finite.memo import Memo, Same
 from pdgl.engines.finite.optima import Request, Tallies, infeasible, tallied
-from pdgl.engines.finite.problem import Problem
+from pdgl.engines.finite.queries.extension import belief_of, settled_problem
 from pdgl.engines.finite.solution import FiniteSolution
 from pdgl.engines.objective import by_row, coefficients, times
 from pdgl.ir import Arc, Error, Factor, Guide, Model, Point, Rows, Table
@@ -28,55 +27,55 @@ def is_fitted(arc: Arc) -> bool:
 
 
 def solve_guided(model: Model, request: Request, memo: Memo) -> FiniteSolution:
-    def written_out() -> FiniteSolution:
-        arcs = tuple(
-            _as_table(arc, model, request) if is_fitted(arc) else arc for arc in model.arcs
-        )
-        return FiniteSolution(tallied(Problem(replace(model, arcs=arcs)), request), request)
-
     guide, *others = filter(is_fitted, model.arcs)
-    problem = Problem(model, memo, whole=True)
-    if others or not _fixes_everything(guide, problem):
-        return written_out()
-
-    source, tables = _source(guide, model), _tables(model)
+    problem, source, tables = (
+        Problem(model, memo, whole=True),
+        _source(guide, model),
+        _tables(model),
+    )
+    if others or not _fixes_everything(guide, problem, source):
+        return _written_out(model, request)
     if not _alike(tables, _tables(source)):
         source = replace(source, arcs=(*map(_weightless, tables), *source.arcs))
 
     def posterior() -> Tallies:
-        scopes = [(arc.sources.tobytes(), arc.targets.tobytes()) for arc in source.arcs]
-        slots = [arc.slots.tobytes() for arc in source.arcs]
-        return tallied(
-            *settled_problem(source, request, True, memo.recall("fit", (scopes, slots), Memo))
-        )
+        shape = [(a.sources.tobytes(), a.targets.tobytes(), a.slots.tobytes()) for a in source.arcs]
+        return tallied(*settled_problem(source, request, True, memo.recall("fit", shape, Memo)))
 
     key = Same(_fit(guide)), Same(problem.seen.rows), problem.seen.fixed.tobytes()
-    found = memo.recall("posterior", key, posterior)
-    solution = _Guided(_rescored(found, problem), request)
-    solution.find_belief = lambda: belief_of(source, request)
-    solution.written_out = written_out
-    return solution
+    return _AtPosterior(
+        _rescored(memo.recall("posterior", key, posterior), problem), request, source
+    )
 
 
-class _Guided(FiniteSolution):
-    written_out: Callable[[], FiniteSolution]
+def _written_out(model: Model, request: Request) -> FiniteSolution:
+    arcs = tuple(_as_table(arc, model, request) if is_fitted(arc) else arc for arc in model.arcs)
+    return FiniteSolution(tallied(Problem(replace(model, arcs=arcs)), request), request)
 
-    def _row_values(self) -> Floats:
-        return self._explicit._row_values()
+
+class _AtPosterior(FiniteSolution):
+    """A model scored at the optimum of `source`."""
+
+    def __init__(self, tallies: Tallies, request: Request, source: Model) -> None:
+        super().__init__(tallies, request)
+        self._optimised = source
 
     @cached_property
-    def _explicit(self) -> FiniteSolution:
-        return self.written_out()
+    def _row_values(self) -> Floats:
+        return _written_out(self.model, self.request)._row_values
 
 
-def _fixes_everything(guide: Arc, problem: Problem) -> bool:
+def _fixes_everything(guide: Arc, problem: Problem, source: Model) -> bool:
     seen = problem.seen
     decided = seen.fixed >= 0
     decided[guide.targets] = decided[seen.columns] = decided[list(seen.sets)] = True
+    in_source = joined([end for arc in source.arcs for end in (arc.sources, arc.targets)], int)
+    decided = np.pad(decided, (0, len(source.variables) - len(decided)))
+    covers = decided[np.append(in_source, np.flatnonzero(problem.touched))].all()
     only_tables = len(seen.arcs) == seen.stated  # no soft data, no second set
     plain = np.all(guide.beta == math.inf) and np.all(guide.alpha == 0)
     pooled = not problem.numbers.row_beta.size
-    return bool(plain and pooled and only_tables and decided[problem.touched].all())
+    return bool(covers and only_tables and plain and pooled)
 
 
 def _rescored(found: Tallies, problem: Problem) -> Tallies:
@@ -86,14 +85,11 @@ def _rescored(found: Tallies, problem: Problem) -> Tallies:
     total, terms, stated = Tallies(problem), problem.terms, problem.numbers
     places = len(terms.term)
     total.mass, total.information = found.mass[:places], found.information[:places]
-    claimed = total.claimed()
-
     beta, alpha = stated.beta[terms.term], stated.alpha[terms.term]
-    residual = np.abs(claimed - np.exp(stated.log) * terms.line_sums(claimed))
-    if (residual[beta == math.inf] > FEASIBLE).any():
+    if problem.breaks_hard_terms(total.mass):
         return infeasible(problem)
     weight, curvature = coefficients(beta, alpha, problem.gamma)
-    total.slope = -weight * claimed
+    total.slope = -weight * total.claimed()
     value = times(total.slope, stated.log).sum() + curvature @ total.informations()
     total.lower = total.upper = total.upper + value - problem.gamma * found.entropy
     return total if total.upper < math.inf else infeasible(problem)

@@ -10,10 +10,12 @@ import math
 
 import numpy as np
 
-from pdgl.engines.finite.certificate import Goal, Objective, Optimum
-from pdgl.engines.finite.convex import minimise
-from pdgl.engines.finite.layout import Layout
-from pdgl.engines.finite.passes import (
+from pdgl.engines.finite.lowering.problem import Piece
+from pdgl.engines.finite.solvers.certificate import Goal, Objective, Optimum
+from pdgl.engines.finite.solvers.convex import minimise
+from pdgl.engines.finite.solvers.scaling import sweep
+from pdgl.engines.finite.tree.layout import Layout
+from pdgl.engines.finite.tree.passes import (
     collect,
     distribute,
     line_sums,
@@ -21,9 +23,7 @@ from pdgl.engines.finite.passes import (
     spread,
     tally,
 )
-from pdgl.engines.finite.problem import Piece
-from pdgl.engines.finite.scaling import sweep
-from pdgl.engines.finite.support import restrict
+from pdgl.engines.finite.tree.support import restrict
 from pdgl.engines.progress import report
 from pdgl.ir import Model
 from pdgl.ir.arrays import Floats

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdgl.engines.finite.certificate import Goal, Objective, Optimum
-from pdgl.engines.finite.convex import minimise
-from pdgl.engines.finite.effort import Effort
 from pdgl.engines.finite.interrupts import shielded
-from pdgl.engines.finite.layout import Layout
 from pdgl.engines.finite.limit import limit_by_sweeps
-from pdgl.engines.finite.local import minimise_locally
-from pdgl.engines.finite.passes import line_sums, tally
-from pdgl.engines.finite.problem import Piece, Problem
+from pdgl.engines.finite.lowering.problem import Piece, Problem
+from pdgl.engines.finite.solvers.certificate import Goal, Objective, Optimum
+from pdgl.engines.finite.solvers.convex import minimise
+from pdgl.engines.finite.solvers.effort import Effort
+from pdgl.engines.finite.solvers.local import minimise_locally
+from pdgl.engines.finite.tree.layout import Layout
+from pdgl.engines.finite.tree.passes import line_sums, tally
 from pdgl.engines.objective import coefficients, log_ratio, times
 from pdgl.engines.progress import report
 from pdgl.ir.arrays import Floats
@@ -40,7 +40,7 @@ class Request:
 def optima(problem: Problem, request: Request) -> Iterator[tuple[Piece, Optimum] | None]:
     """Each piece with its optimum; None for one that is infeasible."""
     gamma, rows, done = problem.gamma, len(problem.forest.rows), 0
-    for piece in problem.pieces(gamma):
+    for piece in problem.pieces():
         if piece is None:
             yield None
             return

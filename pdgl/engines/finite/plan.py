@@ -2,9 +2,9 @@
 
 from pdgl.engines.finite.guides import is_fitted, solve_guided
 from pdgl.engines.finite.interrupts import shielded
+from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.memo import Memo
 from pdgl.engines.finite.optima import Request, tallied
-from pdgl.engines.finite.problem import Problem
 from pdgl.engines.finite.solution import FiniteSolution
 from pdgl.engines.interface import TOLERANCE, Solution
 from pdgl.ir import Error, Model

@@ -1,14 +1,13 @@
 """The finite engine's answer, arc by arc."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from pdgl.engines.finite.extension import belief_of
+from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.optima import Request, Tallies, tallied
-from pdgl.engines.finite.problem import Problem
+from pdgl.engines.finite.queries.extension import belief_of
 from pdgl.engines.interface import Belief
 from pdgl.engines.objective import bracket, by_row, log_ratio, times
 from pdgl.ir import Error, Factor, Rows, Table
@@ -20,7 +19,7 @@ class FiniteSolution:
 
     def __init__(self, tallies: Tallies, request: Request) -> None:
         self.tallies, self.request, self.problem = tallies, request, tallies.problem
-        self.model = self.problem.model
+        self.model = self._optimised = self.problem.model
         lower, upper = tallies.lower, tallies.upper
         self.value = upper if upper < math.inf else lower
         self.lower, self.upper, self.kind = bracket(lower, upper, tallies.settled, request.tol)
@@ -29,7 +28,6 @@ class FiniteSolution:
             self.upper = max(self.upper, 0.0)
         if self.value == -math.inf:
             raise Error("No distribution was found that meets the hard arcs. Soften one of them.")
-        self.find_belief: Callable[[], Belief] = lambda: belief_of(self.model, request)
 
     def blame(self) -> dict[str, float]:
         terms = self.problem.terms
@@ -45,7 +43,7 @@ class FiniteSolution:
         return self._by_parameter(arc, self._blame).sum(axis=tuple(range(-targets, 0)))
 
     def rows(self) -> Floats | None:
-        return self._row_values() if self.problem.seen.plate else None
+        return self._row_values if self.problem.seen.plate else None
 
     def slope(self, arc: int) -> Floats:
         seen, own = self.problem.seen, self.model.arcs[arc]
@@ -59,7 +57,7 @@ class FiniteSolution:
             slope, known = rows.expanded(self._pooled(arc, self.tallies.slope)), rows.portion
         else:
             known = rows.expanded(rows.mass)
-            slope = known * self._row_values()
+            slope = known * self._row_values
         if self.value == math.inf or seen.plate:
             return slope
         # The part of the value that is γ·(α − 1) times an entropy of the weights.
@@ -94,7 +92,7 @@ class FiniteSolution:
                 "These beliefs cannot hold together (the inconsistency is infinite), so there is "
                 "no distribution to query. Drop or soften one of the arcs in the conflict."
             )
-        return self.find_belief()
+        return belief_of(self._optimised, self.request)
 
     @cached_property
     def _whole(self) -> "FiniteSolution":
@@ -104,6 +102,7 @@ class FiniteSolution:
         whole = Problem(self.model, whole=True)
         return FiniteSolution(tallied(whole, self.request), self.request)
 
+    @cached_property
     def _row_values(self) -> Floats:
         """For each of the user's rows, what the value gains with its weight."""
         seen = self.problem.seen
@@ -131,9 +130,8 @@ class FiniteSolution:
         """An arc's values by place, summed over the members that share a slot."""
         terms, own, places = self.problem.terms, self.problem.seen.place[arc], self._places(arc)
         first, end = terms.first_parameter[own : own + 2]
-        return np.bincount(terms.parameter[places] - first, values[places], end - first).astype(
-            float
-        )
+        sums = np.bincount(terms.parameter[places] - first, values[places], end - first)
+        return sums.astype(float)
 
     def _by_parameter(self, arc: int, values: Floats) -> Floats:
         own = self.model.arcs[arc]

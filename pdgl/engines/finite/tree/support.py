@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdgl.engines.finite.layout import Layout
-from pdgl.engines.finite.passes import line_sums, regrets, spread, tally
+from pdgl.engines.finite.tree.layout import Layout
+from pdgl.engines.finite.tree.passes import line_sums, regrets, spread, tally
 from pdgl.ir.arrays import Bools, Floats, Ints
 
 

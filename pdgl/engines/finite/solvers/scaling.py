@@ -13,9 +13,9 @@ import math
 
 import numpy as np
 
-from pdgl.engines.finite.certificate import Objective
 from pdgl.engines.finite.kernel import kernel
-from pdgl.engines.finite.layout import Layout
+from pdgl.engines.finite.solvers.certificate import Objective
+from pdgl.engines.finite.tree.layout import Layout
 from pdgl.ir.arrays import Floats, Ints
 
 _NEGLIGIBLE = -36.0  # exp of this is lost in a sum with 1

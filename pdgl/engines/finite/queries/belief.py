@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from pdgl.engines.finite.interrupts import shielded
-from pdgl.engines.finite.layout import Evidence, Layout, project
+from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.optima import Request, optima
-from pdgl.engines.finite.passes import collect, distribute
-from pdgl.engines.finite.problem import Problem
+from pdgl.engines.finite.tree.layout import Evidence, Layout, project
+from pdgl.engines.finite.tree.passes import collect, distribute
 from pdgl.engines.interface import MEMORY
 from pdgl.ir import Error, LimitError
 from pdgl.ir.arrays import Floats, Ints

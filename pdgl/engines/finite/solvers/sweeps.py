@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from pdgl.engines.finite.certificate import (
+from pdgl.engines.finite.solvers.certificate import (
     FEASIBLE,
     Goal,
     Objective,
@@ -20,9 +20,9 @@ from pdgl.engines.finite.certificate import (
     refutes,
     score,
 )
-from pdgl.engines.finite.layout import Layout
-from pdgl.engines.finite.passes import collect, distribute, line_sums, spread, tally
-from pdgl.engines.finite.scaling import sweep
+from pdgl.engines.finite.solvers.scaling import sweep
+from pdgl.engines.finite.tree.layout import Layout
+from pdgl.engines.finite.tree.passes import collect, distribute, line_sums, spread, tally
 from pdgl.engines.progress import report
 from pdgl.ir.arrays import Floats
 
@@ -34,7 +34,7 @@ _STILL = 1e-9  # a precise solve ends when no cell's mass moves by more
 
 def sweeps(layout: Layout, objective: Objective, goal: Goal, budget: int) -> Optimum:
     """The best bounds that about `budget` sweeps can find."""
-    cost, curvature, _, gamma = objective
+    cost, curvature, share, gamma = objective
     curved = curvature[curvature > 0]
     typical = float(np.exp(np.log(curved).mean())) if len(curved) else float(gamma < 0.01)
     epsilon, most_epsilon = typical, 10 * float(curved.max(initial=typical))
@@ -77,7 +77,7 @@ def sweeps(layout: Layout, objective: Objective, goal: Goal, budget: int) -> Opt
         if gap < math.inf and gap <= allowed_gap(goal, best.upper) and (still or not goal.precise):
             return best._replace(settled=True)
         stalled = violation > max(FEASIBLE, 0.9 * last_violation)
-        if stalled and refutes(layout, multiplier - last_multiplier):
+        if stalled and refutes(layout, share, multiplier - last_multiplier):
             return best._replace(lower=math.inf, upper=math.inf, settled=True)
 
         streak = streak + 1 if value <= last_value + 1e-12 * abs(value) else 0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pdgl.engines.finite.kernel import kernel
-from pdgl.engines.finite.layout import Scopes
+from pdgl.engines.finite.tree.layout import Scopes
 from pdgl.ir.arrays import Bools, Ints
 
 

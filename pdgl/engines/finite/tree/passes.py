@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pdgl.engines.finite.kernel import kernel
-from pdgl.engines.finite.layout import Layout
+from pdgl.engines.finite.tree.layout import Layout
 from pdgl.ir.arrays import Floats
 
 

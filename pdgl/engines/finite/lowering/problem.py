@@ -7,16 +7,16 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from pdgl.engines.finite.certificate import FEASIBLE, Objective
-from pdgl.engines.finite.forest import Block, Forest
 from pdgl.engines.finite.interrupts import shielded
-from pdgl.engines.finite.layout import Layout
+from pdgl.engines.finite.lowering.forest import Block, Forest
+from pdgl.engines.finite.lowering.observations import observe
+from pdgl.engines.finite.lowering.stripping import strip
+from pdgl.engines.finite.lowering.terms import Terms, numbers
 from pdgl.engines.finite.memo import Memo, Same
-from pdgl.engines.finite.observations import observe
-from pdgl.engines.finite.passes import line_sums
-from pdgl.engines.finite.stripping import strip
-from pdgl.engines.finite.support import Restriction, possible_entries, restrict
-from pdgl.engines.finite.terms import Terms, numbers
+from pdgl.engines.finite.solvers.certificate import FEASIBLE, Objective
+from pdgl.engines.finite.tree.layout import Layout
+from pdgl.engines.finite.tree.passes import line_sums
+from pdgl.engines.finite.tree.support import Restriction, possible_entries, restrict
 from pdgl.engines.objective import coefficients, log_ratio, times
 from pdgl.ir import Error, Model
 from pdgl.ir.arrays import Bools, Floats
@@ -96,24 +96,22 @@ class Problem:
         doubted = (stated.beta < 0).any() or (stated.row_beta < 0).any()
         return bool(self.gamma == 0 and self.terms.normalised.all() and not doubted)
 
-    def pieces(self, gamma: float) -> Iterator[Piece | None]:
-        """The blocks, which are independent problems at `gamma`; None for an infeasible one."""
-        for block in self.forest.blocks(self._block_rows(gamma)):
-            yield self._presolve(block) if self._counted is not False else None
+    def pieces(self) -> Iterator[Piece | None]:
+        """The blocks, which are independent problems; None for an infeasible one."""
+        if self.forest.counts is not None and self.breaks_hard_terms(self.forest.counts):
+            return iter([None])
+        return map(self._presolve, self.forest.blocks(self._block_rows()))
 
-    def _block_rows(self, gamma: float) -> int:
+    def _block_rows(self) -> int:
+        """All the rows, if a nonlinear term pools them; else as many as suit the cache."""
         forest, stated = self.forest, self.numbers
         if len(forest.rows) == 1 or not self.seen.hard:
             return len(forest.rows)
-        _, curvature = coefficients(self._beta, stated.alpha, gamma)
+        _, curvature = coefficients(self._beta, stated.alpha, self.gamma)
         nonlinear = (curvature != 0) | (self._beta == math.inf)
         uncertain = np.bincount(self.terms.term, self._needed > 1, len(nonlinear)) > 0
-        nonlinear &= ~self.stripped & ~self._at_top & (uncertain | ~(stated.beta > 0))
+        nonlinear &= ~self.stripped & ~forest.counted & (uncertain | ~(stated.beta > 0))
         return len(forest.rows) if (nonlinear & ~self.by_row).any() else forest.block_rows
-
-    @cached_property
-    def _at_top(self) -> Bools:
-        return self.forest.tree.home == len(self.forest.tree.parent) - 1
 
     @cached_property
     def _needed(self) -> Floats:
@@ -124,22 +122,21 @@ class Problem:
         return self.terms.line_sums(allowed.astype(float))
 
     @cached_property
-    def _counted(self) -> Floats | bool:
-        """By place, log μ(T|S) for the terms that hard rows observe in full, else NaN. True if
-        there are none, and False if the rows break a hard one."""
-        counted = self._at_top & ~self.by_row
-        if self.seen.rows is None or not self.seen.hard or not counted.any():
-            return True
-        counts = self.forest.memo.recall(
-            "counts", None, lambda: self.forest.counts(np.flatnonzero(counted))
-        )
-        lines, stated = self.terms.line_sums(counts), self.numbers
-        hard = (stated.beta == math.inf)[self.terms.term]
-        if stated.claims is not None:
-            hard &= stated.claims
-        if (np.abs(counts[hard] - np.exp(stated.log[hard]) * lines[hard]) > FEASIBLE).any():
-            return False
-        return np.where(counted[self.terms.term], log_ratio(counts, lines), math.nan)
+    def _counted(self) -> Floats:
+        """By place, log μ(T|S) for the terms that hard rows observe in full, else NaN."""
+        counts = self.forest.counts
+        if counts is None:
+            return np.full(len(self.terms.term), math.nan)
+        conditional = log_ratio(counts, self.terms.line_sums(counts))
+        return np.where(self.forest.counted[self.terms.term], conditional, math.nan)
+
+    def breaks_hard_terms(self, mass: Floats) -> bool:
+        """Whether these masses, by place, are at odds with a hard table."""
+        hard = (self.numbers.beta == math.inf)[self.terms.term]
+        if self.numbers.claims is not None:
+            hard &= self.numbers.claims
+        shares = np.exp(self.numbers.log[hard]) * self.terms.line_sums(mass)[hard]
+        return bool((np.abs(mass[hard] - shares) > FEASIBLE).any())
 
     def _presolve(self, block: Block) -> Piece | None:
         layout, alive, stated = block.layout, None, self.numbers
@@ -152,8 +149,7 @@ class Problem:
         if stated.claims is not None:
             silent = ~stated.claims[layout.source]
             beta[silent] = alpha[silent] = 0
-        counted = self._counted
-        known = np.full(len(log), math.nan) if isinstance(counted, bool) else counted[layout.source]
+        known = self._counted[layout.source]
 
         forbidden, hard = (log == -math.inf) & (beta > 0), (beta == math.inf) & np.isnan(known)
         if forbidden.any() or hard.any():

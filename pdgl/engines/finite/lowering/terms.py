@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pdgl.engines.finite.kernel import kernel
-from pdgl.engines.finite.layout import Scopes
+from pdgl.engines.finite.tree.layout import Scopes
 from pdgl.engines.interface import MEMORY
 from pdgl.engines.objective import by_row
 from pdgl.ir import Arc, Error, LimitError, Table

@@ -3,12 +3,16 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from pdgl.engines.finite.elimination import Tree, best_elimination, join
 from pdgl.engines.finite.kernel import kernel
-from pdgl.engines.finite.layout import (
+from pdgl.engines.finite.lowering.observations import Observed
+from pdgl.engines.finite.lowering.terms import Terms
+from pdgl.engines.finite.memo import Memo
+from pdgl.engines.finite.tree.elimination import Tree, best_elimination, join
+from pdgl.engines.finite.tree.layout import (
     Evidence,
     Layout,
     Scopes,
@@ -16,9 +20,6 @@ from pdgl.engines.finite.layout import (
     lay_out,
     project,
 )
-from pdgl.engines.finite.memo import Memo
-from pdgl.engines.finite.observations import Observed
-from pdgl.engines.finite.terms import Terms
 from pdgl.engines.interface import MEMORY
 from pdgl.ir import LimitError, Variable
 from pdgl.ir.arrays import Bools, Floats, Ints
@@ -71,7 +72,6 @@ class Forest:
         self.terms = self.tree.home.argsort(kind="stable")[np.count_nonzero(~placed) :]
         self.sizes, self.bytes = _measure(self.tree, self.evidence, by_row)
         self._kept: dict[int, list[Block]] = {}
-        self.memo = Memo()
 
     @property
     def block_rows(self) -> int:
@@ -88,9 +88,17 @@ class Forest:
             self._kept[step] = list(made)
         return iter(self._kept[step])
 
-    def counts(self, terms: Ints) -> Floats:
-        """By place, the data's distribution over the scopes of terms that every row observes."""
-        return _count(self.evidence, self.scopes, terms, self.mass)
+    @cached_property
+    def counted(self) -> Bools:
+        """By term: whether it pools the rows, and each of them observes all its variables."""
+        return (self.tree.home == len(self.tree.parent) - 1) & ~self.by_row
+
+    @cached_property
+    def counts(self) -> Floats | None:
+        """By place, the masses that hard rows give the `counted` terms; None without such rows."""
+        if not (self.hard and len(self.evidence.cells)):
+            return None
+        return _count(self.evidence, self.scopes, np.flatnonzero(self.counted), self.mass)
 
     def _block(self, rows: slice) -> Block:
         evidence, needed = self.evidence, self.bytes

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from pdgl.engines.finite.datasets import DataSet, data_set
+from pdgl.engines.finite.lowering.datasets import DataSet, data_set
 from pdgl.engines.finite.memo import Memo, Same
 from pdgl.engines.objective import by_row
 from pdgl.ir import Arc, Error, Factor, Model, Point, Rows, Table

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pdgl.engines.finite.kernel import kernel
-from pdgl.engines.finite.layout import Layout
-from pdgl.engines.finite.passes import collect, line_sums, spread, tally, within_groups
+from pdgl.engines.finite.tree.layout import Layout
+from pdgl.engines.finite.tree.passes import collect, line_sums, spread, tally, within_groups
 from pdgl.ir.arrays import Bools, Floats
 
 FEASIBLE = 1e-10
@@ -108,14 +108,14 @@ def centred(layout: Layout, share: Floats, multiplier: Floats) -> Floats:
 
 
 @kernel
-def refutes(layout: Layout, multiplier: Floats) -> bool:
-    """Whether a centred λ proves that the hard cells cannot hold together (Farkas's lemma).
+def refutes(layout: Layout, share: Floats, multiplier: Floats) -> bool:
+    """Whether λ, once centred, proves that the hard cells cannot hold together (Farkas's lemma).
 
     Under any μ that meets them λ has mean 0, so it cannot be negative in every joint state.
     """
-    opposite, size = np.empty(len(multiplier)), 0.0
+    opposite, size = centred(layout, share, multiplier), 0.0
     for c in range(len(multiplier)):
-        opposite[c] = -multiplier[c]
+        opposite[c] = -opposite[c]
         size = max(size, abs(multiplier[c]))
     return lower_bound(layout, opposite, np.float64(0))[0] > FEASIBLE * size
 

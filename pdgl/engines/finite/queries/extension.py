@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from pdgl.engines.finite.belief import TreeBelief, check_query
 from pdgl.engines.finite.limit import small_gamma
+from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.memo import Memo
 from pdgl.engines.finite.optima import Request
-from pdgl.engines.finite.problem import Problem
+from pdgl.engines.finite.queries.belief import TreeBelief, check_query
 from pdgl.engines.interface import MEMORY, Belief
 from pdgl.ir import Arc, Factor, LimitError, Model, Point, Rows
 from pdgl.ir.arrays import Floats, Ints

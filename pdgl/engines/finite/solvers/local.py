@@ -9,10 +9,10 @@ import math
 
 import numpy as np
 
-from pdgl.engines.finite.certificate import Goal, Objective, Optimum, allowed_gap, score
-from pdgl.engines.finite.convex import minimise
-from pdgl.engines.finite.layout import Layout
-from pdgl.engines.finite.passes import line_sums, tally
+from pdgl.engines.finite.solvers.certificate import Goal, Objective, Optimum, allowed_gap, score
+from pdgl.engines.finite.solvers.convex import minimise
+from pdgl.engines.finite.tree.layout import Layout
+from pdgl.engines.finite.tree.passes import line_sums, tally
 from pdgl.engines.progress import report
 from pdgl.ir.arrays import Floats
 

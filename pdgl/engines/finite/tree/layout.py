@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdgl.engines.finite.elimination import Tree
 from pdgl.engines.finite.kernel import kernel
+from pdgl.engines.finite.tree.elimination import Tree
 from pdgl.ir.arrays import Bools, Floats, Ints
 
 

@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from pdgl.engines.finite.certificate import Goal, Objective, Optimum
-from pdgl.engines.finite.effort import PATIENCE, TRIVIAL, Effort
 from pdgl.engines.finite.interrupts import watched
-from pdgl.engines.finite.layout import Layout
-from pdgl.engines.finite.newton import newton
-from pdgl.engines.finite.passes import collect, distribute, spread
-from pdgl.engines.finite.support import restrict
-from pdgl.engines.finite.sweeps import sweeps
+from pdgl.engines.finite.solvers.certificate import Goal, Objective, Optimum
+from pdgl.engines.finite.solvers.effort import PATIENCE, TRIVIAL, Effort
+from pdgl.engines.finite.solvers.newton import newton
+from pdgl.engines.finite.solvers.sweeps import sweeps
+from pdgl.engines.finite.tree.layout import Layout
+from pdgl.engines.finite.tree.passes import collect, distribute, spread
+from pdgl.engines.finite.tree.support import restrict
 from pdgl.ir.arrays import Ints
 
 _MOST_SWEEPS = 20_000

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from pdgl.engines.finite.certificate import Objective
 from pdgl.engines.finite.kernel import kernel
-from pdgl.engines.finite.layout import Layout
-from pdgl.engines.finite.woodbury import Coupling, separate_rows
+from pdgl.engines.finite.solvers.certificate import Objective
+from pdgl.engines.finite.solvers.woodbury import Coupling, separate_rows
+from pdgl.engines.finite.tree.layout import Layout
 from pdgl.ir.arrays import Floats
 
 TRIVIAL = 0.02

@@ -8,7 +8,9 @@ import math
 
 import numpy as np
 
-from pdgl.engines.finite.certificate import (
+from pdgl.engines.finite.interrupts import STEPS, STOP
+from pdgl.engines.finite.kernel import kernel
+from pdgl.engines.finite.solvers.certificate import (
     FEASIBLE,
     Goal,
     Objective,
@@ -19,10 +21,10 @@ from pdgl.engines.finite.certificate import (
     refutes,
     score,
 )
-from pdgl.engines.finite.interrupts import STEPS, STOP
-from pdgl.engines.finite.kernel import kernel
-from pdgl.engines.finite.layout import Layout
-from pdgl.engines.finite.passes import (
+from pdgl.engines.finite.solvers.riccati import Factors, Hessian, allocate, descend, factorise_tree
+from pdgl.engines.finite.solvers.woodbury import Coupling, Dense, descend_rows, factorise_rows
+from pdgl.engines.finite.tree.layout import Layout
+from pdgl.engines.finite.tree.passes import (
     collect,
     distribute,
     line_sums,
@@ -30,8 +32,6 @@ from pdgl.engines.finite.passes import (
     tally,
     within_groups,
 )
-from pdgl.engines.finite.riccati import Factors, Hessian, allocate, descend, factorise_tree
-from pdgl.engines.finite.woodbury import Coupling, Dense, descend_rows, factorise_rows
 from pdgl.ir.arrays import Floats, Ints
 
 _ITERATIONS = 200
@@ -103,7 +103,7 @@ def newton(
             settled = True
             break
         if violation > max(FEASIBLE, last_violation / 2) and iteration > 2:
-            if refutes(layout, multiplier) or refutes(layout, push):
+            if refutes(layout, share, multiplier) or refutes(layout, share, push):
                 return Optimum(x, x, multiplier, potential, rows, math.inf, math.inf, True)
             penalty = min(_MOST_PENALTY * scale, 4 * penalty)
         last_violation = violation

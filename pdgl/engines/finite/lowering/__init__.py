@@ -1,0 +1,1 @@
+"""From a model to the flat problem that the solvers take."""

@@ -1,0 +1,1 @@
+"""Marginals, samples and modes of the optimum."""

@@ -1,0 +1,1 @@
+"""The methods, and the certificate that judges them."""

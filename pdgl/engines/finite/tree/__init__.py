@@ -1,0 +1,1 @@
+"""The junction tree, its flat layout, and the passes over it."""
