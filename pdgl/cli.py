@@ -219,7 +219,9 @@ def _query(options: argparse.Namespace) -> Status:
     if solution.kind != "certified":
         _note(f"These marginals are not exact. The inconsistency is {numbers.verdict(solution)}.")
     if options.json:
-        console.show_json({"marginals": marginals, "kind": solution.kind})
+        console.show_json(
+            {"marginals": marginals, "kind": "local" if belief.local else solution.kind}
+        )
     else:
         console.show(query.query_report(marginals, options.given))
     return Status.DONE

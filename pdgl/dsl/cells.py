@@ -12,9 +12,7 @@ from pdgl.dsl.states import Spellings
 from pdgl.ir import Error, Numbered, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.errors import listed, suggestion
-
-MISSING = {"", "NA", "NaN", "?", "*"}
-"""Text that marks a missing cell, unless it is a state."""
+from pdgl.ir.states import MISSING
 
 Dataset: TypeAlias = (
     pd.DataFrame | pd.Series | Mapping[Any, Any] | Sequence[Any] | np.ndarray | Tensor

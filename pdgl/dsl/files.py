@@ -6,7 +6,8 @@ from pdgl import formats
 from pdgl.dsl.chains import stating
 from pdgl.dsl.operands import kind_of
 from pdgl.dsl.pdg import PDG, as_model
-from pdgl.ir import Error
+from pdgl.ir import Error, Factor, Table
+from pdgl.ir.errors import listed
 
 
 def load(*paths: str | PathLike[str], **externs: object) -> PDG:
@@ -27,7 +28,16 @@ def loads(text: str) -> PDG:
 
 def save(model: PDG, path: str | PathLike[str]) -> None:
     """Write the model, with its present numbers, in the format that the path's suffix names."""
-    formats.write(as_model(model).to_ir(), _checked_path(path))
+    model = as_model(model)
+    lowered = model.to_ir()
+    for uses in model.layout.uses.values():
+        cpds = {lowered.arcs[arc.position].cpd for arc in uses}
+        if len(cpds) > 1 and isinstance(cpds.pop(), Table | Factor):
+            raise Error(
+                f"{listed(arc.name for arc in uses)} share their numbers, but their variables list "
+                "the states in different orders, and a file cannot keep that tie. Use one order."
+            )
+    formats.write(lowered, _checked_path(path))
 
 
 def _checked_path(path: str | PathLike[str]) -> str | PathLike[str]:

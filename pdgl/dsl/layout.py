@@ -12,15 +12,14 @@ from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.cpds import Cpd
 from pdgl.dsl.data import Batch, Data
-from pdgl.dsl.states import same_states, state_order
 from pdgl.dsl.tables import Factor
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.checks import check_rows
-from pdgl.ir.errors import listed
 from pdgl.ir.merge import common_gamma, merge
 from pdgl.ir.names import unique_names
 from pdgl.ir.schedule import Schedule
+from pdgl.ir.states import relabelled, same_states, state_order, two_domains
 
 
 class Piece(NamedTuple):
@@ -114,7 +113,8 @@ class Layout:
                 self.variables.append(variable)
             elif (known := self.variables[position]).states is not variable.states:
                 if not same_states(known.states, variable.states):
-                    raise _two_domains(known, piece, i)
+                    indices = (a.sources[0, 0] for a in piece.arcs if isinstance(a.cpd, Data))
+                    raise two_domains(known, variable, i in indices)
                 if (order := state_order(known.states, variable.states)) is not None:
                     orders[i] = order
             moved.append(position)
@@ -127,21 +127,6 @@ class Layout:
         for arc in self.data:
             sets.setdefault(int(arc.sources[0, 0]), []).append(arc.cpd)
         return {row: Batch(parts) for row, parts in sets.items() if any(p.batch for p in parts)}
-
-
-def _two_domains(known: Variable, piece: Piece, position: int) -> Error:
-    variable = piece.variables[position]
-    for arc in piece.arcs:
-        if isinstance(arc.cpd, Data) and arc.sources[0, 0] == position:
-            return Error(
-                f"{arc.name} has {len(variable.states)} rows, but the rest of the model has "
-                f"{len(known.states)} under the index {known.name!r}, and rows line up. If they "
-                "are separate data sets, give each its own `index`."
-            )
-    return Error(
-        f"{known.name} has the states {listed(known.states)} in one part of the model and "
-        f"{listed(variable.states)} in another. Give it the same states in both, or rename one."
-    )
 
 
 def _reordered(arc: Arc, orders: dict[int, Ints], variables: Sequence[Variable]) -> Arc:
@@ -173,8 +158,8 @@ def _reordered(arc: Arc, orders: dict[int, Ints], variables: Sequence[Variable])
 def _relabelled(observed: ir.Point | ir.Rows, orders: list[Ints | None]) -> ir.Point | ir.Rows:
     cells = (observed.states if isinstance(observed, ir.Point) else observed.cells).copy()
     for column, order in enumerate(orders[len(orders) - cells.shape[-1] :]):
-        if order is not None:  # A missing cell, −1, picks the last entry and stays missing.
-            cells[..., column] = np.append(np.argsort(order), -1)[cells[..., column]]
+        if order is not None:
+            cells[..., column] = relabelled(cells[..., column], order)
     return ir.Point(cells) if isinstance(observed, ir.Point) else replace(observed, cells=cells)
 
 

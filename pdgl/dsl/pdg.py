@@ -1,6 +1,7 @@
 """A probabilistic dependency graph as a torch module."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from inspect import isfunction
 from itertools import islice
@@ -91,9 +92,16 @@ class PDG(Operand, nn.Module):
 
     def to_ir(self) -> ir.Model:
         """The model with its parameters fixed as they are now, and all its rows of data."""
-        layout = self.layout
-        arcs = tuple(arc.lower() for arc in layout.arcs.values())
-        return ir.Model(tuple(layout.variables), arcs, layout.gamma, layout.schedule)
+        layout, arcs = self.layout, []
+        tied: dict[tuple[object, ...], ir.Cpd] = {}
+        for arc in layout.arcs.values():
+            lowered = arc.lower()
+            if isinstance(lowered.cpd, ir.Table | ir.Factor):  # Each reordering makes a copy.
+                orders = [None if order is None else order.tobytes() for order in arc.picks()]
+                key = (arc.cpd, *orders) if any(orders) else (arc.cpd,)
+                lowered = replace(lowered, cpd=tied.setdefault(key, lowered.cpd))
+            arcs.append(lowered)
+        return ir.Model(tuple(layout.variables), tuple(arcs), layout.gamma, layout.schedule)
 
     @property
     def gamma(self) -> float | None:

@@ -17,7 +17,7 @@ from pdgl.dsl.foci import Keys, as_mask
 from pdgl.dsl.masks import arcs_named, index_of
 from pdgl.dsl.pdg import PDG, as_model, checked_gamma
 from pdgl.dsl.selection import Selection, is_whole
-from pdgl.dsl.states import Spellings, same_states, state_order
+from pdgl.dsl.states import Spellings
 from pdgl.dsl.tensors import checked_seed, is_count
 from pdgl.dsl.variables import Var, VarArray, by_member
 from pdgl.engines import TOLERANCE, Belief, Solution, diagnosis
@@ -25,6 +25,7 @@ from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.checks import check_table_size
 from pdgl.ir.errors import listed
+from pdgl.ir.states import same_states, state_order
 
 Evidence = Mapping[Any, Any]
 """A state for each variable, by object or by name. An array takes one for each member."""

@@ -1,6 +1,5 @@
 """Finding a variable's states by name."""
 
-from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
@@ -9,7 +8,6 @@ import numpy as np
 from torch import Tensor
 
 from pdgl.ir import Error, Numbered, Variable
-from pdgl.ir.arrays import Ints
 from pdgl.ir.errors import listed
 
 State = str | float | np.generic
@@ -59,19 +57,6 @@ class Spellings:
     @cached_property
     def _numbers(self) -> dict[Decimal, int]:
         return {n: i for state, i in self._names.items() if (n := _spelt(state)) is not None}
-
-
-def same_states(first: Sequence[str], second: Sequence[str]) -> bool:
-    """Whether both list the same names, in any order."""
-    return first == second or (len(first) == len(second) and set(first) == set(second))
-
-
-def state_order(wanted: Sequence[str], stored: Sequence[str]) -> Ints | None:
-    """The position in `stored` of each state in `wanted`; None if the two orders are one."""
-    if wanted == stored or list(wanted) == list(stored):
-        return None
-    positions = {state: i for i, state in enumerate(stored)}
-    return np.array([positions[state] for state in wanted])
 
 
 def _scalar(value: object) -> object:

@@ -13,12 +13,12 @@ from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.cpds import Cpd
 from pdgl.dsl.literals import Written, WrittenTable, snapshot
-from pdgl.dsl.states import same_states, state_order
 from pdgl.dsl.tensors import as_array, as_tensor, is_live, log_keeping_zeros
 from pdgl.dsl.variables import End, Scope
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Bools, Floats, Ints
 from pdgl.ir.checks import check_table_size
+from pdgl.ir.states import same_states, state_order
 
 
 class _Memo:

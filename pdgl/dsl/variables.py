@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from pdgl.dsl.operands import Operand
-from pdgl.dsl.states import State, same_states
+from pdgl.dsl.states import State
 from pdgl.dsl.tensors import as_index, is_count
 from pdgl.ir import Error, Numbered, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.checks import check_table_size, check_variable
 from pdgl.ir.errors import listed
+from pdgl.ir.states import same_states
 
 
 class Var(Operand):

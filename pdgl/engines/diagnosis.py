@@ -39,7 +39,9 @@ def suspects(solution: Solution) -> list[str]:
     """
     model = solution.model
     kept, blame = [_as_claim(arc) for arc in model.arcs if _is_claim(arc)], solution.blame()
-    kept.sort(key=lambda arc: -round(blame[arc.name], 4))  # Of equal reliefs, the first wins.
+    # Of equal reliefs the first wins. Data comes early, since a solve without it is the quickest.
+    kept.sort(key=lambda arc: -round(blame[arc.name], 4))
+    kept[1:] = sorted(kept[1:], key=lambda arc: not isinstance(arc.cpd, Rows))
 
     def value(arcs: Sequence[Arc]) -> float:
         return solve(_with(model, arcs, 0.0)).value
@@ -60,6 +62,8 @@ def suspects(solution: Solution) -> list[str]:
                 reliefs[worst] = round((left - after[worst]) / TOLERANCE / 10)  # so that ties tie
                 solves += 1
                 report("Finding suspects", solves)
+                if after[worst] <= TOLERANCE:  # No relief could be greater.
+                    break
         kept, left = without(worst), after[worst]
         dropped.append(worst)
     for arc in dropped[-2::-1]:

@@ -23,6 +23,9 @@ class Belief(Protocol):
     touches.
     """
 
+    local: bool
+    """Whether μ is only a local optimum, as the limit γ → 0⁺ can be under a certified value."""
+
     def marginal(self, variables: Sequence[int], given: Mapping[int, int]) -> Floats:
         """μ(variables | given), with axes in the order asked."""
 

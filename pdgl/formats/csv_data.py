@@ -20,9 +20,9 @@ from pdgl.formats.source import counted
 from pdgl.ir import Error, LimitError, Location, Variable
 from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.errors import listed, suggestion
+from pdgl.ir.states import MISSING
 
 SEPARATORS = ",;\t|"
-MISSING = ("", "NA", "NaN", "?", "*")
 HEADER_WITHIN = 50
 """The header is among this many lines; those above it are a title."""
 

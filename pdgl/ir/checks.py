@@ -69,16 +69,17 @@ def check_arc(arc: Arc, variables: Sequence[Variable], where: Location | None = 
     """Check an arc's scope and confidences. Whoever built its cpd has checked the numbers."""
     if arc.targets.shape[1] == 0:
         raise Error(f"{arc.name} has no target. Finish it with `>> Variable`.", where)
-    scopes = np.sort(np.concatenate([arc.sources, arc.targets], axis=1), axis=1)
+    scopes = np.concatenate([arc.sources, arc.targets], axis=1)
+    scopes.sort(axis=1)
     if (twice := scopes[:, 1:][scopes[:, 1:] == scopes[:, :-1]]).size:
         raise Error(f"{arc.name} names {variables[twice[0]].name} twice. Name it once.", where)
     if isinstance(arc.cpd, Point) and arc.sources.size:
         raise Error(f"{arc.name} is an observation, so it takes no sources.", where)
-    if not (np.all(arc.beta > -math.inf) and np.all(np.isfinite(arc.alpha))):
+    if not (np.greater(arc.beta, -math.inf).all() and np.isfinite(arc.alpha).all()):
         raise Error(f"{arc.name} needs a finite alpha, and a beta that is finite or inf.", where)
     if isinstance(arc.cpd, Factor) and np.any(arc.beta == math.inf):
         raise Error(f"{arc.name} is a factor, which cannot be hard. Use a table.", where)
-    if isinstance(arc.cpd, Table | Factor) and not np.all(arc.cpd.log < math.inf):
+    if isinstance(arc.cpd, Table | Factor) and not (arc.cpd.log < math.inf).all():
         raise Error(f"{arc.name} holds a number that is infinite or NaN.", where)
 
 

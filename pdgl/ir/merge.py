@@ -7,10 +7,11 @@ import numpy as np
 
 from pdgl.ir.arrays import Ints
 from pdgl.ir.cpds import Cpd, Factor, Guide, Point, Rows, Table
-from pdgl.ir.errors import Error, listed
+from pdgl.ir.errors import Error
 from pdgl.ir.model import Arc, Model
 from pdgl.ir.names import unique_names
 from pdgl.ir.schedule import Block, Focus, Schedule, Together
+from pdgl.ir.states import relabelled, same_states, state_order, two_domains
 from pdgl.ir.variables import Variable
 
 Order = tuple[int, ...] | None
@@ -81,21 +82,11 @@ def _in_known_order(part: Model, known: dict[str, Variable]) -> Model:
 
 
 def _order(known: Variable, variable: Variable, part: Model, position: int) -> Order:
-    first, second = known.states, variable.states
-    if first == second:
-        return None
-    if len(first) == len(second) and set(first) == set(second):
-        places = {state: i for i, state in enumerate(second)}
-        return None if list(first) == list(second) else tuple(places[state] for state in first)
-    if any(isinstance(a.cpd, Rows) and a.sources[0, 0] == position for a in part.arcs):
-        raise Error(
-            f"{known.name} numbers {len(second)} rows of data in one part of the model and has "
-            f"{len(first)} states in another. Give each data set its own `index`."
-        )
-    raise Error(
-        f"{known.name} has the states {listed(first)} in one part of the model and "
-        f"{listed(second)} in another. Give it the same states in both, or rename one of them."
-    )
+    if not same_states(known.states, variable.states):
+        indices = (arc.sources[0, 0] for arc in part.arcs if isinstance(arc.cpd, Rows))
+        raise two_domains(known, variable, position in indices)
+    order = state_order(known.states, variable.states)
+    return None if order is None else tuple(order.tolist())
 
 
 def _variables_by_axis(arcs: Sequence[Arc]) -> dict[Cpd, list[list[int]]]:
@@ -161,9 +152,8 @@ def _reordered(cpd: Cpd, orders: list[Order]) -> Cpd:
 
 
 def _relabelled(cells: Ints, column: int, order: tuple[int, ...]) -> Ints:
-    new_position = np.append(np.argsort(order), -1)  # A missing cell, −1, stays missing.
     cells = cells.copy()
-    cells[..., column] = new_position[cells[..., column]]
+    cells[..., column] = relabelled(cells[..., column], order)
     return cells
 
 

@@ -110,7 +110,7 @@ def _requested(
     if strict and not movable:
         raise Error(
             f"{named[0].name} is an observation or data, and has no parameters to control. "
-            "To move a hard belief, make it hard(Table(…))."
+            "To move a hard belief, state it as a table with beta=inf."
         )
     names = {arc.name for arc in movable}
     found = []

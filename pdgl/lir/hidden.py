@@ -34,7 +34,8 @@ def refuse_hidden(problem: Problem) -> None:
         raise Error(
             f"The data leaves {listed(variables[v].name for v in hidden)} hidden, and at the "
             "default gamma of 0 a model with hidden values fits any data. State gamma=1 for "
-            "maximum likelihood, or gamma=0 if you mean it, on the model or the focus."
+            "maximum likelihood, or gamma=0 if you mean it: on the model or the focus, or by "
+            "--gamma on the command line."
         )
 
 

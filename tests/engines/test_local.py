@@ -53,6 +53,7 @@ def test_a_limit_that_is_not_convex_says_so():
     assert (solution.kind, solution.value) == ("certified", 0)
     with pytest.warns(RuntimeWarning, match="local optimum"):
         assert solution.belief().marginal([0], {}).max() == approx(1, abs=1e-6)
+    assert solution.belief().local
 
 
 def test_masses_that_underflow_on_the_way_do_no_harm():

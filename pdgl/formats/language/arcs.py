@@ -9,7 +9,7 @@ import numpy as np
 from pdgl.formats import limits
 from pdgl.formats.csv_data import read_csv
 from pdgl.formats.language import tree, words
-from pdgl.formats.language.scopes import Scopes, count_members, picked, same_states, stacked, start
+from pdgl.formats.language.scopes import Scopes, count_members, picked, stacked, start
 from pdgl.formats.language.tables import TableReader, find_state, names_states, read_rows
 from pdgl.formats.source import Source, counted
 from pdgl.ir import (
@@ -29,6 +29,7 @@ from pdgl.ir import (
 from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.checks import check_arc, check_rows, check_table_size
 from pdgl.ir.errors import listed, suggestion
+from pdgl.ir.states import same_order
 
 _KINDS = ("uniform", "random", "guide", "point", "data", "points", "same", "factor", "table", "log")
 
@@ -247,7 +248,9 @@ class ArcReader:
         for leader, column in zip(first, scope.T.tolist(), strict=True):
             one = self.variables[leader]
             for other in map(self.variables.__getitem__, dict.fromkeys(column)):
-                if len(one.states) != len(other.states) or (named and not same_states(one, other)):
+                if len(one.states) != len(other.states) or (
+                    named and not same_order(one.states, other.states)
+                ):
                     raise Error(
                         f"In {name}, {one.name} ({listed(one.states)}) and {other.name} "
                         f"({listed(other.states)}) share a table. Give them the same states, or as "

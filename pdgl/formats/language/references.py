@@ -5,10 +5,11 @@ from itertools import groupby
 
 import numpy as np
 
-from pdgl.formats.language.scopes import find_arrays, member_name, same_states
+from pdgl.formats.language.scopes import find_arrays, member_name
 from pdgl.formats.language.words import quote, spell
 from pdgl.ir import Numbered, Variable
 from pdgl.ir.arrays import Ints
+from pdgl.ir.states import same_order
 
 WIDTH = 88
 
@@ -67,7 +68,7 @@ class References:
                 array = self._arrays[name]
                 run = range(position, min(count, position + array.size))
                 if array.ravel().tolist() == list(run) and all(
-                    same_states(variable, self.variables[other]) for other in run
+                    same_order(variable.states, self.variables[other].states) for other in run
                 ):
                     text, size = member_name(spell(name), array.shape), array.size
             yield _states_text(variable), text

@@ -40,13 +40,6 @@ def find_arrays(variables: Sequence[Variable]) -> dict[str, Ints]:
     return arrays
 
 
-def same_states(one: Variable, other: Variable) -> bool:
-    """Whether they list the same states in the same order."""
-    if type(one.states) is type(other.states):
-        return one.states == other.states
-    return len(one.states) == len(other.states) and list(one.states) == list(other.states)
-
-
 def declare(source: Source, statements: Iterable[tree.Variables]) -> tuple[Variable, ...]:
     variables: dict[str, Variable] = {}
     for statement in statements:

@@ -8,12 +8,12 @@ from itertools import product
 import numpy as np
 
 from pdgl.formats.language.references import WIDTH, References, index_text, wrapped
-from pdgl.formats.language.scopes import same_states
 from pdgl.formats.language.words import DEFAULT_INDEX, default_confidences, quote, spell
 from pdgl.ir import Arc, Cpd, Factor, Guide, Model, Numbered, Point, Rows, Table, Variable
 from pdgl.ir.arrays import Floats
 from pdgl.ir.names import unique_names
 from pdgl.ir.schedule import Block, Focus, Repeat, Schedule, Together, Weight
+from pdgl.ir.states import same_order
 
 SAFE_LOG = 700
 """Beyond this, exp(log) overflows or loses digits, so the numbers are written as logs."""
@@ -106,7 +106,7 @@ def _cpd(uses: list[Arc], variables: Sequence[Variable], index: str) -> str:
         return f"= {'points' if cpd.plate else 'data'}{options} {_braced(_data(cpd, targets))}"
     scope = np.vstack([np.hstack([arc.sources, arc.targets]) for arc in uses])
     named = len(scope) == 1 or all(
-        same_states(variables[column[0]], variables[other])
+        same_order(variables[column[0]].states, variables[other].states)
         for column in scope.T.tolist()
         for other in set(column)
     )

@@ -56,7 +56,7 @@ class TreeBelief:
     @shielded()
     def __init__(self, problem: Problem, request: Request) -> None:
         self.problem, self.tree, self.shards = problem, problem.forest.tree, []
-        self.names = problem.model.variables
+        self.names, self.local = problem.model.variables, False
         if problem.forest.bytes > MEMORY:
             raise problem.forest.too_wide()
         for solved in optima(problem, request):
@@ -66,6 +66,7 @@ class TreeBelief:
                     "State a gamma above 0, or bring the confidences closer together."
                 )
             piece, found = solved
+            self.local |= found.lower == -math.inf
             full_start = piece.block.layout.entry_start
             origin = (
                 np.arange(full_start[-1]) if piece.alive is None else np.flatnonzero(piece.alive)

@@ -40,7 +40,7 @@ class ExtendedBelief:
     """μ = the core's μ × the stripped tables, which is a factor graph that sums to 1."""
 
     def __init__(self, core: TreeBelief) -> None:
-        self.core, self.request = core, Request(1.0, False, 0)
+        self.core, self.local, self.request = core, core.local, Request(1.0, False, 0)
         arcs = (*_as_factors(core), *_stripped(core.problem))
         self.model = Model(core.problem.model.variables, arcs, gamma=1.0)
 

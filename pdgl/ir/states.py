@@ -1,0 +1,51 @@
+"""Matching states by name, where two parts of a model list them in different orders."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pdgl.ir.arrays import Ints
+from pdgl.ir.errors import Error, listed
+from pdgl.ir.variables import Variable
+
+MISSING = ("", "NA", "NaN", "?", "*")
+"""Text that marks a missing cell, unless it is a state."""
+
+
+def same_states(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether both list the same names, in any order."""
+    return first == second or (len(first) == len(second) and set(first) == set(second))
+
+
+def same_order(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether both list the same names in the same order."""
+    if type(first) is type(second):
+        return first == second
+    return len(first) == len(second) and list(first) == list(second)
+
+
+def state_order(wanted: Sequence[str], stored: Sequence[str]) -> Ints | None:
+    """The position in `stored` of each state in `wanted`; None if the two orders are one."""
+    if same_order(wanted, stored):
+        return None
+    positions = {state: i for i, state in enumerate(stored)}
+    return np.array([positions[state] for state in wanted])
+
+
+def relabelled(states: Ints, order: Sequence[int] | Ints) -> Ints:
+    """Positions in the stored order as positions in the wanted one. Missing, −1, stays so."""
+    return np.asarray(np.append(np.argsort(order), -1)[states])
+
+
+def two_domains(known: Variable, other: Variable, is_index: bool) -> Error:
+    """The error for one name with two sets of states. `is_index` if `other` numbers rows."""
+    if is_index:
+        return Error(
+            f"{known.name} numbers {len(other.states)} rows of data in one part of the model and "
+            f"{len(known.states)} in another, and rows line up. If they are separate data sets, "
+            "give each its own `index`."
+        )
+    return Error(
+        f"{known.name} has the states {listed(known.states)} in one part of the model and "
+        f"{listed(other.states)} in another. Give it the same states in both, or rename one."
+    )
