@@ -4,8 +4,8 @@ pdgl's time is one `inconsistency(m)` on a new model: lowering, planning, solvin
 Clarabel's is its solver alone, without building its matrices. Each is the best of REPEATS.
 """
 
-import math
 import multiprocessing
+import os
 import platform
 import resource
 import statistics
@@ -70,10 +70,10 @@ def timed(problem):
     model = build(problem)
     start = time.perf_counter()
     result = pdgl.inconsistency(model)
-    seconds = time.perf_counter() - start
+    taken = time.perf_counter() - start
     if result.kind != "certified":
         sys.exit(f"Not certified: {result}")
-    return seconds, result
+    return taken, result
 
 
 def against_clarabel():
@@ -108,18 +108,18 @@ def long_chain(length):
     timed(reference("families").chain(0, n=3))
     problem = reference("families").chain(0, n=length)
     start = time.perf_counter()
-    seconds, _ = timed(problem)
-    building = time.perf_counter() - start - seconds
+    solving, _ = timed(problem)
+    building = time.perf_counter() - start - solving
     unit = 2**20 if sys.platform == "darwin" else 2**10
-    return building, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+    return building, solving, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
 
 
 def long_chains():
     print(f"\n{'chain':>8}{'build s':>10}{'solve s':>10}{'peak MB':>10}  (each in a new process)")
     for length in 1000, 10_000, 30_000:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            building, seconds, peak = pool.apply(long_chain, [length])
-        print(f"{length:8}{building:10.2f}{seconds:10.2f}{peak:10.0f}", flush=True)
+            building, solving, peak = pool.apply(long_chain, [length])
+        print(f"{length:8}{building:10.2f}{solving:10.2f}{peak:10.0f}", flush=True)
 
 
 def write_rows(path, model, count, missing):
@@ -128,6 +128,12 @@ def write_rows(path, model, count, missing):
     cells = np.where(random.random((count, len(columns))) < missing, "", np.stack(columns, axis=1))
     path.write_text("\n".join(map(",".join, [list(draws), *cells.tolist()])))
     return path
+
+
+def seconds(arguments, environment=None):
+    command, start = [Path(sys.executable).with_name("pdgl"), *arguments], time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True, env=environment)
+    return time.perf_counter() - start
 
 
 def commands(folder):
@@ -147,12 +153,10 @@ def commands(folder):
     }
     print(f"\n{'whole process':44}{'s':>6}")
     for name, arguments in jobs.items():
-        command, best = [Path(sys.executable).with_name("pdgl"), *arguments], math.inf
-        for _ in range(2):
-            start = time.perf_counter()
-            subprocess.run(command, check=True, capture_output=True)
-            best = min(best, time.perf_counter() - start)
+        best = min(seconds(arguments) for _ in range(2))
         print(f"{name:44}{best:6.1f}", flush=True)
+    uncached = {**os.environ, "NUMBA_CACHE_DIR": str(folder / "kernels")}
+    print(f"{'the first job, compiling the kernels':44}{seconds(['check', *pair], uncached):6.1f}")
 
 
 if __name__ == "__main__":
