@@ -313,6 +313,8 @@ def test_two_copies_of_alarm_disagree_until_one_is_repaired(call):
     answer = call("run", *files, "--control", "alarm.bifxml.*", "-o", "out.pdgl", "--json").json
     assert answer["before"] == pytest.approx(3.726023, abs=5e-5)
     assert call("check", Path("out.pdgl"), "--max", 1e-4).status == 0
+    faulty = "HREKG HRSAT PVSAT PRESS VENTTUBE VENTLUNG CATECHOL CO BP"
+    assert set(answer["changed"]) == {f"alarm.bifxml.{name}" for name in faulty.split()}
 
 
 def test_the_manual_shows_what_the_commands_print(call):

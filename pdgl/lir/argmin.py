@@ -170,6 +170,7 @@ class Argmin:
                 if ((noise := unlifted | (rows <= _NEGLIGIBLE)) & (mass > 0)).any():
                     exact[part] = new
                     new = _conditional(part, np.where(noise, 0.0, mass))
+                new = _unless_slight(part, new)
             part.write(new)
         if exact and problem.solve(problem.current(), precise=False).value == math.inf:
             for part, new in exact.items():
@@ -207,6 +208,14 @@ def _conditional(part: Slots, counts: Floats) -> Floats:
         informed &= part.cpd.claims[part.slots].reshape(totals.shape)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(informed, np.log(counts / totals), part.read())
+
+
+def _unless_slight(part: Slots, new: Floats) -> Floats:
+    """`new`, but a row that only the trace of β has moved keeps its logs. A hard row never does."""
+    beta = max(1.0, *(np.max(fixed(arc.beta)) for arc in part.arcs.values()))
+    old = part.read()
+    near = np.isclose(new, old, rtol=0, atol=math.sqrt(_SOLVER_ERROR / beta))
+    return np.where(near.all(axis=_target_axes(part), keepdims=True), old, new)
 
 
 def _smoothed(logs: Floats) -> Floats:
