@@ -13,7 +13,7 @@ from random_models import model_of, random_model, table
 
 from pdgl import engines, ir
 from pdgl.engines.finite.queries import extension
-from pdgl.engines.finite.solvers import effort
+from pdgl.engines.finite.solvers import convex, effort
 
 seeds = st.integers(0, 10**6)
 
@@ -163,3 +163,15 @@ def test_a_query_of_a_wide_network_needs_only_its_ancestors(monkeypatch):
     belief = engines.solve(model_of([2] * (40 + len(pairs)), arcs)).belief()
     assert belief.marginal([45], {})[1] == approx(0.1 + 0.8 * 0.32)
     assert belief.sample(4000, np.random.default_rng(0))[45].mean() == approx(0.356, abs=0.03)
+
+
+def test_sweeps_do_not_mistake_a_slow_drift_for_the_optimum(monkeypatch):
+    link = np.array([[0.9, 0.1], [0.4, 0.6]])
+    arcs = [table("p", link, [0], [1]), table("q", link, [0], [1], alpha=0.5)]
+    model, weights = model_of([2, 2], arcs, 1e-8), np.exp(0.5 * (link * np.log(link)).sum(axis=1))
+    found = engines.solve(model).belief().marginal([0], {})
+    assert found == approx(weights / weights.sum(), abs=1e-5)
+    monkeypatch.setattr(effort, "_NEWTON_MEMORY", 0)
+    monkeypatch.setattr(convex, "_MOST_SWEEPS", 300)
+    with pytest.raises(ir.LimitError, match="did not settle"):
+        engines.solve(model).belief()

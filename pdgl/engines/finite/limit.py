@@ -13,6 +13,7 @@ import numpy as np
 from pdgl.engines.finite.lowering.problem import Piece
 from pdgl.engines.finite.solvers.certificate import Goal, Objective, Optimum
 from pdgl.engines.finite.solvers.convex import minimise
+from pdgl.engines.finite.solvers.effort import Effort
 from pdgl.engines.finite.solvers.scaling import sweep
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.passes import (
@@ -30,7 +31,8 @@ from pdgl.ir.arrays import Floats
 
 _SMALL = 1e-7
 _TIE = 1e-5  # potentials this close, over the least β, count as equal
-_SWEEPS = 20_000
+_SLOW = 5.0  # seconds of Newton's method, past which the two stages go first
+_SWEEPS = 10_000
 _STILL = 1e-7
 
 
@@ -41,8 +43,18 @@ def small_gamma(model: Model) -> float:
     return _SMALL * (least if least < math.inf else 1.0)
 
 
-def limit_by_sweeps(piece: Piece, gamma: float, goal: Goal) -> Optimum:
+def limit(piece: Piece, gamma: float, goal: Goal) -> Optimum:
     """The limit on a convex piece; `gamma` is `small_gamma`. Only its μ means anything."""
+    layout, objective = piece.layout, piece.objective(gamma)
+    effort = Effort(layout, objective)
+    if effort.newton > _SLOW and (effort.coupling is None or effort.newton == math.inf):
+        found = _in_two_stages(piece, gamma, goal)
+        if found.settled or effort.newton == math.inf:
+            return found
+    return minimise(layout, objective, goal)
+
+
+def _in_two_stages(piece: Piece, gamma: float, goal: Goal) -> Optimum:
     layout, objective = piece.layout, piece.objective(0.0)
     first = minimise(layout, objective, goal)
     if first.upper == math.inf:
@@ -64,13 +76,18 @@ def limit_by_sweeps(piece: Piece, gamma: float, goal: Goal) -> Optimum:
 def _maximise_entropy(layout: Layout, theta: Floats, share: Floats) -> tuple[Floats, Floats, bool]:
     """Scale μ ∝ exp(Σ θ) until it has the conditionals `share`. Gives its surprise, conditionals
     and whether it got there."""
-    unused, multiplier = np.zeros((2, len(theta)))
-    objective, moved = Objective(unused, unused, share, 1.0), math.inf
+    unused = np.zeros(len(theta))
+    objective, moved, last, streak = Objective(unused, unused, share, 1.0), math.inf, theta, 0
     for done in range(_SWEEPS + 1):
         surprise = spread(layout, -theta)
         _, conditional = collect(layout, surprise, 1.0)
         if moved < _STILL**2 or done == _SWEEPS:
             break
-        moved = sweep(layout, objective, surprise, 1.0, theta, unused.copy(), multiplier)
+        swept = theta.copy()
+        moved = sweep(layout, objective, surprise, 1.0, swept, unused.copy(), unused.copy())
+        # Nesterov's momentum, which starts again whenever the sweep pushes against it.
+        cells = tally(layout, distribute(layout, conditional, layout.mass))
+        streak = streak + 1 if (cells * (swept - theta)) @ (swept - last) > 0 else 0
+        theta, last = swept + streak / (streak + 3) * (swept - last), swept
         report("Taking the limit", done)
     return surprise, conditional, moved < _STILL**2

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdgl.engines.finite.interrupts import shielded
-from pdgl.engines.finite.limit import limit_by_sweeps
+from pdgl.engines.finite.limit import limit
 from pdgl.engines.finite.lowering.problem import Piece, Problem
-from pdgl.engines.finite.solvers.certificate import Goal, Objective, Optimum
+from pdgl.engines.finite.solvers.certificate import Goal, Optimum
 from pdgl.engines.finite.solvers.convex import minimise
-from pdgl.engines.finite.solvers.effort import Effort
 from pdgl.engines.finite.solvers.local import minimise_locally
-from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.passes import line_sums, tally
 from pdgl.engines.objective import coefficients, log_ratio, times
 from pdgl.engines.progress import report
@@ -52,18 +50,14 @@ def optima(problem: Problem, request: Request) -> Iterator[tuple[Piece, Optimum]
             if request.limit and not (piece.objective(0.0).curvature < 0).any():
                 warnings.warn(_LOCAL_LIMIT, RuntimeWarning, stacklevel=1)
             found = minimise_locally(layout, objective, goal, request.seed)
-        elif request.limit and _too_wide_for_newton(layout, objective):
-            found = limit_by_sweeps(piece, gamma, goal)
+        elif request.limit and objective.nonlinear.any():
+            found = limit(piece, gamma, goal)
         else:
             found = minimise(layout, objective, goal)
         yield None if found.lower == math.inf else (piece, found)
         done += len(piece.block.rows)
         if len(piece.block.rows) < rows:
             report("Solving rows", done, rows)
-
-
-def _too_wide_for_newton(layout: Layout, objective: Objective) -> bool:
-    return bool(objective.nonlinear.any()) and Effort(layout, objective).newton == math.inf
 
 
 class Tallies:

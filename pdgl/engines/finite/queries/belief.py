@@ -63,7 +63,7 @@ class TreeBelief:
             if solved is None or not solved[1].settled:
                 raise LimitError(
                     "The best compromise did not settle, so its probabilities are not known. "
-                    "State a gamma above 0, or bring the confidences closer together."
+                    "State a larger gamma, or bring the confidences closer together."
                 )
             piece, found = solved
             self.local |= found.lower == -math.inf

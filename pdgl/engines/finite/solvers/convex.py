@@ -16,6 +16,7 @@ from pdgl.engines.finite.tree.support import restrict
 from pdgl.ir.arrays import Ints
 
 _MOST_SWEEPS = 20_000
+_FAINT = 1e-4  # a γ this small moves μ too slowly for sweeps to place it
 _LINEAR, _NARROW, _WIDE = range(3)
 
 
@@ -63,7 +64,8 @@ def _iterate(effort: Effort, goal: Goal) -> Optimum:
         return by_sweeps(PATIENCE)
     if effort.newton > TRIVIAL:
         usual = effort.usual_sweeps * effort.sweep_by_clique.sum() * (10 if goal.precise else 1)
-        if usual < effort.newton:
+        too_faint = goal.precise and 0 < effort.objective.gamma < _FAINT
+        if usual < effort.newton and not too_faint:
             first = by_sweeps(effort.newton)
             return first if first.settled else _better(first, by_newton())
     first = by_newton()

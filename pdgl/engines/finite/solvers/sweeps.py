@@ -72,7 +72,9 @@ def sweeps(layout: Layout, objective: Objective, goal: Goal, budget: int) -> Opt
             next_repair = done + done // 4
         if upper <= best.upper + noise:
             best = best._replace(mass=mass, surprise=surprise, upper=upper)
-        still = np.abs(cells - last_cells).max() < _STILL
+        # Where only γ pulls, a step covers just γ/τ of the way that is left.
+        resolution = min(_STILL, 1000 * _STILL * gamma / tau) if gamma > 0 else _STILL
+        still = np.abs(cells - last_cells).max() < resolution
         gap = best.upper - best.lower
         if gap < math.inf and gap <= allowed_gap(goal, best.upper) and (still or not goal.precise):
             return best._replace(settled=True)
