@@ -170,6 +170,14 @@ class Batch:
     def rows(self) -> Ints:
         return (self._done() * self.size + np.arange(self.size)) % self.count
 
+    def heft(self) -> float:
+        """The mean weight of the rows at hand, over that of all the rows."""
+        stated = next((part.weights for part in self.parts if part.weights is not None), None)
+        if stated is None:
+            return 1.0
+        weights = as_array(stated)
+        return float(weights[self.rows()].mean() / weights.mean())
+
     def advance(self) -> None:
         done = self._done() + 1
         for part in self.parts:

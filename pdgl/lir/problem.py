@@ -12,7 +12,7 @@ import torch
 from pdgl import ir
 from pdgl.dsl.bridge import value_of
 from pdgl.dsl.cpds import Guide
-from pdgl.dsl.data import Data
+from pdgl.dsl.data import Batch, Data
 from pdgl.dsl.foci import Optimizer
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.selection import Selection, is_whole
@@ -119,15 +119,20 @@ class Problem:
     def velocity(self) -> tuple[float, list[Floats]]:
         """The value, and the direction that finite control descends along, before χ scales it.
 
-        It is the gradient; but a per-row parameter follows its own row's inconsistency.
+        It is the gradient; but a per-row parameter follows its own row's inconsistency. Any other
+        is scaled by the batch's heft, so that over all batches each row counts by its weight.
         """
         solution, gradients = self.gradient(self.finite)
         if solution.value == math.inf:
             raise infinite(
                 solution, "so there is no gradient to follow. Full control can lift zeros"
             )
+        orders = (self.selection.arcs[arcs[0]].orders for arcs in self.data.values())
+        heft = math.prod(o[0].heft() for o in orders if o and isinstance(o[0], Batch))
         for part, gradient in zip(self.finite, gradients, strict=True):
-            if (found := self.row_axis(part)) is not None:
+            if (found := self.row_axis(part)) is None:
+                gradient *= heft
+            else:
                 axis, row = found
                 weights = _row_weights([solution.model.arcs[i].cpd for i in self.data[row]])
                 picks = next(iter(part.arcs.values())).picks()

@@ -148,3 +148,10 @@ def test_there_is_no_flow_from_an_infinite_value(rate):
     p = Table([1, 0], name="p")
     with pytest.raises(pdgl.Error, match=r"no gradient.*Full control"):
         run(p >> Y << Point(1), Focus(control={p: rate}))
+
+
+def test_weights_count_across_batches():
+    p = Table()
+    model = p >> Var("Coin", 2) << Data([0, 1], weights=[1, 9], batch=1)
+    run(model, Focus(control={p: 0.2}), steps=200, optimizer=torch.optim.SGD)
+    assert p.probs[1].item() == pytest.approx(0.9, abs=0.01)
