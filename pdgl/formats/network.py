@@ -56,9 +56,8 @@ class Network:
             rows, lambda row, fault: Error(f"{self.row_name(child, parents, row)} {fault}.")
         )
         sizes = [len(self.variables[name].states) for name in (*parents, child)]
-        scope = np.array([[self._positions[name] for name in (*parents, child)]])
-        table, slots = Table(log.reshape(1, *sizes)), np.zeros(1, dtype=np.int64)
-        self._arcs[child] = Arc(child, table, scope[:, :-1], scope[:, -1:], slots)
+        *sources, target = (self._positions[name] for name in (*parents, child))
+        self._arcs[child] = Arc.lone(child, Table(log.reshape(1, *sizes)), sources, [target])
 
     def model(self, file: str) -> Model:
         if not self.variables:

@@ -127,9 +127,8 @@ class Reading:
                 )
         index = unique_names([*(variable.name for variable in model.variables), "row"])[-1]
         name = unique_names([*(arc.name for arc in model.arcs), "data"])[-1]
-        sources = np.array([[len(model.variables)]])
-        targets = np.array([[model.position(column) for column in columns]])
-        data = Arc(name, Rows(cells), sources, targets, np.zeros(1, dtype=np.int64), math.inf)
+        targets = [model.position(column) for column in columns]
+        data = Arc.lone(name, Rows(cells), [len(model.variables)], targets, math.inf)
         variable = Variable(index, Numbered(len(cells)))
         return replace(model, variables=(*model.variables, variable), arcs=(*model.arcs, data))
 

@@ -3,8 +3,11 @@
 The arrays here are never changed in place: engines remember work by their identity.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from pdgl.ir.arrays import Bools, Floats, Ints
 
@@ -50,6 +53,13 @@ class Rows:
     cells: Ints
     weights: Floats | None = None
     plate: bool = False
+
+
+def row_masses(parts: Sequence[Rows]) -> Floats:
+    """The distribution over the rows of data that lines up. Any part may state the weights."""
+    stated = next((part.weights for part in parts if part.weights is not None), None)
+    weights = np.ones(len(parts[0].cells)) if stated is None else stated
+    return weights / weights.sum()
 
 
 @dataclass(frozen=True, eq=False)

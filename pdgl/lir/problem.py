@@ -21,6 +21,7 @@ from pdgl.dsl.tensors import as_array
 from pdgl.engines import TOLERANCE, Solution, diagnosis
 from pdgl.ir import Error
 from pdgl.ir.arrays import Floats
+from pdgl.ir.cpds import row_masses
 from pdgl.ir.errors import listed
 from pdgl.lir.control import Seen
 from pdgl.lir.parameters import Slots
@@ -64,6 +65,8 @@ class Problem:
                     self.fitted[i] = arc.cpd
             elif isinstance(arc.cpd, Data):
                 self.data.setdefault(int(self.selection.arcs[i].sources[0, 0]), []).append(i)
+        orders = (self.selection.arcs[arcs[0]].orders for arcs in self.data.values())
+        self.batches = [order[0] for order in orders if order and isinstance(order[0], Batch)]
         self.moving = [
             Slots(cpd, {i: self.selection.arcs[i] for i in rates}, list(rates.values()))
             for (cpd, _), rates in moving.items()
@@ -127,14 +130,14 @@ class Problem:
             raise infinite(
                 solution, "so there is no gradient to follow. Full control can lift zeros"
             )
-        orders = (self.selection.arcs[arcs[0]].orders for arcs in self.data.values())
-        heft = math.prod(o[0].heft() for o in orders if o and isinstance(o[0], Batch))
+        heft = math.prod(batch.heft() for batch in self.batches)
         for part, gradient in zip(self.finite, gradients, strict=True):
             if (found := self.row_axis(part)) is None:
                 gradient *= heft
             else:
                 axis, row = found
-                weights = _row_weights([solution.model.arcs[i].cpd for i in self.data[row]])
+                cpds = (solution.model.arcs[i].cpd for i in self.data[row])
+                weights = row_masses([cpd for cpd in cpds if isinstance(cpd, ir.Rows)])
                 picks = next(iter(part.arcs.values())).picks()
                 rows = slice(None) if not picks or picks[axis] is None else picks[axis]
                 by_row = np.moveaxis(gradient, axis + 1, -1)
@@ -182,9 +185,3 @@ def unfitted(model: ir.Model, guides: Sequence[int]) -> ir.Model:
 def infinite(solution: Solution, consequence: str) -> Error:
     culprits = listed(diagnosis.conflict(solution))
     return Error(f"The inconsistency is infinite, {consequence}. In conflict: {culprits}.")
-
-
-def _row_weights(parts: Sequence[Any]) -> Floats:
-    stated = (rows.weights for rows in parts if rows.weights is not None)
-    weights = next(stated, np.ones(len(parts[0].cells)))
-    return weights / weights.sum()

@@ -113,9 +113,6 @@ def _batches_to_advance(problems: Sequence[Problem]) -> list[Batch]:
     """The batches that are seen by a problem that moves a parameter that is not per-row."""
     batches: dict[Data, Batch] = {}
     for problem in problems:
-        if problem.data and any(problem.row_axis(part) is None for part in problem.moving):
-            for positions in problem.data.values():
-                orders = problem.selection.arcs[positions[0]].orders
-                if orders is not None and isinstance(batch := orders[0], Batch):
-                    batches[batch.parts[0]] = batch
+        if problem.batches and any(problem.row_axis(part) is None for part in problem.moving):
+            batches.update((batch.parts[0], batch) for batch in problem.batches)
     return list(batches.values())

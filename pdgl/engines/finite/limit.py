@@ -14,10 +14,9 @@ from pdgl.engines.finite.lowering.problem import Piece
 from pdgl.engines.finite.solvers.certificate import Goal, Objective, Optimum
 from pdgl.engines.finite.solvers.convex import minimise
 from pdgl.engines.finite.solvers.effort import Effort
-from pdgl.engines.finite.solvers.scaling import sweep
+from pdgl.engines.finite.solvers.scaling import gibbs, sweep
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.passes import (
-    collect,
     distribute,
     line_sums,
     regrets,
@@ -79,8 +78,7 @@ def _maximise_entropy(layout: Layout, theta: Floats, share: Floats) -> tuple[Flo
     unused = np.zeros(len(theta))
     objective, moved, last, streak = Objective(unused, unused, share, 1.0), math.inf, theta, 0
     for done in range(_SWEEPS + 1):
-        surprise = spread(layout, -theta)
-        _, conditional = collect(layout, surprise, 1.0)
+        surprise, conditional = gibbs(layout, theta)
         if moved < _STILL**2 or done == _SWEEPS:
             break
         swept = theta.copy()

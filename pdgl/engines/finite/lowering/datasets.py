@@ -1,6 +1,5 @@
 """The data arcs of one row variable as one data set, with equal rows merged."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +8,7 @@ from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.objective import entropy
 from pdgl.ir import Rows
 from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.cpds import row_masses
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +35,7 @@ class DataSet:
 
 def data_set(parts: list[Rows], merge: bool) -> DataSet:
     cells = np.concatenate([part.cells for part in parts], axis=1, dtype=np.int32)
-    stated = next((part.weights for part in parts if part.weights is not None), None)
-    weights = np.full(len(cells), 1 / len(cells)) if stated is None else stated / math.fsum(stated)
+    weights = row_masses(parts)
     distinct: Ints = np.arange(len(cells))
     if merge:
         distinct, firsts = _number_rows(np.ascontiguousarray(cells))

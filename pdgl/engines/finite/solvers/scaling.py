@@ -16,9 +16,16 @@ import numpy as np
 from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.solvers.certificate import Objective
 from pdgl.engines.finite.tree.layout import Layout
+from pdgl.engines.finite.tree.passes import collect, spread
 from pdgl.ir.arrays import Floats, Ints
 
 _NEGLIGIBLE = -36.0  # exp of this is lost in a sum with 1
+
+
+def gibbs(layout: Layout, theta: Floats) -> tuple[Floats, Floats]:
+    """−log μ(entry | group), which a sweep starts from, and μ(entry | group), for μ ∝ exp(Σ θ)."""
+    surprise = spread(layout, -theta)
+    return surprise, collect(layout, surprise, 1.0)[1]
 
 
 @kernel

@@ -20,9 +20,9 @@ from pdgl.engines.finite.solvers.certificate import (
     refutes,
     score,
 )
-from pdgl.engines.finite.solvers.scaling import sweep
+from pdgl.engines.finite.solvers.scaling import gibbs, sweep
 from pdgl.engines.finite.tree.layout import Layout
-from pdgl.engines.finite.tree.passes import collect, distribute, line_sums, spread, tally
+from pdgl.engines.finite.tree.passes import distribute, line_sums, tally
 from pdgl.engines.progress import report
 from pdgl.ir.arrays import Floats
 
@@ -46,10 +46,10 @@ def sweeps(layout: Layout, objective: Objective, goal: Goal, budget: int) -> Opt
     while done < budget:
         tau, last_multiplier = gamma + epsilon, multiplier.copy()
         theta = (epsilon * centre - cost - curvature * log_q + multiplier) / tau
-        surprise, _ = _calibrate(layout, theta)
+        surprise, _ = gibbs(layout, theta)
         for inner in range(1, _INNER_SWEEPS + 1):  # noqa: B007
             unfinished = sweep(layout, objective, surprise, tau, theta, log_q, multiplier)
-            surprise, conditional = _calibrate(layout, theta)
+            surprise, conditional = gibbs(layout, theta)
             mass = distribute(layout, conditional, layout.mass)
             cells = tally(layout, mass)
             outer_step = abs((cells - last_cells) @ (theta - last_theta))  # KL, both ways
@@ -96,18 +96,12 @@ def _repair(
     """Scale the hard terms alone until μ meets them. Gives its mass, its surprise, and its score,
     which is inf if `budget` sweeps were too few."""
     only_hard = objective._replace(curvature=np.zeros(len(theta)))
-    surprise, _ = _calibrate(layout, theta)
+    surprise, _ = gibbs(layout, theta)
     for _ in range(budget + 1):
         sweep(layout, only_hard, surprise, 1.0, theta, *np.zeros((2, len(theta))))
-        surprise, conditional = _calibrate(layout, theta)
+        surprise, conditional = gibbs(layout, theta)
         mass = distribute(layout, conditional, layout.mass)
         value, violation = score(layout, objective, mass, multiplier)
         if violation <= FEASIBLE:
             return mass, surprise, value
     return mass, surprise, math.inf
-
-
-def _calibrate(layout: Layout, theta: Floats) -> tuple[Floats, Floats]:
-    """−log μ(entry | group) and μ(entry | group), for μ ∝ exp(Σ θ)."""
-    surprise = spread(layout, -theta)
-    return surprise, collect(layout, surprise, 1.0)[1]
