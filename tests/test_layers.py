@@ -16,9 +16,10 @@ EXAMPLE = PACKAGE.parent / "examples" / "smoking.pdgl"
 MAY_IMPORT = {
     "ir": {"numpy"},
     "formats": {"pdgl.ir", "numpy", "lark", "pandas"},
-    "engines": {"pdgl.ir", "numpy", "numba"},
+    "engines": {"pdgl.ir", "numpy", "numba", "torch", "pyro"},
     "show": {"pdgl.ir", "pdgl.engines", "numpy", "rich"},
-    "dsl": {"pdgl.ir", "pdgl.engines", "pdgl.formats", "numpy", "pandas", "torch"},
+    "dsl": {"pdgl.ir", "pdgl.engines", "pdgl.formats", "numpy", "pandas", "torch", "pyro"},
+    "pyro": {"pdgl.ir", "pdgl.engines", "pdgl.dsl", "numpy", "torch", "pyro"},
     "lir": {"pdgl.ir", "pdgl.engines", "pdgl.dsl", "pdgl.show"}
     | {"numpy", "pandas", "scipy", "torch", "matplotlib"},
 }

@@ -46,7 +46,8 @@ def differentiable(arcs: Sequence[Arc]) -> list[int]:
 
 
 def value_of(solution: Solution, arcs: Sequence[Arc], positions: Iterable[int]) -> Tensor:
-    """The value, as a function of the tensors of the arcs at `positions`."""
+    """The value, as a function of the tables, weights and confidences of the arcs at `positions`,
+    and of all that the solution's `loss` depends on."""
     inputs: list[Any] = []
     slopes: list[Callable[[], Floats]] = []
     weighted_rows = set()
@@ -64,9 +65,17 @@ def value_of(solution: Solution, arcs: Sequence[Arc], positions: Iterable[int]) 
         if _requires_grad(arc.alpha):
             inputs.append(arc.alpha)
             slopes.append(partial(_alpha_slope, solution, i))
-    if not inputs:
-        return torch.scalar_tensor(solution.value, dtype=torch.float64)
-    return _Envelope.apply(float(solution.value), slopes, *inputs)
+    if solution.loss is not None and solution.loss.requires_grad:
+        # These statistics may need the graph of the loss, which going backwards frees.
+        slopes = [partial(np.asarray, slope()) for slope in slopes]
+        inputs.append(solution.loss)
+        slopes.append(partial(np.ones, ()))
+    like = solution.model.like
+    if inputs:
+        value = _Envelope.apply(float(solution.value), slopes, *inputs)
+    else:
+        value = torch.scalar_tensor(solution.value, dtype=torch.float64)
+    return value if like is None else value.to(like)
 
 
 def _alpha_slope(solution: Solution, arc: int) -> Floats:

@@ -14,14 +14,15 @@ from torch import nn
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc, fixed
-from pdgl.dsl.cpds import Cpd, Guide, Point
+from pdgl.dsl.cpds import Cpd
 from pdgl.dsl.data import Data
 from pdgl.dsl.layout import Cache, Layout, Piece
 from pdgl.dsl.operands import Operand, kind_of
+from pdgl.dsl.raising import raised
 from pdgl.dsl.schedules import Block, from_file
-from pdgl.dsl.tables import Factor, Table
 from pdgl.dsl.variables import End, Var
-from pdgl.ir import Error, Variable
+from pdgl.engines import Guides
+from pdgl.ir import Error
 from pdgl.ir.checks import check_gamma
 from pdgl.ir.errors import listed, suggestion
 
@@ -46,6 +47,8 @@ class PDG(Operand, nn.Module):
     end: End | None
     """The variables that a chain has reached, from which the next arrow goes on."""
     optimisers: Cache
+    guides: Guides
+    """The automatic guides that `run` has trained."""
 
     def __init__(self, parts: "PDG | Iterable[PDG]" = (), gamma: float | None = None) -> None:
         each = [parts] if isinstance(parts, Operand) or not isinstance(parts, Iterable) else parts
@@ -61,7 +64,7 @@ class PDG(Operand, nn.Module):
 
     def _start(self, layout: Layout, base: "PDG | None" = None, end: End | None = None) -> None:
         nn.Module.__init__(self)
-        self.__dict__.update(layout=layout, end=end, optimisers=Cache())
+        self.__dict__.update(layout=layout, end=end, optimisers=Cache(), guides={})
         if base is not None:
             self._modules.update(base._modules)
             self._parameters.update(base._parameters)
@@ -81,7 +84,7 @@ class PDG(Operand, nn.Module):
         arcs = []
         for arc in model.arcs:
             if arc.cpd not in cpds:
-                cpds[arc.cpd] = _raised(arc, model.variables)
+                cpds[arc.cpd] = raised(arc, model.variables)
             beta, alpha = (float(c) if np.ndim(c) == 0 else c for c in (arc.beta, arc.alpha))
             made = Arc(arc.name, cpds[arc.cpd], arc.sources, arc.targets, arc.slots, beta, alpha)
             made.stated_name = arc.name
@@ -177,22 +180,3 @@ def checked_gamma(gamma: object) -> float | None:
         raise Error(f"gamma must be a number, not {kind_of(gamma)}.")
     check_gamma(float(gamma))
     return float(gamma)
-
-
-def _raised(arc: ir.Arc, variables: tuple[Variable, ...]) -> Cpd:
-    """The module for an IR arc's cpd."""
-    sources, targets = (
-        [variables[v] for v in end[0].tolist()] for end in (arc.sources, arc.targets)
-    )
-    cpd = arc.cpd
-    if isinstance(cpd, ir.Table | ir.Factor):
-        kind = Table if isinstance(cpd, ir.Table) else Factor
-        return kind.from_ir(cpd, sources + targets, len(sources), arc.name)
-    if isinstance(cpd, ir.Point):
-        states = [v.states[s] for v, s in zip(targets, cpd.states.tolist(), strict=True)]
-        return Point(states, name=arc.name)
-    if isinstance(cpd, ir.Rows):
-        return Data.from_ir(cpd, sources[0], targets, arc.name)
-    guide = Guide(name=arc.name)
-    guide.posterior = cpd
-    return guide

@@ -3,11 +3,31 @@
 from collections.abc import Callable
 
 from pdgl.engines.finite.plan import FinitePlan
-from pdgl.engines.interface import TOLERANCE, Belief, Kind, Plan, Solution
+from pdgl.engines.interface import (
+    TOLERANCE,
+    Belief,
+    Guides,
+    Kind,
+    Learner,
+    Plan,
+    Sampling,
+    Solution,
+)
 from pdgl.ir import Error, Model
 from pdgl.ir.errors import suggestion
 
-__all__ = ["TOLERANCE", "Belief", "Kind", "Plan", "Solution", "plan", "solve"]
+__all__ = [
+    "TOLERANCE",
+    "Belief",
+    "Guides",
+    "Kind",
+    "Learner",
+    "Plan",
+    "Sampling",
+    "Solution",
+    "plan",
+    "solve",
+]
 
 _ENGINES: dict[str, Callable[[Model], Plan]] = {"finite": FinitePlan}
 

@@ -106,7 +106,7 @@ def chance(solution: Solution) -> dict[str, float]:
 def _with(model: Model, arcs: Sequence[Arc], gamma: float) -> Model:
     if not any(isinstance(arc.cpd, Rows) for arc in arcs):  # Weights by row have no rows left.
         arcs = [_averaged(arc) if by_row(arc) else arc for arc in arcs]
-    return Model(model.variables, tuple(arcs), gamma)
+    return replace(model, arcs=tuple(arcs), gamma=gamma)
 
 
 def _averaged(arc: Arc) -> Arc:

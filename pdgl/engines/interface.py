@@ -1,19 +1,60 @@
 """What every engine offers: `plan(model)`, a plan's `solve`, and a solution's statistics."""
 
-from collections.abc import Mapping, Sequence
-from typing import Literal, Protocol
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from pdgl.engines.derivation import Derivation
 from pdgl.ir import Model
-from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.arrays import Floats
 
-Kind = Literal["certified", "bracket", "local"]
+Kind = Literal["certified", "bracket", "local", "variational"]
 
 TOLERANCE = 1e-6
 
 MEMORY = 4 * 2**30
 """The bytes that one solve may need. A model that needs more is a `LimitError`."""
+
+
+Guides = dict[Hashable, Any]
+"""The automatic guides of a model, as far as they have been fitted. It can be pickled."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How to solve a model that needs draws. An exact solve ignores it.
+
+    | `purpose` | Automatic guides | Draws by default |
+    | --- | --- | --- |
+    | report | fitted to convergence | thousands |
+    | settle | as they are | hundreds |
+    | step | as they are | one for each row, or a few |
+
+    A guide that `guides` lacks is added, and fitted whatever the purpose. Those of the `Guide()`
+    arcs at the positions in `held` then stay as they are. Equal seeds give equal noise and leave
+    torch's generator alone; with None, the draws come from that generator.
+    """
+
+    purpose: Literal["report", "settle", "step"] = "report"
+    draws: int | None = None
+    seed: int | None = 0
+    guides: Guides = field(default_factory=dict)
+    held: Collection[int] = ()
+
+
+class Learner(Protocol):
+    """The automatic guides that one solve used, but for those that are held."""
+
+    parameters: Sequence[Any]
+    """Tensors that the solution's `loss` depends on. They may be changed in place."""
+
+    def step(self, gradients: Sequence[Any], rates: Mapping[int, float]) -> float:
+        """Take one step against the gradients of `loss`, and say how far the guides moved.
+
+        A gradient may be None. `rates` has the learning rate of any `Guide()` arc that states one.
+        """
 
 
 class Belief(Protocol):
@@ -26,14 +67,15 @@ class Belief(Protocol):
     local: bool
     """Whether μ is only a local optimum, as the limit γ → 0⁺ can be under a certified value."""
 
-    def marginal(self, variables: Sequence[int], given: Mapping[int, int]) -> Floats:
-        """μ(variables | given), with axes in the order asked."""
+    def marginal(self, variables: Sequence[int], given: Mapping[int, int]) -> Any:
+        """μ(variables | given): an array with axes in the order asked, or for one real variable a
+        torch distribution."""
 
-    def marginals(self, given: Mapping[int, int]) -> dict[int, Floats]:
+    def marginals(self, given: Mapping[int, int]) -> dict[int, Any]:
         """μ(X | given) for each variable X that an arc touches, row variables aside."""
 
-    def sample(self, count: int, random: np.random.Generator) -> dict[int, Ints]:
-        """`count` joint draws, as a column of states for each variable of `marginals`."""
+    def sample(self, count: int, random: np.random.Generator) -> dict[int, Any]:
+        """`count` joint draws of each variable of `marginals`: states, or a tensor of values."""
 
     def mode(self, given: Mapping[int, int]) -> dict[int, int]:
         """The most probable joint state of the variables of `marginals`."""
@@ -51,6 +93,14 @@ class Solution(Protocol):
     lower: float
     upper: float
     kind: Kind
+    stderr: float
+    """The standard error of a value that is sampled, 0 of one that is not, and NaN where the draws
+    were too few to tell."""
+    loss: Any
+    """None, or a torch scalar with the value's gradient in all that the model's functions and
+    tensors depend on. It holds no gradient for tables or confidences, which `slope` and the rest
+    give. Ask for those before going backwards through it."""
+    learner: Learner | None
 
     def blame(self) -> dict[str, float]:
         """β·KL(μ(T|S) ‖ p(T|S)) for each arc, by name; 0 for a hard arc."""
@@ -81,12 +131,21 @@ class Solution(Protocol):
     def belief(self) -> Belief:
         """μ to the accuracy of `precise`, and at γ = 0 in the limit γ → 0⁺. Computed on demand."""
 
+    def derivation(self) -> Derivation:
+        """How the value follows from the model."""
+
 
 class Plan(Protocol):
     """The work that models of one structure share."""
 
     def solve(
-        self, model: Model, tol: float = TOLERANCE, *, precise: bool = False, seed: int = 0
+        self,
+        model: Model,
+        tol: float = TOLERANCE,
+        *,
+        precise: bool = False,
+        seed: int = 0,
+        sampling: Sampling | None = None,
     ) -> Solution:
         """Solve at `model.effective_gamma` until upper − lower ≤ tol·max(1, |value|).
 

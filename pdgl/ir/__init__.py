@@ -1,22 +1,44 @@
 """Models as plain data over NumPy, and every check of their meaning."""
 
-from pdgl.ir.cpds import Cpd, Factor, Guide, Point, Rows, Table
+from pdgl.ir.cpds import (
+    Computed,
+    Cpd,
+    Density,
+    Deterministic,
+    Factor,
+    Guide,
+    Independence,
+    Part,
+    Point,
+    Potential,
+    Reals,
+    Rows,
+    Table,
+)
 from pdgl.ir.errors import Error, LimitError, Location
 from pdgl.ir.model import Arc, Model
-from pdgl.ir.variables import Numbered, Variable
+from pdgl.ir.variables import Numbered, Space, Variable
 
 __all__ = [
     "Arc",
+    "Computed",
     "Cpd",
+    "Density",
+    "Deterministic",
     "Error",
     "Factor",
     "Guide",
+    "Independence",
     "LimitError",
     "Location",
     "Model",
     "Numbered",
+    "Part",
     "Point",
+    "Potential",
+    "Reals",
     "Rows",
+    "Space",
     "Table",
     "Variable",
 ]

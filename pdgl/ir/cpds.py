@@ -1,11 +1,12 @@
 """What an arc can claim. Arcs that hold one cpd object are tied.
 
-The arrays here are never changed in place: engines remember work by their identity.
+The arrays here are never changed in place: engines remember work by their identity. Tensors and
+functions are torch's, and opaque to this package. Gradients flow through them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -35,10 +36,61 @@ class Factor:
 
 
 @dataclass(frozen=True, eq=False)
+class Computed:
+    """A cpd that is a function of values: tensors, with a finite variable's state as its position.
+
+    With `flat`, each value is [batch, *its shape], with one batch for all. Without it, each is
+    [draw, row, member, *its shape], where any of those three axes may have length 1, and so may
+    those of the result. With several targets, the result is a tuple with an item for each.
+    """
+
+    function: Callable[..., Any]
+    flat: bool = True
+
+
+class Density(Computed):
+    """sources → the target's distribution. For finite targets it may be logits instead, as one
+    tensor that ends in an axis for each target. With no sources, the result has no batch."""
+
+
+class Deterministic(Computed):
+    """sources → the target's value. Its arc is hard."""
+
+
+class Potential(Computed):
+    """sources and targets → the log of an unnormalised potential."""
+
+
+class Reals(NamedTuple):
+    """The observed values of some like real targets, which are the arc's at `columns`.
+
+    `values` is a tensor or, from a file, an array: [column, *shape] in a `Point`, and
+    [row, column, *shape] in `Rows`. There NaN marks a missing number, and `complete` says that
+    none is.
+    """
+
+    columns: Ints
+    values: Any
+    complete: bool = True
+
+
+@dataclass(frozen=True, eq=False)
 class Point:
-    """An observation: the state of each target, by position."""
+    """An observation: the state of each target, by position. A real target's is 0."""
 
     states: Ints
+    reals: tuple[Reals, ...] = ()
+
+
+class Part(NamedTuple):
+    """Where a batch lies among all the rows of its data set."""
+
+    places: Ints | None
+    """Each row's number; None where rows have no identity, as from a DataLoader."""
+    total: int
+    """How many rows there are in all."""
+    weight: float
+    """The sum of their weights, or else their number."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +99,15 @@ class Rows:
 
     `cells[row, target]` is a state's position, or −1 where it is missing. `weights` are
     nonnegative, on any scale; None is equal weights. With `plate`, the model is copied for each
-    row (`Points`). Without it, the arc is the rows' empirical distribution (`Data`).
+    row (`Points`). Without it, the arc is the rows' empirical distribution (`Data`). A real
+    target's cells are 0. `part` is set where these rows are a batch.
     """
 
     cells: Ints
     weights: Floats | None = None
     plate: bool = False
+    reals: tuple[Reals, ...] = ()
+    part: Part | None = None
 
 
 def row_masses(parts: Sequence[Rows]) -> Floats:
@@ -73,4 +128,15 @@ class Guide:
     fit: "Model | None" = None
 
 
-Cpd = Table | Factor | Point | Rows | Guide
+@dataclass(frozen=True, eq=False)
+class Independence:
+    """The targets of some hard, source-free arcs are independent from one arc to the next.
+
+    Its own targets are all of theirs, with the row variable standing for data, and `groups[i]`
+    numbers the arc that target i belongs to. It is hard, with α = 0.
+    """
+
+    groups: Ints
+
+
+Cpd = Table | Factor | Computed | Point | Rows | Guide | Independence

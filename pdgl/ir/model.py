@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pdgl.ir.arrays import Floats, Ints
-from pdgl.ir.cpds import Cpd, Factor
+from pdgl.ir.cpds import Computed, Cpd, Factor, Independence, Potential
 from pdgl.ir.errors import Error, suggestion
 from pdgl.ir.schedule import Schedule
 from pdgl.ir.variables import Variable
@@ -53,13 +54,23 @@ class Model:
     arcs: tuple[Arc, ...]
     gamma: float | None = None
     schedule: Schedule | None = None
+    like: Any = None
+    """A tensor whose type and device the values of real variables take; None for float64 CPU."""
 
     @property
     def effective_gamma(self) -> float:
         """γ as stated; else 1 if the model holds a factor; else 0."""
         if self.gamma is not None:
             return self.gamma
-        return float(any(isinstance(arc.cpd, Factor) for arc in self.arcs))
+        return float(any(isinstance(arc.cpd, Factor | Potential) for arc in self.arcs))
+
+    @property
+    def is_tabular(self) -> bool:
+        """Whether it has only finite variables and tables, and so needs no torch."""
+        return not (
+            any(variable.space for variable in self.variables)
+            or any(isinstance(arc.cpd, Computed | Independence) for arc in self.arcs)
+        )
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -1,7 +1,7 @@
-"""Finite variables. A variable is known by its name, and so is each of its states."""
+"""Variables. A variable is known by its name, and so is each state of a finite one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pdgl.ir.errors import Error, listed
@@ -21,12 +21,38 @@ class Numbered(Sequence[str]):
         return tuple(map(str, found)) if isinstance(found, range) else str(found)
 
 
+_ONE_STATE = Numbered(1)
+
+
+@dataclass(frozen=True)
+class Space:
+    """The values of a real variable: tensors of one shape.
+
+    `support` spells the constraint, as in "positive" or "interval(0, 1)", and `constraint` is
+    torch's object for it, which a model read from a file lacks. A `shared` variable has one value
+    for all rows of data.
+    """
+
+    shape: tuple[int, ...] = ()
+    support: str = "real"
+    shared: bool = False
+    constraint: Any = field(default=None, compare=False, repr=False)
+
+
 @dataclass(frozen=True)
 class Variable:
-    """A finite variable. The members of an array are variables named `Z[0]`, `Z[1]`, …."""
+    """The members of an array are variables named `Z[0]`, `Z[1]`, ….
+
+    A real variable has a `space`, and one nominal state, so that it adds nothing to a table.
+    """
 
     name: str
     states: tuple[str, ...] | Numbered
+    space: Space | None = None
+
+    @classmethod
+    def real(cls, name: str, space: Space) -> "Variable":
+        return cls(name, _ONE_STATE, space)
 
     def position(self, state: str) -> int:
         """The index of `state` along this variable's axis."""

@@ -174,7 +174,7 @@ def edited(model: ir.Model, changes: dict[int, dict[str, Any]]) -> ir.Model:
     arcs = list(model.arcs)
     for position, fields in changes.items():
         arcs[position] = replace(arcs[position], **fields)
-    return ir.Model(model.variables, tuple(arcs), model.gamma)
+    return replace(model, arcs=tuple(arcs))
 
 
 def unfitted(model: ir.Model, guides: Sequence[int]) -> ir.Model:

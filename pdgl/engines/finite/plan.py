@@ -6,7 +6,7 @@ from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.memo import Memo
 from pdgl.engines.finite.optima import Request, tallied
 from pdgl.engines.finite.solution import FiniteSolution
-from pdgl.engines.interface import TOLERANCE, Solution
+from pdgl.engines.interface import TOLERANCE, Sampling, Solution
 from pdgl.ir import Error, Model
 
 
@@ -19,7 +19,13 @@ class FinitePlan:
 
     @shielded()
     def solve(
-        self, model: Model, tol: float = TOLERANCE, *, precise: bool = False, seed: int = 0
+        self,
+        model: Model,
+        tol: float = TOLERANCE,
+        *,
+        precise: bool = False,
+        seed: int = 0,
+        sampling: Sampling | None = None,
     ) -> Solution:
         if not 0 < tol < 1:
             raise Error(f"tol is {tol}; it must lie between 0 and 1.")

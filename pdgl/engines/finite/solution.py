@@ -2,13 +2,15 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from pdgl.engines.derivation import Derivation, by_definition
 from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.optima import Request, Tallies, tallied
 from pdgl.engines.finite.queries.extension import belief_of
-from pdgl.engines.interface import Belief
+from pdgl.engines.interface import Belief, Learner
 from pdgl.engines.objective import bracket, by_row, log_ratio, times
 from pdgl.ir import Error, Factor, Rows, Table
 from pdgl.ir.arrays import Floats
@@ -16,6 +18,10 @@ from pdgl.ir.arrays import Floats
 
 class FiniteSolution:
     """See `pdgl.engines.interface.Solution`."""
+
+    stderr = 0.0
+    loss: Any = None
+    learner: Learner | None = None
 
     def __init__(self, tallies: Tallies, request: Request) -> None:
         self.tallies, self.request, self.problem = tallies, request, tallies.problem
@@ -84,6 +90,9 @@ class FiniteSolution:
 
     def belief(self) -> Belief:
         return self._belief
+
+    def derivation(self) -> Derivation:
+        return by_definition(self.model)
 
     @cached_property
     def _belief(self) -> Belief:

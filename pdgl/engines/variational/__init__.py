@@ -1,0 +1,1 @@
+"""Models with real variables or functions: a guide is drawn from, and bounds the value."""
