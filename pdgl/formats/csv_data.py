@@ -1,11 +1,11 @@
-"""CSV files as people save them, read into columns of states."""
+"""CSV files as people save them, read into columns of states and of numbers."""
 
 import csv
 import io
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 
 from pdgl.formats import files, limits
 from pdgl.formats.source import counted
-from pdgl.ir import Error, LimitError, Location, Variable
+from pdgl.ir import Error, LimitError, Location, Reals, Rows, Space, Variable
 from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.errors import listed, suggestion
+from pdgl.ir.names import member_name
 from pdgl.ir.states import MISSING
 
 SEPARATORS = ",;\t|"
@@ -36,17 +37,60 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 @dataclass(frozen=True)
 class Sheet:
-    """`cells[row, column]` is a state of `variables[column]`, or −1 where it is missing."""
+    """`cells[row, column]` is a state of `variables[column]`, or −1 where it is missing.
+
+    A real variable's cells are 0. Its values are `reals[name][row]`, with NaN where missing.
+    """
 
     variables: list[Variable]
     cells: Ints
     weights: Floats | None
     unmatched: list[str]
+    reals: dict[str, Floats]
+
+    def rows(self, targets: Sequence[Variable], *, plate: bool) -> Rows:
+        """The data of these variables, in their order."""
+        columns = {variable.name: i for i, variable in enumerate(self.variables)}
+        order = [columns[target.name] for target in targets]
+        cells = self.cells if order == list(columns.values()) else self.cells.take(order, axis=1)
+        return Rows(cells, self.weights, plate, grouped(targets, self.reals, axis=1))
+
+
+def stacked_sheets(sheets: Sequence[Sheet]) -> Sheet:
+    """The rows of each in turn. A column that one lacks is missing in its rows."""
+    if len(sheets) == 1:
+        return sheets[0]
+    variables = list({v.name: v for sheet in sheets for v in sheet.variables}.values())
+    columns = {variable.name: i for i, variable in enumerate(variables)}
+    ends = np.cumsum([len(sheet.cells) for sheet in sheets])
+    cells = np.full((ends[-1], len(columns)), [0 if v.space else -1 for v in variables], np.int32)
+    reals = {v.name: np.full((ends[-1], *v.space.shape), math.nan) for v in variables if v.space}
+    for end, sheet in zip(ends, sheets, strict=True):
+        rows = slice(end - len(sheet.cells), end)
+        cells[rows, [columns[variable.name] for variable in sheet.variables]] = sheet.cells
+        for name, values in sheet.reals.items():
+            reals[name][rows] = values
+    return Sheet(variables, cells, None, [], reals)
+
+
+def grouped(
+    targets: Sequence[Variable], values: Mapping[str, Floats], axis: int
+) -> tuple[Reals, ...]:
+    """The values of the real targets, with those of like ones stacked along `axis`."""
+    alike: dict[Space, list[int]] = {}
+    for column, target in enumerate(targets):
+        if target.space is not None:
+            alike.setdefault(target.space, []).append(column)
+    groups = []
+    for columns in alike.values():
+        stack = np.stack([values[targets[column].name] for column in columns], axis)
+        groups.append(Reals(np.array(columns), stack, not np.isnan(stack).any()))
+    return tuple(groups)
 
 
 def read_csv(path: Path, variables: Sequence[Variable], weights: str | None = None) -> Sheet:
     """The columns that name one of `variables`, and the column of weights if it is named."""
-    by_name = {variable.name: variable for variable in variables}
+    by_name = {title: variable for variable in variables for title in _titles(variable)}
     names = _Spellings([*by_name, *([] if weights is None else [weights])])
     with files.opened(path, limits.CSV_BYTES) as stream:
         lines = _lines(io.TextIOWrapper(stream, "utf-8-sig", newline=""), path)
@@ -57,12 +101,20 @@ def read_csv(path: Path, variables: Sequence[Variable], weights: str | None = No
         if weights is not None and weights not in columns:
             message = f"There is no column {weights!r} of weights. {suggestion(weights, header)}"
             raise Error(message, where)
-        matched = [by_name[name] for name in columns if name in by_name]
-        readers = [(columns[v.name], _Memo(_state_reader(v)).__getitem__) for v in matched]
-        cells, numbers = [], []
+        matched = list({by_name[t].name: by_name[t] for t in columns if t in by_name}.values())
+        real = {v.name: _real_columns(v, columns, where) for v in matched if v.space}
+        finite = [place for place, variable in enumerate(matched) if variable.space is None]
+        readers = [
+            (columns[matched[place].name], _Memo(_state_reader(matched[place])).__getitem__)
+            for place in finite
+        ]
+        real_readers = [(i, _RealReader(separator)) for each in real.values() for i in each]
+        cells, numbers, values = [], [], []
         body = chain(top[skipped + 1 :], lines)
         for block in _blocks(body, separator, len(header), where):
-            cells.append(np.array([block.read(i, read, np.int32) for i, read in readers]).T.copy())
+            cells.append(np.zeros((len(block.lines), len(matched)), np.int32))
+            cells[-1].T[finite] = [block.read(i, read, np.int32) for i, read in readers] or 0
+            values.append(np.array([block.read(i, read, np.float64) for i, read in real_readers]))
             if weights is not None:
                 numbers.append(
                     block.read(columns[weights], partial(_weight, separator), np.float64)
@@ -71,8 +123,29 @@ def read_csv(path: Path, variables: Sequence[Variable], weights: str | None = No
         raise Error("There are no rows below the header.", where)
     used = set(columns.values())
     unmatched = [title.strip() for i, title in enumerate(header) if i not in used and title.strip()]
+    by_column = iter(np.concatenate(values, axis=-1))
+    reals = {
+        v.name: np.stack([next(by_column) for _ in real[v.name]], 1).reshape(-1, *v.space.shape)
+        for v in matched
+        if v.space
+    }
     stacked = np.concatenate(cells)
-    return Sheet(matched, stacked, np.concatenate(numbers) if numbers else None, unmatched)
+    return Sheet(matched, stacked, np.concatenate(numbers) if numbers else None, unmatched, reals)
+
+
+def _titles(variable: Variable) -> list[str]:
+    """A variable's name, or for each number of a real tensor `X[0]` or `X[0,1]`."""
+    if variable.space is None or not variable.space.shape:
+        return [variable.name]
+    return [member_name(variable.name, index) for index in np.ndindex(variable.space.shape)]
+
+
+def _real_columns(variable: Variable, columns: Mapping[str, int], where: Location) -> list[int]:
+    try:
+        return [columns[title] for title in _titles(variable)]
+    except KeyError as error:
+        message = f"There is no column {error}. {variable.name} needs one for each of its numbers."
+        raise Error(message, where) from None
 
 
 def _lines(text: io.TextIOWrapper, path: Path) -> Iterator[str]:
@@ -171,6 +244,30 @@ def _weight(separator: str, cell: str) -> float:
     if weight is None or not 0 <= weight < math.inf:
         raise Error(f"The weight {cell!r} must be a number, 0 or more, such as 1500 or 1.5.")
     return weight
+
+
+class _RealReader:
+    """Reads the cells of one column of numbers. A missing one is NaN."""
+
+    def __init__(self, separator: str) -> None:
+        self._semicolons = separator == ";"
+        self._marks: set[str] = set()
+
+    def __call__(self, cell: str) -> float:
+        if self._semicolons:
+            # Spreadsheets write semicolons where a comma is the decimal mark, and a point groups.
+            self._marks.update(mark for mark in ",." if mark in cell)
+            if len(self._marks) > 1:
+                raise Error(f"{cell.strip()!r} makes this column ambiguous. Use one decimal mark.")
+        number = _number(cell.replace(",", ".") if self._semicolons else cell)
+        if number is None and _folded(cell) in map(_folded, MISSING):
+            return math.nan
+        if number is None or math.isinf(number) or "_" in cell:
+            raise Error(
+                f"{cell.strip()!r} is not a finite number, such as 1500 or 1.5. "
+                "Leave a missing cell empty."
+            )
+        return number
 
 
 class _Memo(dict[str, int]):

@@ -15,6 +15,10 @@ VARIABLES = 1_000_000
 NUMBERS = 250_000_000
 """The numbers that one file asks for, in tables and in the scopes of families."""
 
+REAL_NUMBERS = 10_000_000
+"""The numbers in the real variables of one file, in its params, or in a formula's value."""
+
+FORMULA_DEPTH = 48
 ARRAY_AXES = 8
 NESTING = 32
 IMPORT_DEPTH = 16

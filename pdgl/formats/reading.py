@@ -7,11 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from pdgl.formats import files, limits
 from pdgl.formats.bif import read_bif
-from pdgl.formats.csv_data import read_csv
+from pdgl.formats.csv_data import read_csv, stacked_sheets
 from pdgl.formats.source import Source
 from pdgl.formats.xmlbif import read_xmlbif
 from pdgl.ir import Arc, Error, LimitError, Location, Model, Numbered, Rows, Variable
@@ -107,29 +105,25 @@ class Reading:
     def _with_data(self, model: Model, paths: Sequence[Path]) -> Model:
         """`model` and one arc that stacks the files' rows."""
         indices = {int(arc.sources[0, 0]) for arc in model.arcs if isinstance(arc.cpd, Rows)}
-        variables = [v for i, v in enumerate(model.variables) if i not in indices]
+        # A shared variable has one value for all the rows: it has no column, and needs a plate.
+        shared = {i for i, v in enumerate(model.variables) if v.space and v.space.shared}
+        variables = [
+            v for i, v in enumerate(model.variables) if i not in indices and i not in shared
+        ]
         sheets = [read_csv(path, variables) for path in paths]
-        names = dict.fromkeys(variable.name for sheet in sheets for variable in sheet.variables)
-        columns = {name: i for i, name in enumerate(names)}
         for path, sheet in zip(paths, sheets, strict=True):
             if sheet.unmatched:
                 self._notify(f"{path}: no variable for the columns: {listed(sheet.unmatched, 50)}")
             found = {variable.name for variable in sheet.variables}
             if hidden := [variable.name for variable in variables if variable.name not in found]:
                 self._notify(f"{path}: no column for the variables: {listed(hidden, 50)}")
-        cells = sheets[0].cells
-        if len(sheets) > 1:
-            ends = np.cumsum([len(sheet.cells) for sheet in sheets])
-            cells = np.full((ends[-1], len(columns)), -1, dtype=np.int32)
-            for end, sheet in zip(ends, sheets, strict=True):
-                cells[end - len(sheet.cells) : end, [columns[v.name] for v in sheet.variables]] = (
-                    sheet.cells
-                )
+        stacked = stacked_sheets(sheets)
+        rows = stacked.rows(stacked.variables, plate=bool(shared))
         index = unique_names([*(variable.name for variable in model.variables), "row"])[-1]
         name = unique_names([*(arc.name for arc in model.arcs), "data"])[-1]
-        targets = [model.position(column) for column in columns]
-        data = Arc.lone(name, Rows(cells), [len(model.variables)], targets, math.inf)
-        variable = Variable(index, Numbered(len(cells)))
+        targets = [model.position(variable.name) for variable in stacked.variables]
+        data = Arc.lone(name, rows, [len(model.variables)], targets, math.inf)
+        variable = Variable(index, Numbered(len(rows.cells)))
         return replace(model, variables=(*model.variables, variable), arcs=(*model.arcs, data))
 
 

@@ -1,7 +1,10 @@
 """A file's text, and errors that point into it."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
+from itertools import accumulate
 
 from pdgl.ir import Error, Location
 
@@ -13,11 +16,16 @@ class Source:
         self.file = file
         self.text = text.replace("\r\n", "\n").replace("\r", "\n")
 
+    @cached_property
+    def _lines(self) -> tuple[list[str], list[int]]:
+        """Each line, and where each starts."""
+        lines = self.text.split("\n")
+        return lines, list(accumulate((len(line) + 1 for line in lines[:-1]), initial=0))
+
     def location(self, offset: int) -> Location:
-        start = self.text.rfind("\n", 0, offset) + 1
-        end = self.text.find("\n", offset)
-        line = self.text[start : None if end < 0 else end]
-        return Location(self.file, self.text.count("\n", 0, start) + 1, offset - start + 1, line)
+        lines, starts = self._lines
+        number = bisect_right(starts, offset)
+        return Location(self.file, number, offset - starts[number - 1] + 1, lines[number - 1])
 
     def error(self, offset: int, message: str) -> Error:
         return Error(message, self.location(offset))

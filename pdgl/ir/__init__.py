@@ -16,6 +16,7 @@ from pdgl.ir.cpds import (
     Table,
 )
 from pdgl.ir.errors import Error, LimitError, Location
+from pdgl.ir.formulas import Extern, Formula, Stated
 from pdgl.ir.model import Arc, Model
 from pdgl.ir.variables import Numbered, Space, Variable
 
@@ -26,7 +27,9 @@ __all__ = [
     "Density",
     "Deterministic",
     "Error",
+    "Extern",
     "Factor",
+    "Formula",
     "Guide",
     "Independence",
     "LimitError",
@@ -39,6 +42,7 @@ __all__ = [
     "Reals",
     "Rows",
     "Space",
+    "Stated",
     "Table",
     "Variable",
 ]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pdgl.ir.arrays import Bools, Floats, Ints
+from pdgl.ir.formulas import Stated
 
 if TYPE_CHECKING:
     from pdgl.ir.model import Model
@@ -139,4 +140,4 @@ class Independence:
     groups: Ints
 
 
-Cpd = Table | Factor | Computed | Point | Rows | Guide | Independence
+Cpd = Table | Factor | Computed | Point | Rows | Guide | Independence | Stated

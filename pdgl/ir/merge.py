@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pdgl.ir.arrays import Ints
-from pdgl.ir.cpds import Cpd, Factor, Guide, Point, Rows, Table
+from pdgl.ir.cpds import Computed, Cpd, Factor, Guide, Independence, Point, Rows, Table
 from pdgl.ir.errors import Error
 from pdgl.ir.model import Arc, Model
 from pdgl.ir.names import unique_names
@@ -27,24 +27,33 @@ def merge(parts: Sequence[Model]) -> Model:
     positions: dict[str, int] = {}
     names = iter(unique_names(arc.name for part in parts for arc in part.arcs))
     arcs: list[Arc] = []
-    schedules = []
     for given in parts:
         part = _in_known_order(given, variables)
         for variable in part.variables:
             variables.setdefault(variable.name, variable)
             positions.setdefault(variable.name, len(positions))
         moved = np.array([positions[variable.name] for variable in part.variables], dtype=np.int64)
-        renamed: dict[str, str] = {}
-        for arc in part.arcs:
-            name = next(names)
-            renamed.setdefault(arc.name, name)
-            arcs.append(
-                replace(arc, name=name, sources=moved[arc.sources], targets=moved[arc.targets])
-            )
-        if part.schedule is not None:
-            schedules.append(_renamed_schedule(part.schedule, renamed))
+        arcs += (
+            replace(arc, name=next(names), sources=moved[arc.sources], targets=moved[arc.targets])
+            for arc in part.arcs
+        )
     gamma = common_gamma(part.gamma for part in parts)
-    return Model(tuple(variables.values()), tuple(arcs), gamma, _in_turn(schedules))
+    schedule = joined_schedule([([arc.name for arc in p.arcs], p.schedule) for p in parts])
+    like = next((part.like for part in parts if part.like is not None), None)
+    return Model(tuple(variables.values()), tuple(arcs), gamma, schedule, like)
+
+
+def joined_schedule(parts: Sequence[tuple[Sequence[str], Schedule | None]]) -> Schedule | None:
+    """The schedules in turn, each still naming its own arcs, whose names come with it."""
+    names = iter(unique_names(name for stated, _ in parts for name in stated))
+    schedules = []
+    for stated, schedule in parts:
+        renamed: dict[str, str] = {}
+        for name in stated:
+            renamed.setdefault(name, next(names))
+        if schedule is not None:
+            schedules.append(_renamed_schedule(schedule, renamed))
+    return _in_turn(schedules)
 
 
 def common_gamma(gammas: Iterable[float | None]) -> float | None:
@@ -82,7 +91,7 @@ def _in_known_order(part: Model, known: dict[str, Variable]) -> Model:
 
 
 def _order(known: Variable, variable: Variable, part: Model, position: int) -> Order:
-    if not same_states(known.states, variable.states):
+    if known.space != variable.space or not same_states(known.states, variable.states):
         indices = (arc.sources[0, 0] for arc in part.arcs if isinstance(arc.cpd, Rows))
         raise two_domains(known, variable, position in indices)
     order = state_order(known.states, variable.states)
@@ -93,7 +102,7 @@ def _variables_by_axis(arcs: Sequence[Arc]) -> dict[Cpd, list[list[int]]]:
     """For each axis of each cpd, the variables that its members and tied uses put there."""
     axes: dict[Cpd, list[list[int]]] = {}
     for arc in arcs:
-        if not isinstance(arc.cpd, Guide):
+        if not isinstance(arc.cpd, Guide | Independence):
             columns = np.hstack([arc.sources, arc.targets]).T.tolist()
             groups = axes.setdefault(arc.cpd, [[] for _ in columns])
             for group, column in zip(groups, columns, strict=True):
@@ -129,7 +138,8 @@ def _spread(
 
 
 def _reordered(cpd: Cpd, orders: list[Order]) -> Cpd:
-    """`cpd` with the states of each source and target in a new order."""
+    """`cpd` with the states of each source and target in a new order. A formula or an extern
+    keeps the order that it was stated in."""
     for axis, order in enumerate(orders):
         if order is None:
             continue
@@ -141,14 +151,26 @@ def _reordered(cpd: Cpd, orders: list[Order]) -> Cpd:
             case Factor(log):
                 cpd = Factor(log.take(order, axis + 1))
             case Point(states):
-                cpd = Point(_relabelled(states, axis, order))
-            case Rows(cells, weights, plate) if axis == 0:
-                cpd = Rows(
-                    cells.take(order, 0), weights if weights is None else weights.take(order), plate
-                )
+                cpd = replace(cpd, states=_relabelled(states, axis, order))
+            case Rows() if axis == 0:
+                cpd = _in_row_order(cpd, list(order))
             case Rows(cells):
                 cpd = replace(cpd, cells=_relabelled(cells, axis - 1, order))
+            case Computed():
+                raise Error(
+                    "A function takes states by position, but two parts of the model list them "
+                    "in different orders. List them in one order."
+                )
     return cpd
+
+
+def _in_row_order(rows: Rows, order: list[int]) -> Rows:
+    weights, part = rows.weights, rows.part
+    if part is not None and part.places is not None:
+        part = part._replace(places=part.places[order])
+    reals = tuple(group._replace(values=group.values[order]) for group in rows.reals)
+    weights = None if weights is None else weights[order]
+    return Rows(rows.cells[order], weights, rows.plate, reals, part)
 
 
 def _relabelled(cells: Ints, column: int, order: tuple[int, ...]) -> Ints:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.cpds import Computed, Cpd, Factor, Independence, Potential
 from pdgl.ir.errors import Error, suggestion
+from pdgl.ir.formulas import Stated
 from pdgl.ir.schedule import Schedule
 from pdgl.ir.variables import Variable
 
@@ -62,14 +63,16 @@ class Model:
         """γ as stated; else 1 if the model holds a factor; else 0."""
         if self.gamma is not None:
             return self.gamma
-        return float(any(isinstance(arc.cpd, Factor | Potential) for arc in self.arcs))
+        cpds = [arc.cpd for arc in self.arcs]
+        stated = any(isinstance(cpd, Stated) and cpd.kind == "factor" for cpd in cpds)
+        return float(stated or any(isinstance(cpd, Factor | Potential) for cpd in cpds))
 
     @property
     def is_tabular(self) -> bool:
         """Whether it has only finite variables and tables, and so needs no torch."""
         return not (
             any(variable.space for variable in self.variables)
-            or any(isinstance(arc.cpd, Computed | Independence) for arc in self.arcs)
+            or any(isinstance(arc.cpd, Computed | Independence | Stated) for arc in self.arcs)
         )
 
     @cached_property

@@ -25,6 +25,10 @@ def unique_names(names: Iterable[str]) -> list[str]:
     return unique
 
 
+def member_name(array: str, index: Iterable[int]) -> str:
+    return f"{array}[{','.join(map(str, index))}]"
+
+
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
     """The arc called `pattern`, or else those that it matches as a glob.
 

@@ -91,11 +91,6 @@ BAD = [
     ("‸Z >> B { 1, 0 }", "this arc has no name"),
     ("seen >> B = ‸on", "`= point(on)`"),
     ("focus f { control ‸ok#2\n}", "No arc matches 'ok#2'"),
-    # Continuous models are refused by name.
-    ("‸real Dose, Level", "`real` is not supported"),
-    ("‸param slope = 2.0", "`param` is not supported"),
-    ("Age >> p >> B = ‸normal(slope * Age + 1,\n 0.5)", "no cpd 'normal'"),
-    ("Age >> p >> B = ‸extern", "`extern` cpds are not supported"),
     # Syntax.
     ("p >> B = ‸{ 1, 0 }", "Write a table as"),
     ("p >> B‸: 1, 0", "Write a table as"),

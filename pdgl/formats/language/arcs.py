@@ -1,14 +1,18 @@
 """The arcs of a .pdgl file: each statement to a family with its cpd and confidences."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pdgl.formats import limits
-from pdgl.formats.csv_data import read_csv
+from pdgl.formats.csv_data import Sheet, grouped, read_csv
 from pdgl.formats.language import tree, words
+from pdgl.formats.language.formulas import FormulaReader
+from pdgl.formats.language.reals import described, read_params, read_values
 from pdgl.formats.language.scopes import Scopes, count_members, picked, stacked, start
 from pdgl.formats.language.tables import TableReader, find_state, names_states, read_rows
 from pdgl.formats.source import Source, counted
@@ -16,6 +20,7 @@ from pdgl.ir import (
     Arc,
     Cpd,
     Error,
+    Extern,
     Factor,
     Guide,
     LimitError,
@@ -23,6 +28,7 @@ from pdgl.ir import (
     Numbered,
     Point,
     Rows,
+    Stated,
     Table,
     Variable,
 )
@@ -30,8 +36,6 @@ from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.checks import check_arc, check_rows, check_table_size
 from pdgl.ir.errors import listed, suggestion
 from pdgl.ir.states import same_order
-
-_KINDS = ("uniform", "random", "guide", "point", "data", "points", "same", "factor", "table", "log")
 
 
 @dataclass(frozen=True)
@@ -45,10 +49,13 @@ class _Use:
 class ArcReader:
     """Reads arcs in order. `arcs` starts with those that were imported."""
 
-    def __init__(self, source: Source, folder: Path, base: Model) -> None:
+    def __init__(
+        self, source: Source, folder: Path, base: Model, params: Iterable[tree.Param]
+    ) -> None:
         self.source, self.folder = source, folder
         self.scopes = Scopes(source, base.variables)
         self.variables = self.scopes.variables
+        self.params = read_params(source, params, self.scopes)
         self.arcs = list(base.arcs)
         self._uses = {arc.name: _Use(arc, named=True) for arc in base.arcs}
         self._data = [arc for arc in base.arcs if isinstance(arc.cpd, Rows)]
@@ -95,12 +102,12 @@ class ArcReader:
         name: str,
         label: tree.Reference,
         terms: list[tree.Term],
-        written: tree.Numbers | tree.Call,
+        written: tree.Cpd,
     ) -> _Use:
         kind = written.kind.raw if isinstance(written, tree.Call) else "table"
         tied = self._tied(written) if isinstance(written, tree.Call) and kind == "same" else None
         joint = kind in ("point", "data", "points", "guide") or (
-            tied is not None and not isinstance(tied.arc.cpd, Table | Factor)
+            tied is not None and not isinstance(tied.arc.cpd, Table | Factor | Stated)
         )
         left = self.scopes.columns(terms[0], joint=joint) if len(terms) == 3 else []
         right = self.scopes.columns(terms[-1], joint=joint)
@@ -113,10 +120,14 @@ class ArcReader:
             ends = [[self.variables[v] for v in end[0]] for end in (sources, targets)]
             cpd: Cpd = TableReader(self.source, name, written, *ends).cpd()
             named = names_states(written)
+        elif isinstance(written, tree.Formula):
+            scope = np.hstack([sources, targets])
+            cpd = FormulaReader(self.scopes, self.params, scope, len(left)).formula(written)
         elif tied is not None:
             cpd, named = tied.arc.cpd, tied.named
         else:
             cpd = self._called(name, written, sources, targets)
+        named = named or isinstance(cpd, Stated)
         if isinstance(written, tree.Call):
             sources = self._sources(name, cpd, written, sources, tied)
         if tied is not None or members > 1:
@@ -136,13 +147,19 @@ class ArcReader:
 
     def _shape(self, name: str, slots: int, sources: Ints, targets: Ints) -> list[int]:
         """The shape of a table that is about to be made, if it is within the limits."""
-        shape = [slots, *(len(self.variables[v].states) for v in (*sources[0], *targets[0]))]
+        variables = [self.variables[v] for v in (*sources[0], *targets[0])]
+        if real := next((variable for variable in variables if variable.space), None):
+            raise Error(
+                f"{name} is a table, but {real.name} is real. Give a distribution, as in "
+                "`= normal(0, 1)`, `= uniform(0, 1)` or `= bernoulli(logits=X)`."
+            )
+        shape = [slots, *(len(variable.states) for variable in variables)]
         check_table_size(name, shape)
         self._spend(math.prod(shape))
         return shape
 
     def _tied(self, call: tree.Call) -> _Use:
-        name = words.name(self.source, call.arguments[0])
+        name = words.name(self.source, _argument(call))
         if name not in self._uses:
             message = f"There is no arc {name!r} above this one. {suggestion(name, self._uses)}"
             raise self.source.error(call.arguments[0].at, message)
@@ -156,47 +173,60 @@ class ArcReader:
             width = math.prod(shape[1 + sources.shape[1] :])
             if kind == "uniform":
                 return Table(np.full(shape, -math.log(width)))
-            seed = words.integer(self.source, call.arguments[0], least=0)
+            seed = words.integer(self.source, _argument(call), least=0)
             rows = np.random.default_rng(seed).dirichlet(np.ones(width), math.prod(shape) // width)
             return Table(np.log(rows).reshape(shape))
         if kind == "guide":
             return Guide()
         if kind == "point":
             if len(call.arguments) != len(variables):
-                message = (
-                    f"This point needs {counted(len(variables), 'state')}, one for each target."
+                real = any(variable.space for variable in variables)
+                needed = counted(len(variables), "value" if real else "state")
+                hint = " Write a vector as `[1, 2]`." * real
+                raise self.source.error(
+                    at, f"This point needs {needed}, one for each target.{hint}"
                 )
-                raise self.source.error(at, message)
-            pairs = zip(variables, call.arguments, strict=True)
-            return Point(np.array([find_state(self.source, v, text) for v, text in pairs]))
+            return self._point(variables, call.arguments)
         if kind in ("data", "points"):
-            return Rows(*self._rows(call, variables), plate=kind == "points")
-        if kind == "extern":
-            raise self.source.error(at, "`extern` cpds are not supported. State a table.")
-        if len(variables) == 1 and kind in variables[0].states:
-            raise self.source.error(at, f"Write an observation as `= point({kind})`.")
-        raise self.source.error(
-            at,
-            f"There is no cpd {kind!r}, and distributions over real numbers are not supported. "
-            + suggestion(kind, _KINDS),
-        )
+            return self._sheet(call, variables).rows(variables, plate=kind == "points")
+        role: Any = _argument(call).raw if call.arguments else "density"
+        if call.arguments and role not in ("deterministic", "factor"):
+            message = "Write `extern`, `extern deterministic` or `extern factor`."
+            raise self.source.error(call.arguments[0].at, message)
+        scope = (*(self.variables[v] for v in sources[0]), *variables)
+        return Extern(name=name, kind=role, variables=scope, where=self.source.location(at))
 
-    def _rows(self, call: tree.Call, targets: list[Variable]) -> tuple[Ints, Floats | None]:
+    def _point(self, targets: list[Variable], written: list[tree.Text | tree.Values]) -> Point:
+        states, reals = np.zeros(len(targets), dtype=np.int64), {}
+        for i, (target, value) in enumerate(zip(targets, written, strict=True)):
+            if target.space is not None:
+                reals[target.name] = numbers = read_values(self.source, value)
+                if numbers.shape != target.space.shape:
+                    message = f"{target.name} is {described(target.space.shape)}, but this is "
+                    raise self.source.error(value.at, f"{message}{described(numbers.shape)}.")
+            elif isinstance(value, tree.Values):
+                message = f"{target.name} is finite, so it takes one state, with no brackets."
+                raise self.source.error(value.at, message)
+            else:
+                states[i] = find_state(self.source, target, value)
+        return Point(states, grouped(targets, reals, axis=0))
+
+    def _sheet(self, call: tree.Call, targets: list[Variable]) -> Sheet:
         if call.block is not None:
             words.options(self.source, call.options, "index")
             return read_rows(self.source, call.block, targets)
         option = words.options(self.source, call.options, "index", "weights").get("weights")
-        path = words.name(self.source, call.arguments[0])
+        path = words.name(self.source, _argument(call))
         with self.source.naming_file(call.arguments[0].at):
             weights = option and words.option_name(self.source, option)
             sheet = read_csv(self.folder / path, targets, weights)
-        columns = {variable.name: i for i, variable in enumerate(sheet.variables)}
+        columns = {variable.name for variable in sheet.variables}
         if absent := [variable.name for variable in targets if variable.name not in columns]:
             message = (
                 f"{path} has no column {absent[0]!r}. {suggestion(absent[0], sheet.unmatched)}"
             )
             raise self.source.error(call.arguments[0].at, message.removesuffix(" There are none."))
-        return sheet.cells.take([columns[v.name] for v in targets], axis=1), sheet.weights
+        return sheet
 
     def _sources(
         self, name: str, cpd: Cpd, call: tree.Call, written: Ints, tied: _Use | None
@@ -248,6 +278,11 @@ class ArcReader:
         for leader, column in zip(first, scope.T.tolist(), strict=True):
             one = self.variables[leader]
             for other in map(self.variables.__getitem__, dict.fromkeys(column)):
+                if _shape_of(one) != _shape_of(other):
+                    raise Error(
+                        f"In {name}, {one.name} and {other.name} share a cpd, so they must both be "
+                        "finite, or real and of one shape."
+                    )
                 if len(one.states) != len(other.states) or (
                     named and not same_order(one.states, other.states)
                 ):
@@ -258,10 +293,15 @@ class ArcReader:
                     )
 
     def _slots(self, label: tree.Reference, cpd: Cpd, members: int) -> Ints:
-        count = len(cpd.log) if isinstance(cpd, Table | Factor) else 1
+        count = words.slot_count(cpd)
         slots = picked(self.source, np.arange(count), label) if label.picks else np.arange(count)
         if slots.size == 1:
             return np.full(members, slots.item())
+        if slots.size != members and isinstance(cpd, Stated):
+            raise Error(
+                f"{label.name.raw} has {counted(members, 'member')}, but `member` picks from "
+                f"{slots.size:,} items. Give one item for each."
+            )
         if slots.size != members:
             raise Error(
                 f"{label.name.raw} has {counted(members, 'member')} and {slots.size:,} tables. "
@@ -280,3 +320,13 @@ class ArcReader:
             raise self.source.error(at, message)
         numbers = np.array([[words.number(self.source, t) for t in row] for row in rows or [flat]])
         return numbers if rows else numbers[0]
+
+
+def _argument(call: tree.Call) -> tree.Text:
+    """The one name or number in the call. The grammar allows lists only in a point."""
+    assert isinstance(call.arguments[0], tree.Text)
+    return call.arguments[0]
+
+
+def _shape_of(variable: Variable) -> tuple[int, ...] | None:
+    return variable.space and variable.space.shape

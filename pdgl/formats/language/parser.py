@@ -30,19 +30,27 @@ def _spelling(terminal: str) -> str:
     return "" if terminal == "$END" else _parser().get_terminal(terminal).pattern.value
 
 
-class _WholeWords(PostLex):
-    """Has the lexer look for a word everywhere, so that `controls` is never `control s`."""
+class _Tokens(PostLex):
+    """Drops the line breaks inside round and square brackets. It also has the lexer look for a
+    word everywhere, so that `controls` is never `control s`."""
 
     always_accept = ("WORD",)
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
-        return stream
+        depth = 0
+        for token in stream:
+            depth += _DEPTHS.get(token.type, 0)
+            if not (depth and token.type == "_END" and token != ";"):
+                yield token
+
+
+_DEPTHS = {"LPAR": 1, "LSQB": 1, "RPAR": -1, "RSQB": -1}
 
 
 @cache
 def _parser() -> Lark:
     grammar = files("pdgl.grammar").joinpath("pdgl.lark").read_text("utf-8")
-    return Lark(grammar, parser="lalr", transformer=_to_tree(), postlex=_WholeWords())
+    return Lark(grammar, parser="lalr", transformer=_to_tree(), postlex=_Tokens())
 
 
 def _to_tree() -> Any:
@@ -52,7 +60,10 @@ def _to_tree() -> Any:
         "declared": tree.Declared._make,
         "gamma": tree.Gamma._make,
         "include": tree.Import._make,
-        "continuous": lambda c: tree.Continuous(c[0]),
+        "reals": lambda c: tree.Reals(c[:-1], c[-1]),
+        "param": tree.Param._make,
+        "trait": tree.Trait._make,
+        "values": lambda c: tree.Values(c, c[0].at),
         "arc": lambda c: tree.Arc(c[:-1], c[-1]),
         "term": lambda c: tree.Term(c[:1], c[1] or [], bare=True),
         "group": lambda c: tree.Term(c, [], bare=False),
@@ -63,7 +74,19 @@ def _to_tree() -> Any:
         "option": tree.Option._make,
         "plain_table": lambda c: tree.Numbers(c[0], factor=False, log=False),
         "table": lambda c: tree.Numbers(c[2], c[1].raw == "factor", c[0] is not None),
-        "call": lambda c: tree.Call(c[0], _only(tree.Text, c[1:]), _only(tree.Option, c)),
+        "call": lambda c: tree.Call(
+            c[0], _only(tree.Text | tree.Values, c[1:]), _only(tree.Option, c)
+        ),
+        "formula": _formula,
+        "potential": lambda c: tree.Formula(c[-1], factor=True),
+        "signed": lambda c: tree.Node("signed", c[0], c[1:]),
+        "literal": lambda c: tree.Node("literal", c[0]),
+        "symbol": lambda c: tree.Node("symbol", c[0]),
+        "application": lambda c: tree.Node("application", c[0], c[1:]),
+        "vector": lambda c: tree.Node("vector", c[0].text, c),
+        "picked": lambda c: tree.Node("picked", c[0].text, [c[0], *c[1]]),
+        "source": tree.Reference._make,
+        "sources": tree.Choice,
         "inline_data": lambda c: tree.Call(c[0], [], c[1] or [], c[2]),
         "blocks": lambda c: _only(tree.Block, c),
         "block": lambda c: tree.Block(c[1:], c[0].start_pos),
@@ -78,9 +101,12 @@ def _to_tree() -> Any:
         "rate": lambda c: tree.Mask(c[0], _only(tree.Text, c[1:])),
         "repeat": lambda c: tree.Nested(*c),
     }
-    lists = "start sizes states index options numbers matrix shares pair steps"
-    rules |= dict.fromkeys(lists.split(), list)
-    rules |= dict.fromkeys(["name", "pattern", "focus_name", "state_range"], lambda c: c[0])
+    lists = "start sizes states index options numbers matrix shares pair steps traits argument"
+    rules |= dict.fromkeys([*lists.split(), "subscripts"], list)
+    rules |= dict.fromkeys(["sum", "product", "power"], lambda c: tree.Node("chain", c[1], c))
+    rules |= dict.fromkeys(
+        ["name", "value", "pattern", "focus_name", "state_range"], lambda c: c[0]
+    )
     rules |= dict.fromkeys(["schedule", "nested"], lambda c: tree.Nested(c[0], None, c[1]))
     rules |= dict.fromkeys(_KEPT_TOKENS.split(), lambda t: tree.Text(t.value, t.start_pos))
     transformer: Any = Transformer()
@@ -88,12 +114,18 @@ def _to_tree() -> Any:
     return transformer
 
 
-def _only(kind: type, children: list[Any]) -> list[Any]:
+def _formula(children: list[tree.Node]) -> tree.Call | tree.Formula:
+    (body,) = children
+    if body.kind == "symbol" and body.text.raw in ("uniform", "guide"):
+        return tree.Call(body.text, [], [])
+    return tree.Formula(body, factor=False)
+
+
+def _only(kind: Any, children: list[Any]) -> list[Any]:
     return [child for child in children if isinstance(child, kind)]
 
 
 _KEPT_TOKENS = (
-    "WORD GLOB STRING NUMBER RANGE CELLS REST_OF_LINE ARGUMENTS "
-    "ALL DATA FACTOR GUIDE LOG PARAM POINT POINTS RANDOM REAL REPEAT SAME SCHEDULE TABLE TOGETHER "
-    "UNIFORM UNTIL"
+    "WORD GLOB STRING NUMBER RANGE CELLS DECIMAL ADD MULTIPLY POWER "
+    "ALL DATA EXTERN FACTOR LOG POINT POINTS RANDOM REPEAT SAME SCHEDULE TABLE TOGETHER UNTIL"
 )

@@ -31,18 +31,14 @@ def read_pdgl(
     def each(kind: type[Statement]) -> list[Statement]:
         return [statement for statement in written if isinstance(statement, kind)]
 
-    for (keyword,) in each(tree.Continuous):
-        raise source.error(
-            keyword.at,
-            f"`{keyword.raw}` is not supported: variables are finite, as in `var X: low, high`.",
-        )
     # The file's own variables come first, so its tables follow the order of states that it shows.
-    base = Model(declare(source, each(tree.Variables)), (), read_gamma(source, each(tree.Gamma)))
+    declared = [s for s in written if isinstance(s, tree.Variables | tree.Reals)]
+    base = Model(declare(source, declared), (), read_gamma(source, each(tree.Gamma)))
     for path, alias in each(tree.Import):
         with source.naming_file(path.at):
             part = imported(folder / words.name(source, path), alias and words.name(source, alias))
             base = merge([base, replace(part, schedule=None)])
-    reader = ArcReader(source, folder, base)
+    reader = ArcReader(source, folder, base, each(tree.Param))
     for statement in each(tree.Arc):
         reader.read(statement)
     names = unique_names(arc.name for arc in reader.arcs)

@@ -1,17 +1,21 @@
 """How the writer of a .pdgl file declares variables and refers to them: the shortest clear way."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
 
-from pdgl.formats.language.scopes import find_arrays, member_name
+from pdgl.formats.language.scopes import find_arrays
+from pdgl.formats.language.spelling import symbol, traits_text
 from pdgl.formats.language.words import quote, spell
 from pdgl.ir import Numbered, Variable
 from pdgl.ir.arrays import Ints
+from pdgl.ir.names import member_name
 from pdgl.ir.states import same_order
 
 WIDTH = 88
+
+Spell = Callable[[str], str]
 
 
 def wrapped(items: Iterable[str], indent: str = "    ") -> str:
@@ -54,11 +58,11 @@ class References:
         }
 
     def declarations(self, count: int) -> Iterator[str]:
-        """The `var` lines of the first `count` variables, in their order."""
-        for states, group in groupby(self._declared(count), key=lambda pair: pair[0]):
-            yield f"var {wrapped(name for _, name in group)}: {states}"
+        """The `var` and `real` lines of the first `count` variables, in their order."""
+        for (keyword, domain), group in groupby(self._declared(count), key=lambda row: row[:2]):
+            yield f"{keyword} {wrapped(name for *_, name in group)}{domain}"
 
-    def _declared(self, count: int) -> Iterator[tuple[str, str]]:
+    def _declared(self, count: int) -> Iterator[tuple[str, str, str]]:
         position = 0
         while position < count:
             variable = self.variables[position]
@@ -68,10 +72,14 @@ class References:
                 array = self._arrays[name]
                 run = range(position, min(count, position + array.size))
                 if array.ravel().tolist() == list(run) and all(
-                    same_order(variable.states, self.variables[other].states) for other in run
+                    other.space == variable.space and same_order(variable.states, other.states)
+                    for other in map(self.variables.__getitem__, run)
                 ):
                     text, size = member_name(spell(name), array.shape), array.size
-            yield _states_text(variable), text
+            if variable.space is None:
+                yield "var", f": {_states_text(variable)}", text
+            else:
+                yield "real", traits_text(variable.name, variable.space), text
             position += size
 
     def scopes(self, sources: Ints, targets: Ints) -> tuple[str, str]:
@@ -89,6 +97,15 @@ class References:
         split = sources.shape[1]
         return _bracketed(texts[:split]), _bracketed(texts[split:])
 
+    def inputs(self, sources: Ints, targets: Ints) -> list[str]:
+        """How a formula refers to each source and target."""
+        return [
+            self._one(column[0], symbol)
+            if len(set(column)) == 1
+            else self._many(column, set(), symbol)
+            for column in np.hstack([sources, targets]).T.tolist()
+        ]
+
     def _joint(self, scope: list[int]) -> str:
         texts = []
         for array, group in groupby(scope, key=self._array_of):
@@ -102,17 +119,17 @@ class References:
     def _array_of(self, position: int) -> str | None:
         return self._homes[position][0] if position in self._homes else None
 
-    def _one(self, position: int) -> str:
+    def _one(self, position: int, spell: Spell = spell) -> str:
         if position not in self._homes:
             return spell(self.variables[position].name)
         name, index = self._homes[position]
         return member_name(spell(name), index)
 
-    def _many(self, column: list[int], shapes: set[tuple[int, ...]]) -> str:
+    def _many(self, column: list[int], shapes: set[tuple[int, ...]], spell: Spell = spell) -> str:
         """A variable for each member. `shapes` holds the one shape that slices may have so far."""
         name, *others = set(map(self._array_of, column))
         if name is None or others:
-            return f"[{wrapped(map(self._one, column))}]"
+            return f"[{wrapped(self._one(v, spell) for v in column)}]"
         array = self._arrays[name]
         axes = [list(axis) for axis in zip(*(self._homes[v][1] for v in column), strict=True)]
         grid = [sorted(set(axis)) for axis in axes]

@@ -10,18 +10,16 @@ import numpy as np
 
 from pdgl.formats import limits
 from pdgl.formats.language import tree, words
+from pdgl.formats.language.reals import check_size, read_space
 from pdgl.formats.source import Source
 from pdgl.ir import Error, LimitError, Numbered, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.checks import LARGEST_TABLE, check_variable
 from pdgl.ir.errors import suggestion
+from pdgl.ir.names import member_name
 
 _INDEX = "(?:0|[1-9][0-9]{0,8})"
 _MEMBER = re.compile(rf"(.*)\[({_INDEX}(?:,{_INDEX})*)\]", re.DOTALL)
-
-
-def member_name(array: str, index: Iterable[int]) -> str:
-    return f"{array}[{','.join(map(str, index))}]"
 
 
 def find_arrays(variables: Sequence[Variable]) -> dict[str, Ints]:
@@ -40,10 +38,17 @@ def find_arrays(variables: Sequence[Variable]) -> dict[str, Ints]:
     return arrays
 
 
-def declare(source: Source, statements: Iterable[tree.Variables]) -> tuple[Variable, ...]:
+def declare(
+    source: Source, statements: Iterable[tree.Variables | tree.Reals]
+) -> tuple[Variable, ...]:
     variables: dict[str, Variable] = {}
+    numbers = 0
     for statement in statements:
-        states = _states(source, statement.states)
+        if isinstance(statement, tree.Reals):
+            like = Variable.real("", read_space(source, statement.traits or ()))
+        else:
+            like = Variable("", _states(source, statement.states))
+        states, space = like.states, like.space
         for text, sizes in statement.declared:
             name = words.name(source, text)
             shape = [words.integer(source, size, least=1) for size in sizes or ()]
@@ -55,12 +60,16 @@ def declare(source: Source, statements: Iterable[tree.Variables]) -> tuple[Varia
                         f"The file declares more than the limit of {limits.VARIABLES:,} variables."
                     )
                 if text is statement.declared[0].name:
-                    check_variable(Variable(name, states))
+                    check_variable(Variable(name, states, space))
+                if space is not None:
+                    check_size(space.shape)
+                    numbers += math.prod([*shape, *space.shape])
+                    check_size([numbers])
                 for index in product(*map(range, shape)):
                     member = member_name(name, index) if shape else name
                     if member in variables:
                         raise Error(f"{member} is declared twice. Remove one.")
-                    variables[member] = Variable(member, states)
+                    variables[member] = Variable(member, states, space)
     return tuple(variables.values())
 
 
@@ -114,10 +123,10 @@ class Scopes:
     def __init__(self, source: Source, variables: Sequence[Variable]) -> None:
         self.source, self.variables = source, list(variables)
         self.positions = {variable.name: i for i, variable in enumerate(variables)}
-        self._arrays = find_arrays(variables)
+        self.arrays = find_arrays(variables)
 
     def __contains__(self, name: str) -> bool:
-        return name in self.positions or name in self._arrays
+        return name in self.positions or name in self.arrays
 
     def add(self, variable: Variable) -> int:
         """The position of the variable of this name, which is added if there is none."""
@@ -134,25 +143,25 @@ class Scopes:
         columns: list[Ints] = []
         for member in term.members:
             if isinstance(member, tree.Choice):
-                found = np.concatenate([self._find(r).ravel() for r in member.references])
+                found = np.concatenate([self.find(r).ravel() for r in member.references])
             else:
-                found = self._find(member.reference if isinstance(member, tree.Spread) else member)
+                found = self.find(member.reference if isinstance(member, tree.Spread) else member)
             if joint or isinstance(member, tree.Spread):
                 columns.extend(map(np.asarray, found.ravel()))
             else:
                 columns.append(found)
         return columns
 
-    def _find(self, reference: tree.Reference) -> Ints:
+    def find(self, reference: tree.Reference) -> Ints:
         name = words.name(self.source, reference.name)
         if reference.picks is None and name in self.positions:
             return np.array(self.positions[name])
-        if name in self._arrays:
-            return picked(self.source, self._arrays[name], reference)
+        if name in self.arrays:
+            return picked(self.source, self.arrays[name], reference)
         if name in self.positions:
             message = f"{name} is not an array. Declare one as in `var {name}[10]: a, b`."
         elif self.positions:
-            known = chain(self._arrays, self.positions)
+            known = chain(self.arrays, self.positions)
             message = f"There is no variable {name!r}. {suggestion(name, known)}"
         else:
             message = f"There is no variable {name!r}. Declare it as in `var {name}: no, yes`."

@@ -16,12 +16,14 @@ _DESCRIPTIONS = {
     "NUMBER": "a number",
     "RANGE": "a range such as `0..9`",
     "CELLS": "numbers or states",
-    "REST_OF_LINE": "a name",
-    "ARGUMENTS": "`(`",
+    "DECIMAL": "a number",
+    "ADD": "an operator",
+    "MULTIPLY": "an operator",
+    "POWER": "an operator",
     "_END": "the end of the line",
     "$END": "the end of the line",
 }
-_STATEMENTS = ("var", "gamma", "import", "focus", "schedule")
+_STATEMENTS = ("var", "real", "param", "gamma", "import", "focus", "schedule")
 
 _ARC = "An arc reads `sources >> name >> targets`."
 _ROW = "Start a row with its sources' states alone, as in `no, young: 0.9, 0.1`."
@@ -35,6 +37,13 @@ _HINTS = [
     (rf"^\s*({'|'.join(_STATEMENTS)})\s*", r">>|\(", "Quote a keyword to use it as a name."),
     (r"^\s*gamma\s*", "[=:]", "Write `gamma 1`."),
     (r"^\s*var\b[^:]*(:\s*)?", r"[=\[{(]", "Write `var X: a, b`, with no brackets."),
+    (
+        r"^\s*real\b[^:]*",
+        r"[=({]|\w",
+        "Write `real X, Y`, or `real X: shape(3), positive, shared`.",
+    ),
+    (r"^\s*param\b[^=]*", "", "Write `param slope = 2`, or `param noise: positive = 0.5`."),
+    ("", "~", "Write `name >> X = normal(0, 1)`."),
     (r"^\s*import\s+", r"\w", 'Put the path in quotes: `import "clinic.bif"`.'),
     (r"\w\([^)=]*", r"[:)].*>>", "Write confidences as `p(beta=2)`. A hard arc has `beta=inf`."),
     (r">>[^{(=]*=?\s*", r"[:{]", "Write a table as `>> X { 0.7, 0.3 }`."),
@@ -56,7 +65,9 @@ def syntax_error(
     """`accepted` spells each terminal that could come next. `tokens` are those of open rules."""
     before = source.text[source.text.rfind("\n", 0, at) + 1 : at][-200:]
     rest = source.text[at : at + 200]
-    if "VAR" in accepted:
+    if "DECIMAL" in accepted:
+        expected = ["a formula" if "POINT" not in accepted else "a cpd"]
+    elif "VAR" in accepted:
         expected = [*(f"`{word}`" for word in _STATEMENTS), "an arc"]
     else:
         # A number or a quoted string is a name too.
@@ -82,6 +93,8 @@ def _hint(before: str, rest: str, expected: list[str]) -> str:
             return hint
     if "`>>`" in expected and (nearest := _nearest(before.strip(), _STATEMENTS)):
         return nearest
+    if "an operator" in expected and re.match(r"[\w.(]", rest):
+        return "Put an operator or a comma between two values, as in `2 * X`."
     spaced = re.search(r'[\w"%] +$', before) and re.match(r'[-\w."]', rest)
     if spaced and "`,`" in expected:
         return "Put a comma between items, and quote a name that holds a space."

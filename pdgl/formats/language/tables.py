@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from pdgl.formats.csv_data import Sheet
 from pdgl.formats.language import tree, words
 from pdgl.formats.source import Source, counted
 from pdgl.ir import Error, Factor, Numbered, Table, Variable
@@ -239,19 +240,47 @@ class TableReader:
         return [given.get(column, rest) for column in range(width)]
 
 
-def read_rows(
-    source: Source, block: tree.Block, targets: Sequence[Variable]
-) -> tuple[Ints, Floats | None]:
-    """The cells of inline data, and its weights if any row has one."""
+def read_rows(source: Source, block: tree.Block, targets: Sequence[Variable]) -> Sheet:
+    """Inline data. A real target has a cell for each of its numbers, the last axis fastest."""
     if not block.rows:
         raise source.error(block.at, "The data has no rows. Write one on each line.")
-    states = States(source, targets, gaps=True)
-    cells = np.empty((len(block.rows), len(targets)), dtype=np.int32)
-    weights = np.ones(len(cells))
+    lines, weights = [], np.ones(len(block.rows))
     for i, (label, body) in enumerate(block.rows):
         if isinstance(body, list):
             raise source.error(body[0].states.at, "A row of data lists states, as in `no, yes`.")
-        cells[i] = states.each(label or body)
+        lines.append(label or body)
         if label is not None:
             weights[i] = words.number(source, body)
-    return cells, weights if any(row.label for row in block.rows) else None
+    if any(target.space for target in targets):
+        cells, reals = _mixed_rows(source, lines, targets)
+    else:
+        cells, reals = (
+            np.array([*map(States(source, targets, gaps=True).each, lines)], np.int32),
+            {},
+        )
+    weighted = any(row.label for row in block.rows)
+    return Sheet(list(targets), cells, weights if weighted else None, [], reals)
+
+
+def _mixed_rows(
+    source: Source, lines: Sequence[tree.Text], targets: Sequence[Variable]
+) -> tuple[Ints, dict[str, Floats]]:
+    widths = [math.prod(target.space.shape) if target.space else 1 for target in targets]
+    rows = [words.cells(line) for line in lines]
+    for line, row in zip(lines, rows, strict=True):
+        if len(row) != sum(widths):
+            raise source.error(
+                line.at,
+                f"This row has {counted(len(row), 'cell')} and needs {sum(widths):,}, for: "
+                f"{listed(target.name for target in targets)}.",
+            )
+    cells, reals = np.zeros((len(rows), len(targets)), dtype=np.int32), {}
+    for i, (target, end) in enumerate(zip(targets, itertools.accumulate(widths), strict=True)):
+        texts = (text for row in rows for text in row[end - widths[i] : end])
+        if target.space is None:
+            states = States(source, [target], gaps=True)
+            cells[:, i] = [states.each(text)[0] for text in texts]
+        else:
+            numbers = [math.nan if t.raw == NO_CLAIM else words.finite(source, t) for t in texts]
+            reals[target.name] = np.reshape(numbers, (len(rows), *target.space.shape))
+    return cells, reals

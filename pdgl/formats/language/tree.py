@@ -1,7 +1,8 @@
 """The statements of a .pdgl file, as written. Each `at` is an offset in its text."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Text(NamedTuple):
@@ -19,6 +20,32 @@ class Declared(NamedTuple):
 class Variables(NamedTuple):
     declared: list[Declared]
     states: list[Text] | Text
+
+
+class Trait(NamedTuple):
+    """`shared`, `shape(3)`, or a support such as `interval(0, 1)`."""
+
+    name: Text
+    numbers: list[Text] | None
+
+
+class Reals(NamedTuple):
+    declared: list[Declared]
+    traits: list[Trait] | None
+
+
+@dataclass(frozen=True)
+class Values:
+    """`[1, 2]` or `[[1, 2], [3, 4]]`, in a param or a point."""
+
+    items: "list[Text | Values]"
+    at: int
+
+
+class Param(NamedTuple):
+    name: Text
+    traits: list[Trait] | None
+    value: Text | Values
 
 
 class Gamma(NamedTuple):
@@ -93,14 +120,41 @@ class Call(NamedTuple):
     """Any other cpd, such as `uniform` or `point(yes)`."""
 
     kind: Text
-    arguments: list[Text]
+    arguments: list[Text | Values]
     options: list[Option]
     block: Block | None = None
 
 
+@dataclass(frozen=True)
+class Node:
+    """A part of a formula. An error about it points at `text`.
+
+    | `kind` | `text` | `parts` |
+    | --- | --- | --- |
+    | literal, symbol | the number or the name | |
+    | chain | the first operator | operands, with an operator between each two |
+    | signed | the sign | the operand |
+    | application | the function | arguments, each a keyword or None and a node |
+    | vector | its first item's | the items |
+    | picked | the base's | the base, and then the subscripts |
+    """
+
+    kind: str
+    text: Text
+    parts: Sequence[Any] = ()
+
+
+class Formula(NamedTuple):
+    body: Node
+    factor: bool
+
+
+Cpd = Numbers | Call | Formula
+
+
 class Arc(NamedTuple):
     terms: list[Term]
-    cpd: Numbers | Call | None
+    cpd: Cpd | None
 
 
 class Mask(NamedTuple):
@@ -132,8 +186,4 @@ class Nested:
     steps: "list[Text | Nested]"
 
 
-class Continuous(NamedTuple):
-    keyword: Text
-
-
-Statement = Variables | Gamma | Import | Arc | Focus | Nested | Continuous
+Statement = Variables | Gamma | Import | Arc | Focus | Nested | Reals | Param

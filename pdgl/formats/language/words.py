@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from pdgl.formats.language.tree import Option, Text
 from pdgl.formats.source import Source
-from pdgl.ir import Cpd, Factor, Guide, Table
+from pdgl.ir import Cpd, Factor, Formula, Guide, Stated, Table
 from pdgl.ir.errors import suggestion
 
 KEYWORDS = frozenset(
@@ -25,7 +25,22 @@ _CELL = re.compile(r'"(?:[^"\\]|\\.)*"|[^\s,]+')
 
 def default_confidences(cpd: Cpd) -> tuple[float, float]:
     """β and α where a file states neither."""
-    return 1.0 if isinstance(cpd, Table | Factor) else math.inf, float(not isinstance(cpd, Guide))
+    soft = (
+        cpd.kind != "deterministic" if isinstance(cpd, Stated) else isinstance(cpd, Table | Factor)
+    )
+    return 1.0 if soft else math.inf, float(not isinstance(cpd, Guide))
+
+
+def slot_count(cpd: Cpd) -> int:
+    """How many sets of numbers the members of a family can pick from."""
+    if isinstance(cpd, Formula):
+        return cpd.slots
+    return len(cpd.log) if isinstance(cpd, Table | Factor) else 1
+
+
+def digits(value: float) -> str:
+    """The shortest spelling that reads back as `value`."""
+    return repr(float(value)).removesuffix(".0")
 
 
 @lru_cache(4096)
@@ -62,6 +77,12 @@ def number(source: Source, text: Text) -> float:
     if math.isnan(value) or "_" in text.raw:
         message = f"{text.raw} is not a number. Write one as 0.25, 1/4 or 25%."
         raise source.error(text.at, message)
+    return value
+
+
+def finite(source: Source, text: Text) -> float:
+    if math.isinf(value := number(source, text)):
+        raise source.error(text.at, f"Expected a finite number, but found {text.raw}.")
     return value
 
 

@@ -2,15 +2,40 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from pdgl.formats.language.references import WIDTH, References, index_text, wrapped
-from pdgl.formats.language.words import DEFAULT_INDEX, default_confidences, quote, spell
-from pdgl.ir import Arc, Cpd, Factor, Guide, Model, Numbered, Point, Rows, Table, Variable
+from pdgl.formats.language.spelling import FormulaWriter, param_text, values_text
+from pdgl.formats.language.words import (
+    DEFAULT_INDEX,
+    default_confidences,
+    digits,
+    quote,
+    slot_count,
+    spell,
+)
+from pdgl.ir import (
+    Arc,
+    Cpd,
+    Error,
+    Factor,
+    Formula,
+    Guide,
+    Independence,
+    Model,
+    Numbered,
+    Point,
+    Rows,
+    Stated,
+    Table,
+    Variable,
+)
 from pdgl.ir.arrays import Floats
+from pdgl.ir.formulas import Parameter, Position, parameters_of
 from pdgl.ir.names import unique_names
 from pdgl.ir.schedule import Block, Focus, Repeat, Schedule, Together, Weight
 from pdgl.ir.states import same_order
@@ -26,9 +51,13 @@ SHORT_ERROR = 2 * np.finfo(np.float64).eps
 def pdgl_text(model: Model) -> str:
     references = References(model.variables)
     head = list(references.declarations(len(model.variables) - _ends_in_index(model)))
+    params = parameters_of(arc.cpd for arc in model.arcs)
+    stated = unique_names([*references.names, *(param.name for param in params)])
+    names = dict(zip(params, stated[len(references.names) :], strict=True))
+    head += (param_text(param, name) for param, name in names.items())
     if model.gamma is not None:
-        head.append(f"gamma {_number(model.gamma)}")
-    sections = [head, list(_arcs(model, references))]
+        head.append(f"gamma {digits(model.gamma)}")
+    sections = [head, list(_arcs(model, references, names))]
     if model.schedule is not None:
         sections.append(list(_schedule(model.schedule)))
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
@@ -45,11 +74,7 @@ def _ends_in_index(model: Model) -> bool:
     return False
 
 
-def _number(value: float) -> str:
-    return repr(float(value)).removesuffix(".0")
-
-
-def _arcs(model: Model, references: References) -> Iterator[str]:
+def _arcs(model: Model, references: References, params: Mapping[Parameter, str]) -> Iterator[str]:
     uses: dict[Cpd, list[Arc]] = {}
     for arc in model.arcs:
         uses.setdefault(arc.cpd, []).append(arc)
@@ -59,18 +84,39 @@ def _arcs(model: Model, references: References) -> Iterator[str]:
         index = ""
         if isinstance(arc.cpd, Rows):
             sources, index = "", f"index={spell(model.variables[arc.sources[0, 0]].name)}"
+        if isinstance(arc.cpd, Stated):
+            _check_order(arc, arc.cpd, model.variables)
         if arc.cpd in first_names:
             cpd = f"= same({', '.join(filter(None, [spell(first_names[arc.cpd]), index]))})"
         else:
             first_names[arc.cpd] = name
-            cpd = _cpd(uses[arc.cpd], model.variables, index)
+            if isinstance(arc.cpd, Formula):
+                inputs = references.inputs(arc.sources, arc.targets)
+                cpd = f"= {FormulaWriter(inputs, params).text(arc.cpd)}"
+            else:
+                cpd = _cpd(uses[arc.cpd], model.variables, index)
         like_a_source = not sources and name in references.names and spell(name) != targets
         label = (quote if like_a_source else spell)(name) + _slots(arc) + _confidences(arc)
         yield " >> ".join(filter(None, [sources, label, targets])) + " " + cpd
 
 
+def _check_order(arc: Arc, cpd: Stated, variables: Sequence[Variable]) -> None:
+    """A file gives a function the states in the order of their declaration, and in no other."""
+    places = set(range(len(cpd.variables)))
+    if isinstance(cpd, Formula):
+        places = {n.place for n in cpd.nodes() if isinstance(n, Position) and n.place is not None}
+        places |= {len(cpd.variables) - 1} if cpd.kind == "density" else set()
+    for place, position in enumerate([*arc.sources[0], *arc.targets[0]]):
+        variable = variables[position]
+        if place in places and not same_order(variable.states, cpd.variables[place].states):
+            raise Error(
+                f"{arc.name} takes the states of {variable.name} in another order than the rest "
+                "of the model, which a file cannot hold. List them in one order."
+            )
+
+
 def _slots(arc: Arc) -> str:
-    count = len(arc.cpd.log) if isinstance(arc.cpd, Table | Factor) else 1
+    count = slot_count(arc.cpd)
     slots = arc.slots.tolist()
     if count == 1 or slots == list(range(count)):
         return ""
@@ -82,13 +128,13 @@ def _confidences(arc: Arc) -> str:
     values = {"beta": np.asarray(arc.beta), "alpha": np.asarray(arc.alpha)}
     for (key, value), default in zip(values.items(), default_confidences(arc.cpd), strict=True):
         if value.ndim == 2:
-            rows = (f"[{wrapped(map(_number, row))}]" for row in value.tolist())
+            rows = (f"[{wrapped(map(digits, row))}]" for row in value.tolist())
             stated.append(f"{key}=[{wrapped(rows)}]")
         elif value.ndim == 1:
             each = np.broadcast_to(value, len(arc.targets)).tolist()
-            stated.append(f"{key}=[{wrapped(map(_number, each))}]")
+            stated.append(f"{key}=[{wrapped(map(digits, each))}]")
         elif value != default:
-            stated.append(f"{key}={_number(value.item())}")
+            stated.append(f"{key}={digits(value.item())}")
     return f"({', '.join(stated)})" if stated else ""
 
 
@@ -98,12 +144,20 @@ def _cpd(uses: list[Arc], variables: Sequence[Variable], index: str) -> str:
     targets = [variables[v] for v in uses[0].targets[0]]
     if isinstance(cpd, Guide):
         return "= guide"
+    if isinstance(cpd, Stated):
+        return "= extern" + ("" if cpd.kind == "density" else f" {cpd.kind}")
     if isinstance(cpd, Point):
-        pairs = zip(targets, cpd.states.tolist(), strict=True)
-        return f"= point({wrapped(spell(v.states[state]) for v, state in pairs)})"
+        texts = [spell(v.states[s]) for v, s in zip(targets, cpd.states.tolist(), strict=True)]
+        for column, values in _reals(uses[0].name, cpd):
+            texts[column] = values_text(values)
+        return f"= point({wrapped(texts)})"
     if isinstance(cpd, Rows):
         options = "" if index == f"index={DEFAULT_INDEX}" else f"({index})"
-        return f"= {'points' if cpd.plate else 'data'}{options} {_braced(_data(cpd, targets))}"
+        lines = _data(uses[0].name, cpd, targets)
+        return f"= {'points' if cpd.plate else 'data'}{options} {_braced(lines)}"
+    if not isinstance(cpd, Table | Factor):
+        what = "an independence" if isinstance(cpd, Independence) else "a Python function"
+        raise Error(f"{uses[0].name} is {what}, which a file cannot hold. Add it after loading.")
     scope = np.vstack([np.hstack([arc.sources, arc.targets]) for arc in uses])
     named = len(scope) == 1 or all(
         same_order(variables[column[0]].states, variables[other].states)
@@ -113,15 +167,28 @@ def _cpd(uses: list[Arc], variables: Sequence[Variable], index: str) -> str:
     return _table(cpd, [variables[v] for v in uses[0].sources[0]], named=named)
 
 
-def _data(rows: Rows, targets: list[Variable]) -> list[str]:
-    columns = []
+def _reals(name: str, cpd: Point | Rows) -> Iterator[tuple[int, Floats]]:
+    """Each real target's place and values."""
+    for columns, values, _ in cpd.reals:
+        numbers = np.asarray(values, dtype=np.float64)
+        if np.isinf(numbers).any() or (isinstance(cpd, Point) and np.isnan(numbers).any()):
+            raise Error(f"{name} holds a number that is not finite, which a file cannot hold.")
+        by_column = numbers if isinstance(cpd, Point) else numbers.swapaxes(0, 1)
+        yield from zip(columns.tolist(), map(np.asarray, by_column), strict=True)
+
+
+def _data(name: str, rows: Rows, targets: list[Variable]) -> list[str]:
+    columns: list[Any] = []
     for variable, cells in zip(targets, rows.cells.T, strict=True):
         states = np.array([*map(spell, variable.states), "?"], dtype=object)
         columns.append(states[cells])
+    for column, values in _reals(name, rows):
+        numbers = values.reshape(len(values), -1).tolist()
+        columns[column] = [", ".join(map(digits, row)).replace("nan", "?") for row in numbers]
     lines = list(map(", ".join, zip(*columns, strict=True)))
     if rows.weights is None:
         return lines
-    return [f"{line}: {_number(w)}" for line, w in zip(lines, rows.weights.tolist(), strict=True)]
+    return [f"{line}: {digits(w)}" for line, w in zip(lines, rows.weights.tolist(), strict=True)]
 
 
 def _table(cpd: Table | Factor, sources: list[Variable], *, named: bool) -> str:
@@ -209,20 +276,20 @@ def _clauses(focus: Focus) -> list[str]:
         clauses.append(f"attend {wrapped(masks)}")
     if focus.control:
         rates = (
-            spell(name) + ("" if rate == math.inf else f" = {_number(rate)}")
+            spell(name) + ("" if rate == math.inf else f" = {digits(rate)}")
             for name, rate in focus.control.items()
         )
         clauses.append(f"control {wrapped(rates)}")
     if focus.gamma is not None:
-        clauses.append(f"gamma {_number(focus.gamma)}")
+        clauses.append(f"gamma {digits(focus.gamma)}")
     return clauses
 
 
 def _weight(weight: Weight) -> str:
     beta, alpha = weight
     if beta == alpha:
-        return "" if beta == 1 else f" = {_number(beta)}"
-    return f" = ({_number(beta)}, {_number(alpha)})"
+        return "" if beta == 1 else f" = {digits(beta)}"
+    return f" = ({digits(beta)}, {digits(alpha)})"
 
 
 def _steps(blocks: Sequence[Block], names: dict[tuple[str, ...], str]) -> str:
