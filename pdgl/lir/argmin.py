@@ -1,20 +1,21 @@
-"""Full control: move tables to a minimiser of the inconsistency.
+"""Full control: move parameters to a minimiser of the inconsistency.
 
-At a minimiser p = μ(T|S), so its KL term is gone. There are three ways to get there.
+At a minimiser p = μ(T|S), so its KL term is gone. A table has three ways to get there.
 
 - A table with one use and γα ≤ 0 is *free*: solve once with β → 0⁺, and read off μ(T|S). Where many
   μ are optimal, the trace of β picks the one nearest to the present table.
 - Any other soft table repeats p ← μ(T|S) at its stated β, pooling its uses' counts. That is EM.
   A hard table with one use does so at β = γα, which bounds its value from above.
 - Where neither holds (a tied hard table, or attention that carries a gradient), L-BFGS descends.
+
+The first two need an exact solution. L-BFGS also moves all that is not a table, and where the value
+is sampled, the automatic guides along with it.
 """
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 
 from pdgl import ir
 from pdgl.dsl.arcs import fixed
@@ -24,7 +25,8 @@ from pdgl.engines import Solution
 from pdgl.engines.progress import report
 from pdgl.ir import Error
 from pdgl.ir.arrays import Floats
-from pdgl.lir.parameters import Slots, Vector
+from pdgl.lir.descent import CONVERGED, MOST_SOLVES, STALLED, descend, warn_unconverged
+from pdgl.lir.parameters import Slots
 from pdgl.lir.problem import Problem, edited, infinite
 
 _TRACE_OF_BETA = 1e-7
@@ -38,11 +40,11 @@ _NEGLIGIBLE = 1e-9
 _SOLVER_ERROR = 1e-10
 """The most that a precise value is taken to be out by, as a share of it."""
 
-_CONVERGED, _STALLED, _MOST_PASSES = 1e-9, 1e-14, 20_000
+_MOST_ROUNDS = 100
 
 
 class Argmin:
-    """The way to a minimiser for each table that `problem` has full control of."""
+    """The way to a minimiser for each part that `problem` has full control of."""
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
@@ -50,8 +52,9 @@ class Argmin:
         self._pooled: list[Slots] = []
         self._has_closed_form = True
         plate = any(isinstance(arc.cpd, Points) for arc in problem.selection.arcs)
-        for part in problem.full:
-            self._classify(part, plate and problem.row_axis(part) is None)
+        for part in problem.tables:
+            if part.is_full:
+                self._classify(part, plate and problem.row_axis(part) is None)
 
     @property
     def starts_from_solution(self) -> bool:
@@ -59,11 +62,34 @@ class Argmin:
         return self._problem.gamma == 0 if self._free else bool(self._pooled)
 
     def move(self) -> None:
-        if not self._problem.full:
+        problem, tables = self._problem, len(self._free) + len(self._pooled)
+        if not problem.full:
             return
-        if not self._has_closed_form or self._attention_carries_gradient():
-            self._descend()
-            return
+        exact = self._has_closed_form and not problem.is_sampled
+        if not (exact and tables) or self._attention_carries_gradient():
+            descend(problem, [*problem.full, *problem.learnt])
+        elif tables == len(problem.full):
+            self._solve_tables()
+        else:
+            self._alternate()
+
+    def _alternate(self) -> None:
+        """Descend in everything, then let the closed forms lift zeros, until they gain no more.
+
+        In the other order, a poor start of the rest could empty a table's entry for good.
+        """
+        problem = self._problem
+        if problem.value() == math.inf:
+            self._solve_tables()
+        for _ in range(_MOST_ROUNDS):
+            descend(problem, problem.full)
+            descended = problem.value()
+            self._solve_tables()
+            if descended - problem.value() <= _SOLVER_ERROR * max(1.0, abs(descended)):
+                return
+        warn_unconverged(problem.full, f"{_MOST_ROUNDS} rounds of L-BFGS")
+
+    def _solve_tables(self) -> None:
         problem = self._problem
         start = problem.solve(problem.current()) if self._free and problem.gamma == 0 else None
         solution = self._iterate(self._loosened())
@@ -107,8 +133,7 @@ class Argmin:
         problem = self._problem
         if problem.restate is None:
             return False
-        with problem.tracking(problem.full):
-            confidences = [c for arc in problem.restate().arcs for c in (arc.beta, arc.alpha)]
+        confidences = [c for arc in problem.selection.arcs for c in (arc.beta, arc.alpha)]
         return any(getattr(confidence, "requires_grad", False) for confidence in confidences)
 
     def _loosened(self) -> dict[int, dict[str, Any]]:
@@ -138,7 +163,7 @@ class Argmin:
     def _iterate(self, loosened: dict[int, dict[str, Any]]) -> Solution:
         """EM on the pooled tables until they stop moving. Returns the last solution."""
         problem, last = self._problem, math.inf
-        for done in range(_MOST_PASSES):
+        for done in range(MOST_SOLVES):
             solution = problem.solve(edited(problem.current(), loosened))
             if solution.value == math.inf and not done:
                 for part in self._pooled:  # EM keeps zeros, but it needs a finite start.
@@ -151,11 +176,11 @@ class Argmin:
                 old, new = part.read(), _conditional(part, -part.pooled(solution.slope))
                 moved = max(moved, part.distance(old, new))
                 part.write(new)
-            if moved <= _CONVERGED or last - solution.value <= _STALLED * abs(solution.value):
+            if moved <= CONVERGED or last - solution.value <= STALLED * abs(solution.value):
                 return solution
             last = solution.value
             report("full control", done + 1)
-        _warn_unconverged(self._pooled, f"{_MOST_PASSES:,} passes of EM")
+        warn_unconverged(self._pooled, f"{MOST_SOLVES:,} passes of EM")
         return solution
 
     def _settle_free(self, solution: Solution) -> None:
@@ -175,24 +200,6 @@ class Argmin:
         if exact and problem.solve(problem.current(), precise=False).value == math.inf:
             for part, new in exact.items():
                 part.write(new)
-
-    def _descend(self) -> None:
-        problem, vector = self._problem, Vector(self._problem.full)
-
-        def objective(displacement: Floats) -> tuple[float, Floats]:
-            vector.move_to(displacement)
-            solution, gradients = problem.gradient(problem.full)
-            if solution.value == math.inf and not displacement.any():
-                raise infinite(solution, "so there is no gradient to follow")
-            return solution.value, vector.pack(gradients)
-
-        options = {"ftol": _STALLED, "gtol": _CONVERGED, "maxfun": _MOST_PASSES}
-        found = minimize(
-            objective, np.zeros(vector.size), method="L-BFGS-B", jac=True, options=options
-        )
-        vector.move_to(found.x)
-        if found.status == 1:
-            _warn_unconverged(problem.full, f"{found.nit:,} steps of L-BFGS")
 
 
 def _target_axes(part: Slots) -> tuple[int, ...]:
@@ -224,8 +231,3 @@ def _smoothed(logs: Floats) -> Floats:
 
 def _plain(confidence: Any) -> float | Floats:
     return confidence if np.ndim(confidence) else float(confidence)
-
-
-def _warn_unconverged(parts: list[Slots], effort: str) -> None:
-    message = f"Full control of {parts[0].name} was still descending after {effort}."
-    warnings.warn(message, RuntimeWarning, stacklevel=2)

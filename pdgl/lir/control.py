@@ -1,21 +1,27 @@
-"""From a control mask to the members of the seen arcs that move, and how fast."""
+"""From a control mask to the members and parameters of the seen arcs that move, and how fast."""
 
 import math
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
+from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.cpds import Cpd, Guide
+from pdgl.dsl.data import Data
 from pdgl.dsl.foci import Mask
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.masks import arcs_named, index_of, last_of_each, picked
 from pdgl.dsl.tabular import Tabular
 from pdgl.ir import Error
-from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.arrays import Bools, Floats, Ints
+from pdgl.lir.parameters import Movable
+
+_Request = tuple[Ints, float]
+"""Some (slot, problem) pairs of a cpd, as `_codes` numbers them, and their χ."""
 
 
 class Seen(NamedTuple):
@@ -23,58 +29,106 @@ class Seen(NamedTuple):
 
     arc: Arc
     rates: Floats | None = None
-    """χ for each member."""
+    """χ for each member of a table, a factor or a `Guide()`."""
 
 
-def controlled(layout: Layout, mask: Mask, arcs: list[Arc], count: int | None) -> list[Seen]:
-    """The attended `arcs`, each split by what `mask` lets its members do.
+def is_live(arc: Arc) -> bool:
+    """Whether the arc's cpd gives the engine functions or tensors, and so has `movable` ones."""
+    if isinstance(arc.observed, ir.Point):
+        return bool(arc.observed.reals)
+    return not isinstance(arc.cpd, Tabular | Guide | Data)
 
-    A member moves when its own problem controls its slot.
+
+def controlled(
+    layout: Layout, mask: Mask, arcs: list[Arc], count: int | None
+) -> tuple[list[Seen], dict[int, list[Movable]]]:
+    """The attended `arcs`, each split by what `mask` lets its members do, and for each problem the
+    parameters of live cpds that it moves.
+
+    A member moves when its own problem controls its slot. A later key overrides an earlier one, and
+    a parameter of a live cpd overrides the cpd.
     """
     seen_of: dict[Cpd, list[Arc]] = {}
     for arc in arcs:
         seen_of.setdefault(arc.cpd, []).append(arc)
-    requests: dict[Cpd, list[tuple[Ints, float]]] = {}
-    for key, given in mask.items() if isinstance(mask, Mapping) else ((k, math.inf) for k in mask):
+    requests: dict[Cpd, list[_Request]] = {}
+    holders: dict[Tensor, Cpd] = {}
+    by_cpd: dict[Tensor, list[_Request]] = {}
+    by_parameter: dict[Tensor, list[_Request]] = {}
+    for key, given in _entries(mask):
         named = arcs_named(layout, key)
         rate = _checked_rate(given, named[0])
         for cpd, codes in _requested(key, named, seen_of, count, strict=rate > 0):
-            requests.setdefault(cpd, []).append((codes, rate))
-    _check_unshared(seen_of, requests)
+            if isinstance(cpd, Tabular | Guide):
+                requests.setdefault(cpd, []).append((codes, rate))
+                continue
+            parameters, asked = (
+                ([key], by_parameter) if isinstance(key, Tensor) else (cpd.movable(), by_cpd)
+            )
+            for parameter in parameters:
+                holders.setdefault(parameter, cpd)
+                asked.setdefault(parameter, []).append((codes, rate))
+    _check_unshared(seen_of, requests, holders)
+    movables: dict[int, list[Movable]] = {}
+    for parameter, cpd in holders.items():
+        asked_of_it = by_cpd.get(parameter, []) + by_parameter.get(parameter, [])
+        for problem, part in _movables(seen_of[cpd][0], parameter, asked_of_it, count):
+            movables.setdefault(problem, []).append(part)
     rates = {cpd: _last_rates(asked) for cpd, asked in requests.items()}
-    return [
+    seen = [
         part
         for arc in arcs
         for part in (_split(arc, *rates[arc.cpd], count) if arc.cpd in rates else (Seen(arc),))
     ]
+    return seen, movables
 
 
-def check_separate(seen: Iterable[Seen]) -> None:
-    """Check that no two problems control one slot."""
-    moving: dict[Cpd, list[Arc]] = {}
+def check_separate(seen: Iterable[Seen], movables: Iterable[Sequence[Movable]]) -> None:
+    """Check that no two problems control one slot. `movables` has those of each problem."""
+    claims: dict[Cpd | Tensor, list[tuple[str, Ints, Ints | None]]] = {}
     for arc, rates in seen:
         if rates is not None:
-            moving.setdefault(arc.cpd, []).append(arc)
-    for arcs in moving.values():
-        slots = np.concatenate([arc.slots for arc in arcs])
-        problems = np.concatenate([arc.problems for arc in arcs])
+            claims.setdefault(arc.cpd, []).append((arc.name, arc.slots, arc.problems))
+    for problem, parts in enumerate(movables):
+        for part in parts:
+            claim = part.name, part.slots, np.full(len(part.slots), problem)
+            claims.setdefault(part.parameter(), []).append(claim)
+    for claimed in claims.values():
+        names, *arrays = zip(*claimed, strict=True)
+        slots, problems = map(np.concatenate, arrays)
         owners = np.zeros(slots.max() + 1, dtype=np.int64)
         owners[slots] = problems
         if (shared := owners[slots] != problems).any():
             which = f"[{slots[shared][0]}]" if slots.any() else ""
             raise Error(
-                f"Two problems of one step both control {arcs[0].name}{which}. "
+                f"Two problems of one step both control {names[0]}{which}. "
                 "Give it to one of them, or take the steps in turn."
             )
 
 
-def _check_unshared(seen_of: dict[Cpd, list[Arc]], moving: Container[Cpd]) -> None:
-    """Two cpds that hold one parameter would each move it as though it were theirs alone."""
-    holders: dict[int, Tabular] = {}
+def _entries(mask: Mask) -> Iterator[tuple[Any, Any]]:
+    """Each key with its χ. A torch module that is not a cpd stands for its parameters."""
+    for key, given in mask.items() if isinstance(mask, Mapping) else ((k, math.inf) for k in mask):
+        is_layer = isinstance(key, nn.Module) and not isinstance(key, Cpd)
+        for each in (is_layer and list(key.parameters())) or [key]:
+            yield each, given
+
+
+def _check_unshared(
+    seen_of: dict[Cpd, list[Arc]], moving: Container[Cpd], movables: Container[Tensor]
+) -> None:
+    """A table moves its numbers as though they were its alone. Only live cpds can share any."""
+    holders: dict[Tensor, Cpd] = {}
     for cpd in seen_of:
-        if isinstance(cpd, Tabular) and (parameter := cpd.own_parameter()) is not None:
-            other = holders.setdefault(id(parameter), cpd)
-            if other is not cpd and (cpd in moving or other in moving):
+        if isinstance(cpd, Tabular):
+            own = [cpd.stored()] if movables or cpd.own_parameter() is not None else []
+        else:
+            own = list(cpd.parameters()) if is_live(seen_of[cpd][0]) else []
+        for parameter in own:
+            other = holders.setdefault(parameter, cpd)
+            tables = [c for c in (cpd, other) if isinstance(c, Tabular) and other is not cpd]
+            owned = [c for c in tables if c.own_parameter() is not None]
+            if tables and (parameter in movables or any(table in moving for table in owned)):
                 raise Error(
                     f"{seen_of[other][0].name} and {seen_of[cpd][0].name} are separate cpds that "
                     "hold one parameter, so control cannot move it. Put one cpd on both arcs."
@@ -86,11 +140,6 @@ def _checked_rate(given: Any, arc: Arc) -> float:
         given = given.item()
     if not (isinstance(given, Real) and float(given) >= 0):
         raise Error(f"The control of {arc.name} must be a number from 0 to inf, not {given!r}.")
-    if isinstance(arc.cpd, Guide) and 0 < float(given) < math.inf:
-        raise Error(
-            f"{arc.name} is an exact posterior, which only full control can move. "
-            "For gradient steps, make it Guide(Table())."
-        )
     return float(given)
 
 
@@ -106,8 +155,13 @@ def _requested(
 
     A glob may also match arcs that cannot move, so long as one can.
     """
-    movable = [arc for arc in named if isinstance(arc.cpd, Tabular | Guide)]
+    movable = [arc for arc in named if _can_move(arc)]
     if strict and not movable:
+        if is_live(named[0]):
+            raise Error(
+                f"{named[0].name} has no parameters to control. A function's are not found: make "
+                "it a torch module that holds them, and write cpd(module)."
+            )
         raise Error(
             f"{named[0].name} is an observation or data, and has no parameters to control. "
             "To move a hard belief, state it as a table with beta=inf."
@@ -134,11 +188,38 @@ def _requested(
     return [(cpd, codes_asked)] if len(codes_asked) else []
 
 
+def _can_move(arc: Arc) -> bool:
+    return isinstance(arc.cpd, Tabular | Guide) or (is_live(arc) and bool(arc.cpd.movable()))
+
+
+def _movables(
+    arc: Arc, parameter: Tensor, asked: list[_Request], count: int | None
+) -> Iterator[tuple[int, Movable]]:
+    """For each problem, the part of `parameter` with finite control and the part with full."""
+    path = next(path for path, own in arc.cpd.named_parameters() if own is parameter)
+    name, leading = f"{arc.name} ({path})", _leading(arc.cpd)
+    codes, rates = _last_rates(asked if leading else [(c % (count or 1), r) for c, r in asked])
+    slots, problems = np.divmod(codes, count or 1)
+    for problem in np.unique(problems).tolist():
+        for chosen in _by_speed(np.where(problems == problem, rates, 0.0))[1:]:
+            if chosen.any():
+                yield problem, Movable(name, parameter, rates[chosen], slots[chosen], leading)
+
+
+def _leading(cpd: Cpd) -> tuple[int, ...]:
+    return getattr(cpd, "leading", ())
+
+
+def _by_speed(rates: Floats) -> list[Bools]:
+    """Which are still, which have finite control, and which full."""
+    return [rates == 0, (rates > 0) & (rates < math.inf), rates == math.inf]
+
+
 def _unseen(name: str) -> Error:
     return Error(f"The focus controls {name} but does not see it. Attend to it too.")
 
 
-def _last_rates(asked: list[tuple[Ints, float]]) -> tuple[Ints, Floats]:
+def _last_rates(asked: list[_Request]) -> tuple[Ints, Floats]:
     """The codes in order, and the rate that each was last given."""
     codes = np.concatenate([codes for codes, _ in asked])
     rates = np.repeat([rate for _, rate in asked], [len(codes) for codes, _ in asked])
@@ -151,7 +232,7 @@ def _split(arc: Arc, codes: Ints, code_rates: Floats, count: int | None) -> list
     places = np.searchsorted(codes, own).clip(max=len(codes) - 1)
     rates = np.where(codes[places] == own, code_rates[places], 0.0)
     parts = []
-    for chosen in rates == 0, (rates > 0) & (rates < math.inf), rates == math.inf:
+    for chosen in _by_speed(rates):
         if chosen.any():
             part = arc if chosen.all() else arc.take(np.flatnonzero(chosen))
             parts.append(Seen(part, rates[chosen] if rates[chosen].any() else None))

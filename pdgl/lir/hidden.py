@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from pdgl import ir
+from pdgl.dsl.cpds import Guide
 from pdgl.ir import Error
 from pdgl.ir.arrays import Bools
 from pdgl.ir.errors import listed
@@ -15,18 +16,22 @@ _complete_columns: WeakKeyDictionary[ir.Rows, Bools] = WeakKeyDictionary()
 
 
 def refuse_hidden(problem: Problem) -> None:
-    """Refuse to learn from hidden values, for a problem at a γ of 0 that nobody asked for."""
+    """Refuse to learn from hidden finite values, at a γ of 0 that nobody asked for.
+
+    Beside live cpds, a variable that a hard arc draws is not hidden: μ has no say in it.
+    """
     if not problem.data or not (problem.moving or problem.fitted):
         return
     variables = problem.selection.variables
     touched, observed = np.zeros((2, len(variables)), dtype=bool)
     observed[list(problem.data)] = True
+    observed[[v for v, variable in enumerate(variables) if variable.space]] = True
     for arc in problem.selection.arcs:
         if isinstance(rows := arc.observed, ir.Rows):
             if rows not in _complete_columns:
                 _complete_columns[rows] = rows.cells.min(axis=0) >= 0
             observed[arc.targets[0][_complete_columns[rows]]] = True
-        elif rows is not None:
+        elif rows is not None or (problem.live and arc.is_hard and not isinstance(arc.cpd, Guide)):
             observed[arc.targets] = True
         else:
             touched[arc.sources] = touched[arc.targets] = True
@@ -48,12 +53,12 @@ def warn_of_symmetry(problem: Problem) -> None:
     if any(guide.posterior.fit is not None for guide in problem.guides.values()):
         return
     stuck = np.zeros(len(model.variables), dtype=bool)
-    for part in problem.moving:
+    for part in problem.tables:
         for arc in part.arcs.values():
             stuck[arc.sources] = True
     for lowered in model.arcs:
         scopes = np.hstack([lowered.sources, lowered.targets])
-        if isinstance(lowered.cpd, ir.Rows | ir.Point):
+        if isinstance(lowered.cpd, ir.Rows | ir.Point | ir.Computed):
             stuck[scopes] = False
         elif isinstance(lowered.cpd, ir.Table | ir.Factor) and scopes.shape[1] > 1:
             log = lowered.cpd.log

@@ -1,18 +1,18 @@
 """Finite control as one step of a torch optimiser, with χ for its learning rate."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pdgl.dsl.layout import Cache
-from pdgl.dsl.tensors import as_array
 from pdgl.ir import Error
-from pdgl.ir.arrays import Floats
-from pdgl.lir.parameters import Slots
-from pdgl.lir.problem import Problem
+from pdgl.lir.parameters import Part
+from pdgl.lir.problem import Gradients, Problem
 
 _STAND_IN_FOR_ZERO = -1e4
 """A log whose exp is 0. Weight decay would turn −inf into NaN."""
@@ -31,21 +31,79 @@ def recipe_of(optimizer: Any) -> Hashable:
     return optimizer if closure else getattr(optimizer, "__code__", optimizer)
 
 
-def optimise(problem: Problem, optimizer: Any, states: Cache) -> None:
-    """Step each parameter with an optimiser of its own, which `states` keeps for next time."""
-    gradients = problem.velocity()[1]
+class Stepper:
+    """One optimiser, over the parts of a problem that share a learning rate.
+
+    `states` keeps the optimiser for next time, and each parameter's state for any other optimiser
+    of the same recipe that comes to step it.
+    """
+
+    def __init__(self, optimizer: Any, parts: dict[int, Part], states: Cache) -> None:
+        """`parts` go by their position among those that have finite control."""
+        self._parts, self._states = parts, states
+        self._rate = max(part.rate for part in parts.values())
+        self._parameters = [part.parameter() for part in parts.values()]
+        recipe = recipe_of(optimizer)
+        self._keys = tuple([(recipe, id(p), p.dtype, p.device) for p in self._parameters])
+        is_new = self._keys not in states
+        if is_new:
+            states[self._keys] = _make(optimizer, self._parameters, self._rate)
+        self._optimiser = states[self._keys]
+        self.needs_closure = isinstance(self._optimiser, torch.optim.LBFGS)
+        if is_new and not self.needs_closure:  # L-BFGS has one state for all its parameters.
+            for key, parameter in zip(self._keys, self._parameters, strict=True):
+                own = self._optimiser.state[parameter]
+                self._optimiser.state[parameter] = states.setdefault(key, own)
+
+    def step(self, problem: Problem, gradients: Gradients) -> None:
+        """The user's `grad` is put back. A step that fails here forgets the state it spoilt."""
+
+        def evaluate() -> float:
+            for part in self._parts.values():
+                part.will_change()
+            value, gradients = problem.velocity()
+            self._set(gradients)
+            return value
+
+        for group in self._optimiser.param_groups:
+            group["lr"] = self._rate
+        users_gradients = [parameter.grad for parameter in self._parameters]
+        try:
+            with ExitStack() as stack:
+                for part in self._parts.values():
+                    part.will_change()
+                    if not part.is_plain:
+                        stack.enter_context(_keeping_only(part))
+                self._set(gradients)
+                self._optimiser.step(evaluate) if self.needs_closure else self._optimiser.step()
+            for part in self._parts.values():
+                part.will_change()
+                part.moved()
+        except BaseException:
+            spoilt = set(self._keys)
+            for key in [key for key in self._states if spoilt & {key, *key}]:
+                del self._states[key]
+            raise
+        finally:
+            for parameter, gradient in zip(self._parameters, users_gradients, strict=True):
+                parameter.grad = gradient
+
+    def _set(self, gradients: Gradients) -> None:
+        for (position, part), parameter in zip(self._parts.items(), self._parameters, strict=True):
+            gradient = gradients[position]
+            parameter.grad = None if gradient is None else _as_grad(part, parameter, gradient)
+
+
+def steppers(problem: Problem, optimizer: Any, states: Cache) -> list[Stepper]:
+    by_rate: dict[float, dict[int, Part]] = {}
     for position, part in enumerate(problem.finite):
-        parameter = part.cpd.parameter()
-        key = recipe_of(optimizer), id(parameter), parameter.dtype, parameter.device
-        # The state is put back only once the step has gone well.
-        stepper = states.pop(key, None) or _make(optimizer, parameter, float(part.rates.max()))
-        _step(stepper, part, gradients[position], problem, position)
-        states[key] = stepper
+        by_rate.setdefault(part.rate, {})[position] = part
+    return [Stepper(optimizer, parts, states) for parts in by_rate.values()]
 
 
-def _make(optimizer: Any, parameter: torch.Tensor, rate: float) -> torch.optim.Optimizer:
+def _make(optimizer: Any, parameters: list[Tensor], rate: float) -> torch.optim.Optimizer:
     try:
-        made = optimizer([parameter], lr=rate)
+        made = optimizer(parameters, lr=rate)
     except (TypeError, ValueError) as error:
         raise Error(f"optimizer(parameters, lr={rate:g}) failed: {error}.") from error
     if not isinstance(made, torch.optim.Optimizer):
@@ -53,36 +111,31 @@ def _make(optimizer: Any, parameter: torch.Tensor, rate: float) -> torch.optim.O
     return made
 
 
-def _step(
-    stepper: torch.optim.Optimizer, part: Slots, gradient: Floats, problem: Problem, position: int
-) -> None:
+def _as_grad(part: Part, parameter: Tensor, gradient: Tensor) -> Tensor:
+    """The gradient as `backward` would leave it, with the parameter's strides; 0 outside `part`."""
+    if not part.is_plain:
+        whole = gradient.new_zeros(parameter.shape)
+        slots = whole.view(-1, *part.sizes)
+        slots[part.slots] = gradient.reshape(slots.shape)[part.slots]
+        return whole
+    if gradient.is_sparse or gradient.stride() == parameter.stride():
+        return gradient
+    return torch.empty_like(parameter).copy_(gradient)
+
+
+@contextmanager
+def _keeping_only(part: Part) -> Iterator[None]:
     """The optimiser sees the whole parameter, but only its change to `part` is kept."""
-    parameter, rate = part.cpd.parameter(), float(part.rates.max())
-    old, start, users_gradient = parameter.detach().clone(), part.read(), parameter.grad
-
-    def set_gradient(of_part: Floats) -> None:
-        whole = np.zeros((part.cpd.slot_grid.size, *part.cpd.sizes))
-        whole[part.slots] = of_part
-        parameter.grad = torch.from_numpy(whole).reshape(parameter.shape).to(parameter)
-
-    def evaluate() -> float:
-        part.changes += 1
-        value, gradients = problem.velocity()
-        set_gradient(gradients[position])
-        return value
-
-    for group in stepper.param_groups:
-        group["lr"] = rate
+    parameter = part.parameter().detach()
+    old, start = parameter.clone(), part.read()
     try:
-        parameter.detach().masked_fill_(old.isinf(), _STAND_IN_FOR_ZERO)
-        set_gradient(gradient)
-        stepper.step(evaluate) if isinstance(stepper, torch.optim.LBFGS) else stepper.step()
-        end = as_array(parameter).reshape(-1, *part.cpd.sizes)[part.slots]
+        parameter.masked_fill_(old.isinf(), _STAND_IN_FOR_ZERO)
+        yield
+        end = part.read()
     finally:
-        parameter.detach().copy_(old)
-        parameter.grad = users_gradient
+        parameter.copy_(old)
     if not np.isfinite(end).all():
-        raise Error(f"The optimizer made {part.name} infinite or NaN. Lower the control.")
-    share = part.rates / rate
+        raise part.ruined()
+    share = part.rates / part.rate
     change = end - np.where(np.isfinite(start), start, end)
     part.write(np.where((share == 1) & np.isfinite(start), end, start + share * change))

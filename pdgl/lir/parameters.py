@@ -1,41 +1,118 @@
-"""The numbers that a problem moves: some slots of one table or factor."""
+"""The numbers that a problem moves: slots of a table or factor, or of any other parameter."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.tables import Table
 from pdgl.dsl.tabular import Tabular
-from pdgl.ir.arrays import Floats
+from pdgl.dsl.tensors import as_array
+from pdgl.ir import Error
+from pdgl.ir.arrays import Floats, Ints
+
+_FULL, _ONLY_SLOT = np.array([math.inf]), np.zeros(1, dtype=np.int64)
 
 
-class Slots:
-    """The slots of `cpd` that the moving `arcs` read. Arrays are [slot, *sources, *targets]."""
+class Part(ABC):
+    """Some `slots` of one parameter, each with its χ. Arrays are [slot, *sizes].
+
+    From its first change in a step until `commit`, it remembers where it started.
+    """
+
+    is_plain = False
+    """Whether an optimiser's change to the parameter can be kept just as it is."""
+
+    def __init__(self, name: str, slots: Ints, sizes: tuple[int, ...], rates: Floats) -> None:
+        self.name, self.slots, self.sizes = name, slots, sizes
+        self.rates, self.rate = rates.reshape(-1, *[1] * len(sizes)), float(rates.max())
+        self.is_full = self.rate == math.inf
+        self.changes = 0
+        """How many times the numbers have been written."""
+        self._start: Any = None
+        self._moved: float | None = 0.0
+
+    @abstractmethod
+    def parameter(self) -> Tensor:
+        """The whole tensor that holds the slots."""
+
+    @abstractmethod
+    def snapshot(self) -> Any:
+        """An exact copy of the slots, for `write`."""
+
+    @abstractmethod
+    def _store(self, numbers: Any) -> None: ...
+
+    @abstractmethod
+    def _distance_from(self, start: Any) -> float:
+        """How far the slots are from a snapshot; not finite if they have become invalid."""
+
+    def read(self) -> Floats:
+        return self.within(self.parameter())
+
+    def within(self, whole: Tensor) -> Floats:
+        """A copy of these slots of a tensor that is shaped like the parameter."""
+        return as_array(whole.to_dense()).reshape(-1, *self.sizes)[self.slots]
+
+    def write(self, numbers: Floats | Tensor) -> None:
+        self.will_change()
+        self._store(numbers)
+
+    def will_change(self) -> None:
+        """Call this before changing the parameter in place."""
+        if self._start is None:
+            self._start = self.snapshot()
+        self.changes += 1
+        self._moved = None
+
+    def moved(self) -> float:
+        """How far the step has moved the slots. It is an error to have made them invalid."""
+        if self._moved is None:
+            self._moved = self._distance_from(self._start)
+        if not self._moved < math.inf:
+            raise self.ruined()
+        return self._moved
+
+    def ruined(self) -> Error:
+        return Error(f"The step made {self.name} infinite or NaN. Lower its control.")
+
+    def undo(self) -> None:
+        if self._start is not None:
+            self.write(self._start)
+
+    def commit(self) -> None:
+        self._start, self._moved = None, 0.0
+
+
+class Slots(Part):
+    """The slots of a table or factor that the moving `arcs` read, as logs in NumPy."""
 
     def __init__(self, cpd: Tabular, arcs: dict[int, Arc], rates: Sequence[Floats]) -> None:
         """`arcs` go by their position in the problem, and `rates` gives χ for their members."""
         self.cpd, self.arcs = cpd, arcs
-        self.name = next(iter(arcs.values())).name
         read = [arc.slots if arc.used is None else arc.used[arc.slots] for arc in arcs.values()]
-        self.slots, first = np.unique(np.concatenate(read), return_index=True)
-        self.rates = np.concatenate(rates)[first].reshape(-1, *[1] * len(cpd.sizes))
+        slots, first = np.unique(np.concatenate(read), return_index=True)
+        name = next(iter(arcs.values())).name
+        super().__init__(name, slots, cpd.sizes, np.concatenate(rates)[first])
         self.is_tied = sum(map(len, read)) > len(self.slots)
-        self.is_full = bool(self.rates.flat[0] == math.inf)
-        self.changes = 0
-        """How many times the numbers have been written."""
         self._places = {}
         for (position, arc), slots in zip(arcs.items(), read, strict=True):
             shown, first = np.unique(arc.slots, return_index=True)
             self._places[position] = shown, np.searchsorted(self.slots, slots[first])
 
+    def parameter(self) -> Tensor:
+        return self.cpd.parameter()
+
     def read(self) -> Floats:
         return self.cpd.logs((self.slots,))
 
-    def write(self, logs: Floats) -> None:
-        self.cpd.write(self.slots, logs)
-        self.changes += 1
+    def snapshot(self) -> Floats:
+        return self.read()
 
     def pooled(self, statistic: Callable[[int], Floats]) -> Floats:
         """The sum over the moving arcs of a statistic that is shaped like each one's IR table."""
@@ -49,26 +126,86 @@ class Slots:
         """The largest change of a table's probability, or of a factor's log."""
         if isinstance(self.cpd, Table):
             old, new = np.exp(self.cpd.normalised(old)), np.exp(self.cpd.normalised(new))
-        changed = old != new
-        return float(np.abs(new[changed] - old[changed]).max(initial=0.0))
+        return _largest_change(old, new)
+
+    def _store(self, numbers: Floats) -> None:
+        self.cpd.write(self.slots, numbers)
+
+    def _distance_from(self, start: Floats) -> float:
+        end = self.read()
+        return self.distance(start, end) if (end < math.inf).all() else math.nan
+
+
+class Movable(Part):
+    """Any other parameter, kept in torch: all of it, or some slots along its `leading` axes."""
+
+    def __init__(
+        self,
+        name: str,
+        parameter: Tensor,
+        rates: Floats = _FULL,
+        slots: Ints = _ONLY_SLOT,
+        leading: tuple[int, ...] = (),
+    ) -> None:
+        super().__init__(name, slots, tuple(parameter.shape[len(leading) :]), rates)
+        self._parameter = parameter
+        self._index = np.unravel_index(slots, leading) if len(slots) < math.prod(leading) else ()
+        self.is_plain = not self._index and (not leading or bool((rates == self.rate).all()))
+
+    def parameter(self) -> Tensor:
+        return self._parameter
+
+    def snapshot(self) -> Tensor:
+        return self._numbers().clone()
+
+    def _numbers(self) -> Tensor:
+        numbers = self._parameter.detach()
+        return numbers[self._index] if self._index else numbers
+
+    def _store(self, numbers: Floats | Tensor) -> None:
+        stored = self._parameter.detach()
+        stored[self._index] = torch.as_tensor(numbers).to(stored).view_as(self._numbers())
+
+    def _distance_from(self, start: Tensor) -> float:
+        return displacement(start, self._numbers())
+
+
+def displacement(old: Tensor, new: Tensor) -> float:
+    """max |new − old|, where an infinite number that has stayed as it was counts as 0."""
+    quick = float((new - old).abs_().amax()) if old.numel() else 0.0
+    return quick if quick < math.inf else _largest_change(as_array(old), as_array(new))
+
+
+def _largest_change(old: Floats, new: Floats) -> float:
+    changed = old != new
+    return float(np.abs(new[changed] - old[changed]).max(initial=0.0))
 
 
 class Vector:
-    """The finite entries of some slots as one vector of displacements. Zeros stay as they are."""
+    """The finite entries of some parts as one vector of displacements. Zeros stay as they are."""
 
-    def __init__(self, parts: Sequence[Slots]) -> None:
+    def __init__(self, parts: Sequence[Part]) -> None:
         self._parts = parts
         self._starts = [part.read() for part in parts]
         self._finite = [np.isfinite(start) for start in self._starts]
         self._stops = np.cumsum([finite.sum() for finite in self._finite])
         self.size = int(self._stops[-1])
+        self.start = self.pack(self._starts)
+        self.has_moved = False
 
-    def pack(self, arrays: Sequence[Floats]) -> Floats:
-        return np.concatenate([a[finite] for a, finite in zip(arrays, self._finite, strict=True)])
+    def pack(self, arrays: Sequence[Any]) -> Floats:
+        """One vector from an array for each part, which need only broadcast to its slots."""
+        pairs = zip(arrays, self._finite, strict=True)
+        return np.concatenate([np.broadcast_to(a, finite.shape)[finite] for a, finite in pairs])
+
+    def gradient(self, wholes: Sequence[Tensor | None]) -> Floats:
+        """One vector from the gradient in each part's parameter, where None is 0."""
+        pairs = zip(self._parts, wholes, strict=True)
+        return self.pack([0.0 if whole is None else part.within(whole) for part, whole in pairs])
 
     def move_to(self, displacement: Floats) -> None:
-        pieces = np.split(displacement, self._stops[:-1])
+        pieces, self.has_moved = np.split(displacement, self._stops[:-1]), True
         for i, part in enumerate(self._parts):
-            logs = self._starts[i].copy()
-            logs[self._finite[i]] += pieces[i]
-            part.write(logs)
+            numbers = self._starts[i].copy()
+            numbers[self._finite[i]] += pieces[i]
+            part.write(numbers)

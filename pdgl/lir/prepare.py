@@ -18,9 +18,11 @@ from pdgl.dsl.pdg import PDG, checked_gamma
 from pdgl.dsl.selection import Selection
 from pdgl.dsl.weights import follows_logp, is_constant
 from pdgl.ir import Error
-from pdgl.lir.control import Seen, check_separate, controlled
+from pdgl.lir.control import Seen, check_separate, controlled, is_live
 from pdgl.lir.hidden import refuse_hidden
+from pdgl.lir.modules import Buffers
 from pdgl.lir.optimisers import recipe_of
+from pdgl.lir.parameters import Movable
 from pdgl.lir.problem import Problem
 
 
@@ -32,6 +34,7 @@ class _View:
     layout: Layout
     gamma: float
     seen: list[Seen]
+    movables: dict[int, list[Movable]]
 
     @property
     def weights(self) -> list[Any]:
@@ -39,9 +42,10 @@ class _View:
 
     @property
     def stands_apart(self) -> bool:
-        """A model holds one set of rows, and attention that follows `logp` reads every slot."""
-        on_rows = any(isinstance(arc.cpd, Data | Guide) for arc, _ in self.seen)
-        return on_rows or any(map(follows_logp, self.weights))
+        """A model holds one set of rows; live cpds, and attention that follows `logp`, read their
+        parameters whichever problem is moving them."""
+        apart = any(isinstance(arc.cpd, Data | Guide) or is_live(arc) for arc, _ in self.seen)
+        return apart or any(map(follows_logp, self.weights))
 
     @property
     def has_default_gamma_of_0(self) -> bool:
@@ -53,6 +57,9 @@ class _View:
         live = any(type(c) is not float and isinstance(c, Tensor) for c in confidences)
         return not live and all(map(is_constant, self.weights))
 
+    def problem(self, seen: list[Seen], movables: list[Movable], home: Layout) -> Problem:
+        return Problem(seen, movables, self.gamma, self.layout, home, self.focus.optimizer)
+
 
 def prepare(home: Layout, step: Focus | Together) -> tuple[list[Problem], bool]:
     """The problems of a step, and whether they would be the same the next time."""
@@ -63,14 +70,15 @@ def prepare(home: Layout, step: Focus | Together) -> tuple[list[Problem], bool]:
         for number, view in enumerate(views)
     ]
     if count or len(views) > 1:
-        check_separate(part for seen in numbered for part in seen)
+        movables = (parts for view in views for parts in view.movables.values())
+        check_separate((part for seen in numbered for part in seen), movables)
 
     problems: list[Problem] = []
     groups: dict[Any, tuple[_View, list[Seen]]] = {}
     for view, seen in zip(views, numbered, strict=True):
         if view.stands_apart:
-            for part in _each_problem(view.seen, count):
-                problems.append(Problem(part, view.gamma, view.layout, home, view.focus.optimizer))
+            for number, part in enumerate(_each_problem(view.seen, count)):
+                problems.append(view.problem(part, view.movables.get(number, []), home))
                 if view.has_default_gamma_of_0:
                     refuse_hidden(problems[-1])
                 if any(map(follows_logp, view.weights)):
@@ -79,7 +87,7 @@ def prepare(home: Layout, step: Focus | Together) -> tuple[list[Problem], bool]:
             key = view.gamma, view.layout, recipe_of(view.focus.optimizer)
             groups.setdefault(key, (view, []))[1].extend(seen)
     for view, seen in groups.values():
-        problems.append(Problem(seen, view.gamma, view.layout, home, view.focus.optimizer))
+        problems.append(view.problem(seen, [], home))
     return problems, all(view.is_constant for view in views)
 
 
@@ -89,15 +97,21 @@ def _view(home: Layout, focus: Focus, count: int | None) -> _View:
         context = focus.context if isinstance(focus.context, PDG) else PDG(focus.context)
         layout = Layout([context.layout.piece()], home)
     gamma = layout.resolved_gamma(checked_gamma(focus.gamma))
-    arcs = attended(layout, focus.attend, gamma, count, () if layout is home else layout.added)
-    seen = controlled(layout, focus.control, arcs, count)
-    for arc, rates in seen if focus.optimizer is not None else ():
-        if rates is not None and rates[0] == math.inf:
+    # `logp` calls the modules, which must not count as a step for their buffers.
+    calls = isinstance(focus.attend, Mapping) and any(map(follows_logp, focus.attend.values()))
+    live = [cpd for cpd, uses in layout.uses.items() if is_live(uses[0])] if calls else []
+    with Buffers(live).borrowed():
+        arcs = attended(layout, focus.attend, gamma, count, () if layout is home else layout.added)
+    seen, movables = controlled(layout, focus.control, arcs, count)
+    if focus.optimizer is not None:
+        full = [arc.name for arc, rates in seen if rates is not None and rates[0] == math.inf]
+        full += [part.name for parts in movables.values() for part in parts if part.is_full]
+        if full:
             raise Error(
-                f"The focus has full control of {arc.name}, which takes no optimizer. "
+                f"The focus has full control of {full[0]}, which takes no optimizer. "
                 "Give it a learning rate, as in control={p: 0.1}."
             )
-    return _View(focus, layout, gamma, seen)
+    return _View(focus, layout, gamma, seen, movables)
 
 
 def _numbered(seen: list[Seen], problem: int) -> list[Seen]:

@@ -1,4 +1,4 @@
-"""What a step solves: attended arcs, the slots that move, and the gradient in them."""
+"""What a step solves: attended arcs, the parts that move, and the gradient in them."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pdgl import ir
+from pdgl.dsl.arcs import Arc
 from pdgl.dsl.bridge import value_of
 from pdgl.dsl.cpds import Guide
 from pdgl.dsl.data import Batch, Data
@@ -17,14 +19,18 @@ from pdgl.dsl.foci import Optimizer
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.selection import Selection, is_whole
 from pdgl.dsl.tabular import Tabular
-from pdgl.dsl.tensors import as_array
-from pdgl.engines import TOLERANCE, Solution, diagnosis
+from pdgl.engines import TOLERANCE, Learner, Sampling, Solution, diagnosis
 from pdgl.ir import Error
 from pdgl.ir.arrays import Floats
 from pdgl.ir.cpds import row_masses
 from pdgl.ir.errors import listed
-from pdgl.lir.control import Seen
-from pdgl.lir.parameters import Slots
+from pdgl.lir.control import Seen, is_live
+from pdgl.lir.modules import Buffers, following
+from pdgl.lir.parameters import Movable, Part, Slots
+from pdgl.lir.seeds import seeded
+
+Gradients = list[Tensor | None]
+"""For each part, the gradient in its whole parameter; None if the value does not depend on it."""
 
 _UNFITTED = ir.Guide()
 
@@ -32,13 +38,15 @@ _UNFITTED = ir.Guide()
 class Problem:
     """One model for an engine, which may be the disjoint union of many separate problems.
 
-    Only the moving arcs follow the parameters during a step. The rest keep the numbers that they
-    had at `begin`, even where another problem is moving them.
+    Of the tables, only the moving arcs follow the parameters during a step. The rest keep the
+    numbers that they had at its start, even where another problem is moving them. Any other cpd is
+    *live*: it reads its parameters at every solve.
     """
 
     def __init__(
         self,
         seen: Sequence[Seen],
+        movables: Sequence[Movable],
         gamma: float,
         layout: Layout,
         home: Layout,
@@ -52,119 +60,192 @@ class Problem:
 
         self.guides: dict[int, Guide] = {}
         self.fitted: dict[int, Guide] = {}
-        """The guides that this problem controls."""
+        """The guides that this problem has full control of."""
+        self.guide_rates: dict[int, float] = {}
+        """The χ of those that it has finite control of."""
         self.data: dict[int, list[int]] = {}
         """The arcs of each row variable."""
+        self.live: dict[int, Arc] = {}
         moving: dict[tuple[Tabular, bool], dict[int, Floats]] = {}
         for i, (arc, rates) in enumerate(seen):
             if rates is not None and isinstance(arc.cpd, Tabular):
                 moving.setdefault((arc.cpd, bool(rates[0] == math.inf)), {})[i] = rates
             elif isinstance(arc.cpd, Guide):
                 self.guides[i] = arc.cpd
-                if rates is not None:
+                if rates is not None and rates[0] == math.inf:
                     self.fitted[i] = arc.cpd
+                elif rates is not None:
+                    self.guide_rates[i] = float(rates[0])
             elif isinstance(arc.cpd, Data):
                 self.data.setdefault(int(self.selection.arcs[i].sources[0, 0]), []).append(i)
+            elif is_live(arc):
+                self.live[i] = self.selection.arcs[i]
         orders = (self.selection.arcs[arcs[0]].orders for arcs in self.data.values())
         self.batches = [order[0] for order in orders if order and isinstance(order[0], Batch)]
-        self.moving = [
+        self.tables = [
             Slots(cpd, {i: self.selection.arcs[i] for i in rates}, list(rates.values()))
             for (cpd, _), rates in moving.items()
         ]
-        self.full = [slots for slots in self.moving if slots.is_full]
-        self.finite = [slots for slots in self.moving if not slots.is_full]
+        self.moving: list[Part] = [*self.tables, *movables]
+        self.full = [part for part in self.moving if part.is_full]
+        self.finite = [part for part in self.moving if not part.is_full]
 
-    def begin(self, seed: int) -> ir.Model:
-        """Start a step, and return the model as it stands."""
-        self._seed, self._changes = seed, self._change_count()
+        cpds = dict.fromkeys(arc.cpd for arc in self.live.values())
+        self._unfollowed = {parameter: False for cpd in cpds for parameter in cpd.parameters()}
+        self.buffers = Buffers(cpds, {part.parameter() for part in movables})
+        self._held = tuple(self.guides.keys() - self.fitted.keys() - self.guide_rates.keys())
+
+        self.is_sampled = False
+        self.learner: Learner | None = None
+        self.learnt: list[Part] = []
+        """The parameters of the automatic guides that this step may move."""
+        self.lesson: Gradients | None = None
+        """The first gradient in them that the step has found."""
         self._last: tuple[ir.Model, Solution] | None = None
-        model = self.selection.lower()
-        self._model = unfitted(model, list(self.fitted))
-        return model
+
+    @contextmanager
+    def underway(self, seed: int, sampling: Sampling) -> Iterator[None]:
+        """Start a step. Autograd follows what moves, whether or not it asks to, and no more."""
+        self._seed, self._sampling = seed, replace(sampling, held=self._held)
+        self.learner, self.learnt, self.lesson = None, [], None
+        self.buffers.begin()
+        with following(self._unfollowed | {part.parameter(): True for part in self.moving}):
+            try:
+                self.lower()
+                yield
+            finally:
+                self._last = self._model = None  # type: ignore[assignment]
+
+    def lower(self) -> None:
+        """Read every arc afresh, and the attention too if it follows the parameters."""
+        if self.restate is not None and self.moving:
+            with seeded(self._sampling.seed):
+                self.selection = self.restate()
+        self._model = unfitted(self.selection.lower(), list(self.fitted))
+        self._changes = self._lowered_at = self._change_count()
+
+    def start(self, precise: bool) -> Solution:
+        """The solution before anything has moved."""
+        solution = self.solve(self.current(), precise or bool(self.live))
+        self.is_sampled, self.learner = solution.kind == "variational", solution.learner
+        if self.learner is not None:
+            name = f"the automatic guides of {listed(self.selection.names)}"
+            self.learnt = [Movable(name, tensor) for tensor in self.learner.parameters]
+        return solution
 
     def current(self) -> ir.Model:
-        """The model with the moving slots as they are now. Controlled guides keep up with them."""
+        """The model with the moving parts as they are now. Controlled guides keep up with them."""
         if self._changes != (count := self._change_count()):
-            moved = {i: arc.lower().cpd for slots in self.moving for i, arc in slots.arcs.items()}
-            self._model = edited(self._model, {i: {"cpd": cpd} for i, cpd in moved.items()})
-            self._changes = count
+            arcs = self.live | {i: arc for slots in self.tables for i, arc in slots.arcs.items()}
+            moved = {i: {"cpd": arc.lower().cpd} for i, arc in arcs.items()}
+            self._model, self._changes, self._last = edited(self._model, moved), count, None
         return self._model
 
     def solve(self, model: ir.Model, precise: bool = True) -> Solution:
         if self._last is not None and self._last[0] is model:
             return self._last[1]
-        plan = self.selection.plan(model)
-        solution = plan.solve(model, TOLERANCE, precise=precise, seed=self._seed)
-        if math.isnan(solution.value):
-            raise Error(f"The inconsistency of {listed(self.selection.names)} is NaN.")
+        solution = self._solved(model, precise, self._sampling)
         if precise:
             self._last = model, solution
         return solution
 
-    def gradient(self, parts: Sequence[Slots]) -> tuple[Solution, list[Floats]]:
-        """The solution now, and the value's gradient in the stored logs of each of `parts`."""
-        with self.tracking(parts) as parameters:
-            positions: Any = [i for part in parts for i in part.arcs]
-            if self.restate is not None:
-                self.selection = self.restate()
-                self.begin(self._seed)
-                positions = range(len(self.selection.arcs))
-            solution = self.solve(self.current())
-            value = value_of(solution, self.selection.arcs, positions)
-            found = torch.autograd.grad(value, parameters, retain_graph=True)
-        gradients = []
-        for part, whole in zip(parts, found, strict=True):
-            gradients.append(as_array(whole).reshape(-1, *part.cpd.sizes)[part.slots])
-            if not np.isfinite(gradients[-1]).all():
-                raise Error(f"The gradient in {part.name} is infinite or NaN.")
-        return solution, gradients
+    def value(self) -> float:
+        return self.solve(self.current()).value
 
-    def velocity(self) -> tuple[float, list[Floats]]:
+    def fit_guides(self) -> None:
+        """Fit the automatic guides that are not held, to convergence."""
+        for part in self.learnt:
+            part.will_change()
+        self._solved(self.current(), False, replace(self._sampling, purpose="report"))
+
+    def gradient(self, parts: Sequence[Part]) -> tuple[Solution, Gradients]:
+        """The solution now, and the value's gradient in each of `parts`, by one backward pass."""
+        positions: Any = [i for part in parts if isinstance(part, Slots) for i in part.arcs]
+        if self.restate is not None and self.moving:
+            if self._lowered_at != self._change_count():
+                self.lower()
+            positions = range(len(self.selection.arcs))
+        solution = self.solve(self.current())
+        value = value_of(solution, self.selection.arcs, positions) if positions else solution.loss
+        if value is None or not value.requires_grad or math.isinf(solution.value):
+            return solution, [None] * len(parts)
+        if not positions:  # Nothing else needs the graph, so it is freed on the way.
+            self._changes = -1
+        parameters = [part.parameter() for part in parts]
+        try:
+            found = torch.autograd.grad(
+                value, parameters, retain_graph=bool(positions), allow_unused=True
+            )
+        except RuntimeError as error:
+            names = listed(dict.fromkeys(part.name for part in parts))
+            raise Error(f"The gradient in {names} failed: {error}") from error
+        for part, gradient in zip(parts, found, strict=True):
+            # A sum is many times quicker than `isfinite`, and seldom overflows.
+            if gradient is None or math.isfinite(gradient.sum()):
+                continue
+            if not np.isfinite(part.within(gradient)).all():
+                raise Error(
+                    f"The gradient in {part.name} is infinite or NaN. Look for a root, log or "
+                    "division at 0, there or in an arc that it feeds."
+                )
+        return solution, list(found)
+
+    def velocity(self) -> tuple[float, Gradients]:
         """The value, and the direction that finite control descends along, before χ scales it.
 
         It is the gradient; but a per-row parameter follows its own row's inconsistency. Any other
         is scaled by the batch's heft, so that over all batches each row counts by its weight.
         """
-        solution, gradients = self.gradient(self.finite)
-        if solution.value == math.inf:
-            raise infinite(
-                solution, "so there is no gradient to follow. Full control can lift zeros"
-            )
+        pupils = self.learnt if self.awaits_lesson else []
+        solution, gradients = self.gradient([*self.finite, *pupils])
+        if math.isinf(solution.value):
+            hint = ". Full control can lift zeros" if self.tables else ""
+            raise infinite(solution, f"so there is no gradient to follow{hint}")
+        if pupils:
+            self.lesson = gradients[len(self.finite) :]
+        del gradients[len(self.finite) :]
         heft = math.prod(batch.heft() for batch in self.batches)
-        for part, gradient in zip(self.finite, gradients, strict=True):
-            if (found := self.row_axis(part)) is None:
-                gradient *= heft
-            else:
-                axis, row = found
-                cpds = (solution.model.arcs[i].cpd for i in self.data[row])
-                weights = row_masses([cpd for cpd in cpds if isinstance(cpd, ir.Rows)])
-                picks = next(iter(part.arcs.values())).picks()
-                rows = slice(None) if not picks or picks[axis] is None else picks[axis]
-                by_row = np.moveaxis(gradient, axis + 1, -1)
-                by_row[..., rows] /= np.where(weights > 0, weights, 1.0)
+        for i, (part, gradient) in enumerate(zip(self.finite, gradients, strict=True)):
+            if gradient is not None and (found := self.row_axis(part)) is not None:
+                gradients[i] = self._by_own_row(part, gradient, *found)
+            elif gradient is not None and heft != 1:
+                gradients[i] = gradient * heft
         return solution.value, gradients
 
-    def row_axis(self, part: Slots) -> tuple[int, int] | None:
+    @property
+    def awaits_lesson(self) -> bool:
+        """Whether the automatic guides are to take one step, and lack the gradient for it."""
+        return bool(self.learnt) and self.lesson is None and not (self.full or self.fitted)
+
+    def row_axis(self, part: Part) -> tuple[int, int] | None:
         """For a per-row parameter, which source is a row variable, and that variable."""
+        if not isinstance(part, Slots):
+            return None
         sources = next(iter(part.arcs.values())).sources[0].tolist()
         return next(((axis, v) for axis, v in enumerate(sources) if v in self.data), None)
 
-    @contextmanager
-    def tracking(self, parts: Sequence[Slots]) -> Iterator[list[torch.nn.Parameter]]:
-        """Let autograd follow these parameters for a while, whether or not they ask for it."""
-        parameters = [part.cpd.parameter() for part in parts]
-        frozen = [parameter for parameter in parameters if not parameter.requires_grad]
-        try:
-            for parameter in frozen:
-                parameter.requires_grad_(True)
-            with torch.inference_mode(False), torch.enable_grad():
-                yield parameters
-        finally:
-            for parameter in frozen:
-                parameter.requires_grad_(False)
+    def _by_own_row(self, part: Any, gradient: Tensor, axis: int, row: int) -> Tensor:
+        """The gradient of the mean, over each row's share of it."""
+        cpds = (self._model.arcs[i].cpd for i in self.data[row])
+        masses = row_masses([cpd for cpd in cpds if isinstance(cpd, ir.Rows)])
+        picks = next(iter(part.arcs.values())).picks()
+        shares = np.ones(part.sizes[axis])
+        shares[slice(None) if not picks or picks[axis] is None else picks[axis]] = masses
+        shares = np.where(shares > 0, shares, 1.0).reshape(-1, *[1] * (len(part.sizes) - axis - 1))
+        return gradient / torch.from_numpy(shares).to(gradient)
+
+    def _solved(self, model: ir.Model, precise: bool, sampling: Sampling) -> Solution:
+        # A module's own noise, such as dropout, must be as fixed as the engine's.
+        with self.buffers.borrowed(), seeded(sampling.seed):
+            solution = self.selection.plan(model).solve(
+                model, TOLERANCE, precise=precise, seed=self._seed, sampling=sampling
+            )
+        if math.isnan(solution.value):
+            raise Error(f"The inconsistency of {listed(self.selection.names)} is NaN.")
+        return solution
 
     def _change_count(self) -> int:
-        return sum(slots.changes for slots in self.moving)
+        return sum([part.changes for part in (*self.moving, *self.learnt)])
 
 
 def edited(model: ir.Model, changes: dict[int, dict[str, Any]]) -> ir.Model:

@@ -1,118 +1,157 @@
 """One step of local inconsistency resolution. It happens whole, or not at all."""
 
+import math
 from collections.abc import Sequence
-
-import numpy as np
+from dataclasses import replace
 
 from pdgl import ir
 from pdgl.dsl.cpds import Guide
 from pdgl.dsl.data import Batch, Data
 from pdgl.dsl.foci import Optimizer
 from pdgl.dsl.layout import Cache
-from pdgl.engines import Solution
+from pdgl.engines import Sampling, Solution
 from pdgl.ir import Error
 from pdgl.lir.argmin import Argmin
 from pdgl.lir.flow import flow
-from pdgl.lir.optimisers import optimise
-from pdgl.lir.problem import Problem, unfitted
+from pdgl.lir.optimisers import steppers
+from pdgl.lir.posteriors import freeze_guides, posterior_now, refit_distance
+from pdgl.lir.problem import Problem
+from pdgl.lir.seeds import fresh_seed
+from pdgl.lir.trace import Reading
 
 
 class Move:
     """The work of one focus, or of several together, ready to be done any number of times."""
 
     def __init__(
-        self, problems: Sequence[Problem], optimizer: Optimizer | None, states: Cache
+        self,
+        problems: Sequence[Problem],
+        optimizer: Optimizer | None,
+        states: Cache,
+        sampling: Sampling,
     ) -> None:
+        """`sampling` is that of a step which solves once, with torch's own random numbers."""
         self.problems = problems
         self._argmins = [Argmin(problem) for problem in problems]
-        self._optimizer, self._states = optimizer, states
-        self.batches = _batches_to_advance(problems)
+        self._optimizer, self._states, self._sampling = optimizer, states, sampling
+        self.batches: list[Batch] = []
+        """Those that the last step advanced."""
 
-    def take(self, seed: int) -> tuple[list[Solution], float]:
-        """Returns each problem's solution before the move, and how far any number moved."""
-        starts = {part: part.read() for problem in self.problems for part in problem.moving}
+    def take(self, seed: int) -> tuple[list[Reading], float]:
+        """Returns each problem's value before the move, and how far any number moved."""
         old_fits = {g: g.posterior for problem in self.problems for g in problem.guides.values()}
-        solutions, ends, fits = [], {}, {}
+        fits: dict[Guide, ir.Guide] = {}
+        readings, ends = [], {}
         try:
-            for problem in self.problems:
-                _freeze_guides(problem)
             for problem, argmin in zip(self.problems, self._argmins, strict=True):
-                solutions.append(self._resolve(problem, argmin, seed))
-                if problem.fitted:
-                    fit = ir.Guide(unfitted(problem.current(), list(problem.guides)))
-                    fits.update(dict.fromkeys(problem.fitted.values(), fit))
-                for part in problem.moving:
-                    ends[part] = part.read()
-                    if not (ends[part] < np.inf).all():
-                        raise Error(
-                            f"The step made {part.name} infinite or NaN. Lower its control."
-                        )
-                    if problem is not self.problems[-1]:
-                        part.write(starts[part])  # The next problem sees the same parameters.
-            for problem in self.problems[:-1]:
-                for part in problem.moving:
-                    part.write(ends[part])
+                readings.append(self._resolve(problem, argmin, seed, fits))
+                if problem is not self.problems[-1]:
+                    for part in problem.moving:  # The next problem sees the same parameters.
+                        ends[part] = part.snapshot()
+                        part.undo()
+            for part, end in ends.items():
+                part.write(end)
+            distances = [part.moved() for problem in self.problems for part in problem.moving]
+            distances += [_teach_guides(problem) for problem in self.problems]
+            distances += [refit_distance(old_fits[guide], fit) for guide, fit in fits.items()]
             for guide, fit in fits.items():
                 guide.posterior = fit
+            for problem in self.problems:
+                problem.buffers.commit()
         except BaseException:
-            for part, start in starts.items():
-                if not np.array_equal(part.read(), start):
-                    part.write(start)
+            for problem in reversed(self.problems):
+                for part in *problem.moving, *problem.learnt:
+                    part.undo()
             for guide, fit in old_fits.items():
                 guide.posterior = fit
             raise
+        finally:
+            for problem in self.problems:
+                for part in *problem.moving, *problem.learnt:
+                    part.commit()
+        self.batches = _batches_to_advance(self.problems)
         for batch in self.batches:
             batch.advance()
-        distances = [part.distance(starts[part], end) for part, end in ends.items()]
-        distances += [_refit_distance(old_fits[guide], fit) for guide, fit in fits.items()]
-        return solutions, max(distances, default=0.0)
+        return readings, max(distances, default=0.0)
 
-    def _resolve(self, problem: Problem, argmin: Argmin, seed: int) -> Solution:
-        optimizer = problem.optimizer or self._optimizer
-        reused = argmin.starts_from_solution or (optimizer is not None and bool(problem.finite))
-        before = problem.solve(problem.begin(seed), precise=reused)
-        if problem.finite and optimizer is None:
-            flow(problem, argmin.move)
-        elif problem.finite:
+    def _resolve(
+        self, problem: Problem, argmin: Argmin, seed: int, fits: dict[Guide, ir.Guide]
+    ) -> Reading:
+        optimizer, sampling = problem.optimizer or self._optimizer, self._sampling
+        optimisers = [] if optimizer is None else steppers(problem, optimizer, self._states)
+        searches = any(o.needs_closure for o in optimisers) if optimisers else problem.finite
+        if problem.live and (searches or problem.full or problem.fitted):
+            sampling = replace(sampling, purpose="settle", seed=fresh_seed())
+        with problem.underway(seed, sampling):
+            before = _start(problem, argmin.starts_from_solution or bool(optimisers))
+            reading = Reading.of(before, problem.selection.names)
+            refits = problem.is_sampled and bool(problem.fitted)
+            if refits and problem.finite:
+                problem.fit_guides()
+            if optimisers:
+                argmin.move()
+                gradients = problem.velocity()[1]
+                for optimiser in optimisers:
+                    optimiser.step(problem, gradients)
+            elif problem.finite:
+                flow(problem, argmin.move)
+            if problem.awaits_lesson:
+                problem.velocity()
             argmin.move()
-            optimise(problem, optimizer, self._states)
-        argmin.move()
-        return before
+            if refits and not problem.finite:
+                problem.fit_guides()
+            elif problem.fitted and not refits:
+                fits.update(dict.fromkeys(problem.fitted.values(), posterior_now(problem)))
+        return reading
 
 
-def _freeze_guides(problem: Problem) -> None:
-    """Fit any exact guide that is seen but not controlled, or it would move with the tables."""
-    loose: list[Guide] = [
-        guide
-        for position, guide in problem.guides.items()
-        if guide.posterior.fit is None and position not in problem.fitted
-    ]
-    if loose and problem.moving:
-        fit = ir.Guide(unfitted(problem.selection.lower(), list(problem.guides)))
-        for guide in loose:
-            guide.posterior = fit
+def _start(problem: Problem, precise: bool) -> Solution:
+    """Solve the model as it stands. Only then is it known whether its guides are exact."""
+    if not problem.live and freeze_guides(problem):
+        problem.lower()
+    before = problem.start(precise)
+    if problem.live and not problem.is_sampled and freeze_guides(problem):
+        problem.lower()
+        before = problem.start(precise)
+    for position in problem.guide_rates:
+        name = problem.selection.names[position]
+        if not problem.learnt:
+            raise Error(
+                f"{name} is an exact posterior, which only full control can move. "
+                "For gradient steps, make it Guide(Table())."
+            )
+        if not problem.awaits_lesson:
+            raise Error(
+                f"{name} cannot take one step while full control fits the rest. "
+                "Give it full control too, or a focus of its own."
+            )
+    return before
 
 
-def _refit_distance(old: ir.Guide, new: ir.Guide) -> float:
-    """A guide has no numbers, so it moves as far as the tables that it is the posterior of."""
-    if old.fit is None or new.fit is None:
-        return 0.0
-    was, now = (
-        {arc.name: arc.cpd.log for arc in fit.arcs if isinstance(arc.cpd, ir.Table)}
-        for fit in (old.fit, new.fit)
-    )
-    changes = (
-        float(np.abs(np.exp(log) - np.exp(was[name])).max())
-        for name, log in now.items()
-        if name in was and was[name] is not log and was[name].shape == log.shape
-    )
-    return max(changes, default=0.0)
+def _teach_guides(problem: Problem) -> float:
+    """Step the automatic guides, if nothing has fitted them. Returns how far they have moved."""
+    if problem.learner is None or problem.lesson is None:
+        return max((part.moved() for part in problem.learnt), default=0.0)
+    for part in problem.learnt:
+        part.will_change()
+    moved = problem.learner.step(problem.lesson, problem.guide_rates)
+    if not moved < math.inf:
+        raise problem.learnt[0].ruined()
+    return moved
 
 
 def _batches_to_advance(problems: Sequence[Problem]) -> list[Batch]:
-    """The batches that are seen by a problem that moves a parameter that is not per-row."""
+    """The batches that are seen by a problem that moves a parameter that is not per-row.
+
+    Automatic guides count as one, unless the focus controls only what belongs to the rows at hand.
+    """
     batches: dict[Data, Batch] = {}
-    for problem in problems:
-        if problem.batches and any(problem.row_axis(part) is None for part in problem.moving):
+    for problem in (problem for problem in problems if problem.batches):
+        per_row = [problem.row_axis(part) is not None for part in problem.moving]
+        for position in *problem.fitted, *problem.guide_rates:
+            targets = problem.selection.arcs[position].targets[0]
+            spaces = [problem.selection.variables[target].space for target in targets]
+            per_row.append(not any(space and space.shared for space in spaces))
+        if not all(per_row) or (problem.learnt and not per_row):
             batches.update((batch.parts[0], batch) for batch in problem.batches)
     return list(batches.values())

@@ -1,0 +1,75 @@
+"""What calling the user's modules may and may not touch: autograd's flags, and buffers."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+_Saved = list[tuple[nn.Module, str, Tensor, Tensor]]
+"""Each buffer's owner, its name, the tensor and a copy."""
+
+
+@contextmanager
+def following(wanted: Mapping[Tensor, bool]) -> Iterator[None]:
+    """For a while, autograd follows the parameters that are `wanted`, and not the others."""
+    flipped = [parameter for parameter, flag in wanted.items() if parameter.requires_grad != flag]
+    try:
+        for parameter in flipped:
+            parameter.requires_grad = wanted[parameter]
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        for parameter in flipped:
+            parameter.requires_grad = not wanted[parameter]
+
+
+class Buffers:
+    """The buffers of some cpds, such as BatchNorm's statistics, however often a step calls them.
+
+    Every call starts from the same ones. A module whose parameters are all `moving` then keeps
+    what the first call left, and any other module keeps nothing.
+    """
+
+    def __init__(self, cpds: Iterable[nn.Module], moving: Collection[Tensor] = ()) -> None:
+        self._learns: dict[nn.Module, bool] = {}
+        for cpd in cpds:
+            for module in cpd.modules():
+                if module._buffers:
+                    own = list(module.parameters()) or list(cpd.parameters())
+                    learns = bool(own) and all(parameter in moving for parameter in own)
+                    self._learns[module] = learns or self._learns.get(module, False)
+        self._learnt: _Saved | None = None
+
+    def begin(self) -> None:
+        self._learnt = None
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Around a call: the buffers are put back after it."""
+        starts = _saved(self._learns)
+        try:
+            yield
+            if self._learnt is None:
+                self._learnt = _saved(module for module, learns in self._learns.items() if learns)
+        finally:
+            _load(starts)
+
+    def commit(self) -> None:
+        _load(self._learnt or [])
+
+
+def _saved(modules: Iterable[nn.Module]) -> _Saved:
+    return [
+        (module, name, buffer, buffer.detach().clone())
+        for module in modules
+        for name, buffer in module._buffers.items()
+        if buffer is not None and buffer.layout == torch.strided
+    ]
+
+
+def _load(saved: _Saved) -> None:
+    for module, name, buffer, numbers in saved:
+        module._buffers[name] = buffer
+        if not buffer.equal(numbers):
+            buffer.data.copy_(numbers)  # Through `data`, or a graph that saved it would be spoilt.

@@ -1,0 +1,64 @@
+"""A `Guide()` that is solved exactly: the posterior of the model as it was at some step."""
+
+import copy
+import math
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from torch import Tensor
+
+from pdgl import ir
+from pdgl.dsl.cpds import Cpd
+from pdgl.lir.parameters import displacement
+from pdgl.lir.problem import Problem, edited, unfitted
+
+_copied_parameters: WeakKeyDictionary[ir.Guide, dict[str, list[Tensor]]] = WeakKeyDictionary()
+
+
+def posterior_now(problem: Problem) -> ir.Guide:
+    """The posterior of the model as it stands. Functions are live, so it gets copies of them."""
+    model = unfitted(problem.current(), list(problem.guides))
+    arcs = {i: a for i, a in problem.live.items() if isinstance(model.arcs[i].cpd, ir.Computed)}
+    copies: dict[int, Cpd] = copy.deepcopy({i: arc.cpd for i, arc in arcs.items()})
+    for cpd in copies.values():
+        cpd.requires_grad_(False).zero_grad()
+    frozen = {i: {"cpd": arc.but(cpd=copies[i]).lower().cpd} for i, arc in arcs.items()}
+    guide = ir.Guide(edited(model, frozen))
+    _copied_parameters[guide] = {arcs[i].name: list(cpd.parameters()) for i, cpd in copies.items()}
+    return guide
+
+
+def freeze_guides(problem: Problem) -> bool:
+    """Fit any guide that is seen but not controlled, or it would move with the parameters."""
+    loose = [
+        guide
+        for position, guide in problem.guides.items()
+        if guide.posterior.fit is None and position not in problem.fitted
+    ]
+    if not (loose and problem.moving):
+        return False
+    fit = posterior_now(problem)
+    for guide in loose:
+        guide.posterior = fit
+    return True
+
+
+def refit_distance(old: ir.Guide, new: ir.Guide) -> float:
+    """A guide has no numbers, so it moves as far as the cpds that it is the posterior of."""
+    if old.fit is None or new.fit is None:
+        return 0.0
+    was, now = (
+        {arc.name: arc.cpd.log for arc in fit.arcs if isinstance(arc.cpd, ir.Table)}
+        for fit in (old.fit, new.fit)
+    )
+    changes = [
+        float(np.abs(np.exp(log) - np.exp(was[name])).max())
+        for name, log in now.items()
+        if name in was and was[name] is not log and was[name].shape == log.shape
+    ]
+    known = _copied_parameters.get(old, {})
+    for name, parameters in _copied_parameters[new].items():
+        if [p.shape for p in known.get(name, ())] != [p.shape for p in parameters]:
+            return math.inf  # The old fit is a copy, or of another model, so there is no telling.
+        changes += [displacement(known[name][i].to(p), p) for i, p in enumerate(parameters)]
+    return max(changes, default=0.0)
