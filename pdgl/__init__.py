@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from pdgl.dsl.files import save as save
     from pdgl.dsl.foci import Focus as Focus
     from pdgl.dsl.foci import together as together
+    from pdgl.dsl.functions import cpd as cpd
+    from pdgl.dsl.functions import deterministic as deterministic
+    from pdgl.dsl.functions import factor as factor
+    from pdgl.dsl.gaussians import Gaussian as Gaussian
     from pdgl.dsl.pdg import PDG as PDG
     from pdgl.dsl.result import Result as Result
     from pdgl.dsl.result import inconsistency as inconsistency
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
     from pdgl.dsl.schedules import shuffle as shuffle
     from pdgl.dsl.tables import Factor as Factor
     from pdgl.dsl.tables import Table as Table
+    from pdgl.dsl.variables import Real as Real
     from pdgl.dsl.variables import Var as Var
     from pdgl.ir.errors import Error as Error
     from pdgl.ir.errors import LimitError as LimitError
@@ -39,11 +44,13 @@ _EXPORTS = {
     "dsl.data": ["Data", "Points"],
     "dsl.files": ["load", "loads", "save"],
     "dsl.foci": ["Focus", "together"],
+    "dsl.functions": ["cpd", "deterministic", "factor"],
+    "dsl.gaussians": ["Gaussian"],
     "dsl.pdg": ["PDG"],
     "dsl.result": ["Result", "inconsistency"],
     "dsl.schedules": ["cycle", "focus", "shuffle"],
     "dsl.tables": ["Factor", "Table"],
-    "dsl.variables": ["Var"],
+    "dsl.variables": ["Real", "Var"],
     "ir.errors": ["Error", "LimitError"],
     "lir.scheduler": ["run"],
     "lir.trace": ["Step", "Trace"],

@@ -43,7 +43,9 @@ class Arc:
     position: int = 0
     """Its place among the model's arcs."""
     observed: ir.Point | ir.Rows | None = None
-    """What a `Point` or `Data` says of this arc's targets."""
+    """What a `Point` or `Data` says of this arc's finite targets."""
+    reading: Any = None
+    """Where it keeps the values of the real ones, or how it reads those of a loader."""
     orders: "tuple[Ints | Batch | None, ...] | None" = None
     """For each source and target, the cpd's position for each of the model's states."""
     partial: bool = False
@@ -84,6 +86,10 @@ class Arc:
             raise ir.Error(f"{self.name} needs a finite alpha, and a beta that is finite or inf.")
         self.lowered = ir.Arc(self.name, cpd, self.sources, self.targets, self.slots, beta, alpha)
         return self.lowered
+
+    def read_slots(self) -> Ints:
+        """Each member's slot among all those of the cpd."""
+        return self.slots if self.used is None else self.used[self.slots]
 
     def picks(self) -> list[Ints | None]:
         """`orders`, with the rows at hand in place of each batch."""

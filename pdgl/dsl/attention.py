@@ -12,7 +12,6 @@ from pdgl.dsl.data import Data
 from pdgl.dsl.foci import Mask
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.masks import Part, arcs_named, index_of, last_of_each, members, whole
-from pdgl.dsl.tables import Factor
 from pdgl.dsl.weights import Scale, Weight, as_weight, joined, scaled, spread
 from pdgl.ir import Error
 
@@ -125,5 +124,5 @@ def _check_hardness(arc: Arc, beta: Confidence, weight: Weight) -> None:
                 f"{arc.name} is hard, so it is either seen or not: its attention cannot be "
                 "negative or a tensor. Give it 1 or 0, or give the arc a finite beta."
             )
-    elif weight.beta == math.inf and (isinstance(arc.cpd, Factor) or np.any(fixed(beta) < 0)):
+    elif weight.beta == math.inf and (arc.cpd.is_factor or np.any(fixed(beta) < 0)):
         raise Error(f"{arc.name} is a factor or is disbelieved, so attention cannot make it hard.")

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pdgl.dsl.operands import kind_of
 from pdgl.dsl.states import Spellings
+from pdgl.dsl.tensors import is_live
 from pdgl.ir import Error, Numbered, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.errors import listed, suggestion
@@ -20,11 +21,14 @@ Dataset: TypeAlias = (
 """A DataFrame, a dict of columns, a list of rows or of dicts, an array, or a tuple of them."""
 
 Column = tuple[str | None, Any]
-"""A heading, if there is one, and a value for each row."""
+"""A heading, if there is one, and a value for each row, which may be an array."""
+
+_LARGEST_COPY = 2**20
+"""Bytes. Numbers that take more are shared with the user."""
 
 
 def columns_of(rows: Dataset) -> list[Column]:
-    """A copy of each column."""
+    """Each column, or block of columns."""
     if isinstance(rows, tuple):
         if not all(isinstance(part, Sized) and not isinstance(part, str) for part in rows):
             raise Error("A tuple of data holds columns or arrays side by side. Put rows in a list.")
@@ -38,19 +42,18 @@ def columns_of(rows: Dataset) -> list[Column]:
         return [(str(getattr(key, "name", key)), _lone(values)) for key, values in rows.items()]
     if isinstance(rows, pd.Series):
         return [(None if rows.name is None else str(rows.name), _lone(rows))]
-    array = _array(rows)
-    return [(None, column) for column in array.reshape(len(array), -1).T]
+    return [(None, _array(rows))]
 
 
 def _lone(values: Any) -> Any:
-    if isinstance(values, pd.Series):
-        return values.array.copy()
-    if (array := _array(values)).ndim > 1:
-        raise Error(f"A column of data must have one value a row, not the shape {array.shape}.")
-    return array
+    return values.array.copy() if isinstance(values, pd.Series) else _array(values)
 
 
 def _array(rows: Any) -> Any:
+    if isinstance(rows, Tensor) and rows.ndim and rows.numel():
+        return rows if is_live(rows) or rows.nbytes > _LARGEST_COPY else rows.clone()
+    if type(rows) is np.ndarray and rows.dtype.kind == "f" and rows.nbytes > _LARGEST_COPY:
+        return rows
     if isinstance(rows, Tensor):
         rows = rows.numpy(force=True)
     if isinstance(rows, np.ma.MaskedArray):
@@ -70,11 +73,21 @@ def _array(rows: Any) -> Any:
 
 def encode(name: str, columns: Sequence[Column], targets: Sequence[Variable]) -> Ints:
     """The position of each cell's state by [row, target], or −1 where it is missing."""
-    matched = _matched(name, columns, targets)
+    matched = _matched(name, [part for column in columns for part in _split(column)], targets)
     cells = np.empty((len(matched[0]), len(targets)), dtype=np.int32)
     for position, (values, target) in enumerate(zip(matched, targets, strict=True)):
-        cells[:, position] = _positions(name, values, target)
+        cells[:, position] = positions_of(name, values, target)
     return cells
+
+
+def _split(column: Column) -> list[Column]:
+    heading, values = column
+    values = values.numpy(force=True) if isinstance(values, Tensor) else values
+    if values.ndim == 1:
+        return [(heading, values)]
+    if heading is not None:
+        raise Error(f"A column of data must have one value a row, not the shape {values.shape}.")
+    return [(None, part) for part in values.reshape(len(values), -1).T]
 
 
 def _matched(name: str, columns: Sequence[Column], targets: Sequence[Variable]) -> list[Any]:
@@ -103,7 +116,7 @@ def _matched(name: str, columns: Sequence[Column], targets: Sequence[Variable]) 
     )
 
 
-def _positions(name: str, values: Any, variable: Variable) -> Ints:
+def positions_of(name: str, values: Any, variable: Variable) -> Ints:
     integers = isinstance(values, np.ndarray) and values.dtype.kind in "iu"
     numbered = integers and isinstance(variable.states, Numbered)
     if numbered and 0 <= values.min() <= values.max() < len(variable.states):

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,10 @@ from torch import Tensor, nn
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
-from pdgl.dsl.cells import Dataset, columns_of, encode
-from pdgl.dsl.cpds import Cpd
+from pdgl.dsl.caches import Cache
+from pdgl.dsl.cells import Column, Dataset, columns_of, encode, positions_of
+from pdgl.dsl.cpds import Cpd, Precedence
+from pdgl.dsl.reals import Cut, check_values, cuts_of, floating, numbers_of
 from pdgl.dsl.tensors import (
     Numbers,
     as_array,
@@ -24,8 +27,16 @@ from pdgl.dsl.tensors import (
 )
 from pdgl.dsl.variables import End, Scope, Var
 from pdgl.ir import Error, Variable
-from pdgl.ir.arrays import Ints
+from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.errors import suggestion
+
+
+class _Kept(NamedTuple):
+    """The buffer that holds the values of some real targets."""
+
+    cut: Cut
+    buffer: str
+    complete: bool
 
 
 class Data(Cpd):
@@ -40,6 +51,7 @@ class Data(Cpd):
     plate: ClassVar[bool] = False
     weights: Tensor | None
     batches_done: Tensor
+    _typical: str | None = None
 
     def __init__(
         self,
@@ -63,14 +75,22 @@ class Data(Cpd):
         self.index = Var(index.name if isinstance(index, Var) else index, self.count)
         self.register_buffer("batches_done", torch.tensor(0))
         self._keep_weights(numbers)
-        self._at_hand: dict[tuple[ir.Rows, bool], tuple[list[bytes], ir.Rows]] = {}
+        self._at_hand = Cache()
+        self._from_tensors = False
+        for i, (heading, values) in enumerate(self.columns):
+            if isinstance(values, Tensor):
+                self.register_buffer(f"block{i}", values, persistent=False)
+                self.columns[i] = heading, None
 
     @staticmethod
     def from_ir(rows: ir.Rows, index: Variable, targets: Sequence[Variable], name: str) -> "Data":
-        columns = {
+        columns: dict[str, Any] = {
             target.name: pd.Series(pd.Categorical.from_codes(codes, list(target.states)))
             for target, codes in zip(targets, rows.cells.T, strict=True)
+            if target.space is None
         }
+        for places, values, _ in rows.reals:
+            columns |= {targets[place].name: values[:, i] for i, place in enumerate(places)}
         return (Points if rows.plate else Data)(columns, rows.weights, index=index.name, name=name)
 
     def __len__(self) -> int:
@@ -90,19 +110,30 @@ class Data(Cpd):
 
     def attach(self, arc: Arc, scope: Scope, index: tuple[Any, ...] | None) -> Arc:
         weights = None if self.weights is None else as_array(self.weights).copy()
-        rows = ir.Rows(encode(arc.name, self.columns, scope.variables[1:]), weights, self.plate)
-        return super().attach(arc, scope, index).but(observed=rows)
+        arc, blocks, targets = (
+            super().attach(arc, scope, index),
+            self._blocks(),
+            scope.variables[1:],
+        )
+        if not any(target.space for target in targets):
+            return arc.but(observed=ir.Rows(encode(arc.name, blocks, targets), weights, self.plate))
+        cuts = cuts_of(arc.name, blocks, targets, scope.arrays)
+        rows = ir.Rows(finite_cells(arc.name, cuts, blocks), weights, self.plate)
+        kept = [self._keep(arc.name, cut, blocks) for cut in cuts if cut.is_real]
+        return arc.but(observed=rows, reading=kept)
 
     def lower(self, arc: Arc) -> ir.Cpd:
         """The same arrays for as long as the rows and weights stay the same."""
         whole, batch = arc.observed, arc.orders[0] if arc.orders else None
-        assert isinstance(whole, ir.Rows)
-        if batch is None and self.weights is None:
+        assert isinstance(whole, ir.Rows) and not isinstance(batch, np.ndarray)
+        if batch is None and self.weights is None and arc.reading is None:
             return whole
-        rows = batch.rows() if isinstance(batch, Batch) else slice(None)
+        rows = slice(None) if batch is None else batch.window()
         weights = None if self.weights is None else as_array(self.weights)[rows]
+        tensors: list[Any] = [self._buffers[kept.buffer] for kept in arc.reading or ()]
         key = whole, batch is None
-        stamp = [a.tobytes() for a in (rows, weights) if isinstance(a, np.ndarray)]
+        stamp = [a.tobytes() if isinstance(a, np.ndarray) else a for a in (rows, weights)]
+        stamp += [(id(t), t._version, t.requires_grad and object()) for t in tensors]
         if key not in self._at_hand or self._at_hand[key][0] != stamp:
             if weights is not None:
                 weights = weights.copy()
@@ -112,8 +143,17 @@ class Data(Cpd):
                         "must be finite, 0 or more, and not all 0."
                     )
             cells = whole.cells if batch is None else whole.cells[rows]
-            self._at_hand[key] = stamp, ir.Rows(cells, weights, whole.plate)
+            reals = tuple(map(partial(_reals, rows, len(cells)), arc.reading or (), tensors))
+            made = ir.Rows(cells, weights, whole.plate, reals, batch and batch.part())
+            self._at_hand[key] = stamp, made, tensors  # The tensors, so that their ids stay theirs.
         return self._at_hand[key][1]
+
+    def movable(self) -> list[nn.Parameter]:
+        return []
+
+    def typical(self) -> tuple[Precedence, Tensor] | None:
+        precedence = Precedence.TENSOR if self._from_tensors else Precedence.LITERAL
+        return None if self._typical is None else (precedence, self.get_buffer(self._typical))
 
     def needs_gradient(self) -> bool:
         return self.weights is not None and self.weights.requires_grad
@@ -127,6 +167,27 @@ class Data(Cpd):
 
     def extra_repr(self) -> str:
         return ", ".join(filter(None, [f"{self.count} rows", super().extra_repr()]))
+
+    def _blocks(self) -> list[Column]:
+        return [
+            (heading, self._buffers[f"block{i}"] if values is None else values)
+            for i, (heading, values) in enumerate(self.columns)
+        ]
+
+    def _keep(self, name: str, cut: Cut, blocks: list[Column]) -> _Kept:
+        """Check the values of a real cut, and hold them as a buffer, so that they follow `to`."""
+        numbers = numbers_of(name, cut, blocks)
+        complete = check_values(name, cut.shaped(numbers, self.count), cut.targets, is_data=True)
+        buffer = "block" + "_".join(map(str, cut.blocks))
+        if len(cut.blocks) == 1 and self.columns[cut.blocks[0]][1] is None:
+            if numbers.is_floating_point() and not self._from_tensors:
+                self._from_tensors, self._typical = True, buffer
+            return _Kept(cut, buffer, complete)
+        buffer += "" if cut.span is None else f":{cut.span.start}:{cut.span.stop}"
+        self.register_buffer(buffer, numbers, persistent=False)
+        if numbers.is_floating_point() and numbers.dtype is torch.float64:
+            self._typical = self._typical or buffer
+        return _Kept(cut._replace(span=None), buffer, complete)
 
     def _pop_column(self, heading: str) -> Any:
         headings = [stated for stated, _ in self.columns]
@@ -155,8 +216,27 @@ class Points(Data):
     plate = True
 
 
+def finite_cells(name: str, cuts: Sequence[Cut], blocks: Sequence[Column]) -> Ints:
+    """The position of each cell's state by [row, target], with 0 for a real target."""
+    cells = np.zeros((len(blocks[0][1]), sum(len(cut.columns) for cut in cuts)), dtype=np.int32)
+    for cut in cuts:
+        if not cut.is_real:
+            cells[:, cut.columns[0]] = positions_of(name, cut.of(blocks), cut.targets[0])
+    return cells
+
+
+def _reals(rows: slice | Ints, count: int, kept: _Kept, tensor: Tensor) -> ir.Reals:
+    cut = kept.cut
+    values = tensor[rows] if cut.span is None else tensor[rows, cut.span]
+    values = cut.shaped(floating(values), count)
+    return ir.Reals(cut.columns, values, kept.complete or not values.isnan().any())
+
+
 class Batch:
     """The rows at hand of one data set: of all the `Data` whose rows line up."""
+
+    is_loaded = False
+    """Whether the rows come from a DataLoader."""
 
     def __init__(self, parts: Sequence[Data]) -> None:
         sizes = sorted({part.batch for part in parts if part.batch is not None})
@@ -170,18 +250,28 @@ class Batch:
     def rows(self) -> Ints:
         return (self._done() * self.size + np.arange(self.size)) % self.count
 
+    def window(self) -> slice | Ints:
+        """The rows at hand, as a slice unless they wrap round."""
+        start = self._done() * self.size % self.count
+        return slice(start, start + self.size) if start + self.size <= self.count else self.rows()
+
+    def part(self) -> ir.Part:
+        weights = self._weights()
+        total = self.count if weights is None else weights.sum()
+        return ir.Part(self.rows(), self.count, float(total))
+
     def heft(self) -> float:
         """The mean weight of the rows at hand, over that of all the rows."""
-        stated = next((part.weights for part in self.parts if part.weights is not None), None)
-        if stated is None:
-            return 1.0
-        weights = as_array(stated)
-        return float(weights[self.rows()].mean() / weights.mean())
+        weights = self._weights()
+        return 1.0 if weights is None else float(weights[self.rows()].mean() / weights.mean())
 
     def advance(self) -> None:
         done = self._done() + 1
         for part in self.parts:
             part.batches_done.fill_(done)
+
+    def _weights(self) -> Floats | None:
+        return next((as_array(p.weights) for p in self.parts if p.weights is not None), None)
 
     def _done(self) -> int:
         return max(int(part.batches_done) for part in self.parts)

@@ -118,7 +118,7 @@ def as_mask(mask: Keys) -> Mask:
     """A read-only copy of a dict of weights or a list of keys. A lone key is a list of one."""
     if isinstance(mask, Mapping):
         return MappingProxyType(dict(mask))
-    if isinstance(mask, str | Tensor) or not isinstance(mask, Iterable):
+    if isinstance(mask, str | Tensor | torch.nn.Module) or not isinstance(mask, Iterable):
         return (mask,)
     return tuple(mask)
 

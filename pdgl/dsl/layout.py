@@ -1,25 +1,26 @@
 """Adding arcs up: one numbering of the variables, one order for each one's states, and names."""
 
-from collections import OrderedDict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
+from pdgl.dsl.caches import Cache as Cache
 from pdgl.dsl.cpds import Cpd
-from pdgl.dsl.data import Batch, Data
-from pdgl.dsl.tables import Factor
+from pdgl.dsl.data import Batch, Data, Points
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Ints
-from pdgl.ir.checks import check_rows
+from pdgl.ir.checks import check_rows, check_sharing
 from pdgl.ir.merge import common_gamma, merge
 from pdgl.ir.names import unique_names
 from pdgl.ir.schedule import Schedule
-from pdgl.ir.states import relabelled, same_states, state_order, two_domains
+from pdgl.ir.states import relabelled, same_domain, state_order, two_domains
 
 
 class Piece(NamedTuple):
@@ -29,15 +30,6 @@ class Piece(NamedTuple):
     arcs: Collection[Arc]
     gamma: float | None = None
     schedule: Schedule | None = None
-
-
-class Cache(OrderedDict[Any, Any]):
-    """Work that can be done again. A copy or a pickle of a model starts without it."""
-
-    cost = 0
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Cache, ()
 
 
 class Layout:
@@ -50,6 +42,7 @@ class Layout:
         self.uses: dict[Cpd, list[Arc]] = dict(base.uses) if base else {}
         self.data: list[Arc] = list(base.data) if base else []
         self.has_factor: bool = base.has_factor if base else False
+        self.is_tabular: bool = base.is_tabular if base else True
         self.plans, self._owners = Cache(), Cache()
 
         parts = [base.piece(), *pieces] if base else pieces
@@ -59,6 +52,10 @@ class Layout:
         self.batches: dict[int, Batch] = base.batches if base else {}
         if len(self.data) > (len(base.data) if base else 0):
             self.batches = self._data_sets()
+        if any(isinstance(arc.cpd, Points) for arc in self.data):
+            has_new_data = len(self.data) > (len(base.data) if base else 0)
+            for arc in self.arcs.values() if has_new_data else self.added:
+                check_sharing(arc.lowered or arc.lower(), self.variables)
 
     def piece(self) -> Piece:
         return Piece(self.variables, self.arcs.values(), self.gamma, self.schedule)
@@ -67,6 +64,17 @@ class Layout:
         """γ as given; else as the model states it; else 1 if it holds a factor; else 0."""
         stated = self.gamma if gamma is None else gamma
         return float(self.has_factor if stated is None else stated)
+
+    def like(self) -> Tensor:
+        """An empty tensor with the type and device that the values of real variables take."""
+        found = None if self._typical is None else self._typical.typical()
+        return _empty(found[1].dtype, found[1].device) if found else _empty(torch.float64, "cpu")
+
+    @cached_property
+    def _typical(self) -> Cpd | None:
+        """The cpd of the highest precedence, and among those the most precise."""
+        ranks = {cpd: (t[0], t[1].element_size()) for cpd in self.uses if (t := cpd.typical())}
+        return max(ranks, key=ranks.__getitem__, default=None)
 
     def owners(self, parameter: Tensor) -> list[Cpd]:
         """The cpds that hold `parameter`. The index is rebuilt when one has been replaced."""
@@ -92,15 +100,18 @@ class Layout:
                     sources=moved[given.sources],
                     targets=moved[given.targets],
                 )
-                arc.lower()  # Now, so that a solve need only see that nothing has changed.
+                cpd = (
+                    arc.lower().cpd
+                )  # Now, so that a solve need only see that nothing has changed.
+                self.is_tabular &= not isinstance(cpd, ir.Computed | ir.Independence)
                 self.arcs[arc.name] = arc
                 added.append(arc)
         uses: dict[Cpd, list[Arc]] = {}
         for arc in added:
             uses.setdefault(arc.cpd, []).append(arc)
-        for cpd, arcs in uses.items():
-            self.uses[cpd] = self.uses.get(cpd, []) + arcs
-            self.has_factor |= isinstance(cpd, Factor)
+        for used, arcs in uses.items():
+            self.uses[used] = self.uses.get(used, []) + arcs
+            self.has_factor |= used.is_factor
         self.data += [arc for arc in added if isinstance(arc.cpd, Data)]
         return added
 
@@ -111,8 +122,11 @@ class Layout:
             position = self.positions.setdefault(variable.name, len(self.variables))
             if position == len(self.variables):
                 self.variables.append(variable)
-            elif (known := self.variables[position]).states is not variable.states:
-                if not same_states(known.states, variable.states):
+                self.is_tabular &= variable.space is None
+            elif (
+                known := self.variables[position]
+            ).states is not variable.states or known.space is not variable.space:
+                if not same_domain(known, variable):
                     indices = (a.sources[0, 0] for a in piece.arcs if isinstance(a.cpd, Data))
                     raise two_domains(known, variable, i in indices)
                 if (order := state_order(known.states, variable.states)) is not None:
@@ -127,6 +141,11 @@ class Layout:
         for arc in self.data:
             sets.setdefault(int(arc.sources[0, 0]), []).append(arc.cpd)
         return {row: Batch(parts) for row, parts in sets.items() if any(p.batch for p in parts)}
+
+
+@cache
+def _empty(dtype: torch.dtype, device: torch.device | str) -> Tensor:
+    return torch.empty(0, dtype=dtype, device=device)
 
 
 def _reordered(arc: Arc, orders: dict[int, Ints], variables: Sequence[Variable]) -> Arc:

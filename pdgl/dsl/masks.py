@@ -8,7 +8,7 @@ from torch import Tensor
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.cpds import Cpd, Use
 from pdgl.dsl.layout import Layout
-from pdgl.dsl.tabular import Tabular
+from pdgl.dsl.operands import Operand
 from pdgl.ir import Error
 from pdgl.ir.arrays import Ints
 from pdgl.ir.checks import check_table_size
@@ -26,7 +26,7 @@ class Part(NamedTuple):
 
 
 def arcs_named(layout: Layout, key: Any) -> list[Arc]:
-    """The arcs of a cpd, of a cpd's parameter, of a name or of a glob."""
+    """The arcs of a cpd, of its function, module or parameter, of a name or of a glob."""
     if isinstance(key, Arc):
         key = key.name
     if isinstance(key, str):
@@ -40,11 +40,13 @@ def arcs_named(layout: Layout, key: Any) -> list[Arc]:
             )
         return [arc for cpd in owners for arc in layout.uses[cpd]]
     cpd = key.cpd if isinstance(key, Use) else key
-    if not isinstance(cpd, Cpd):
+    if isinstance(cpd, Cpd) and cpd in layout.uses:
+        return layout.uses[cpd]
+    if made := [arc for own, arcs in layout.uses.items() if own.stands_for(cpd) for arc in arcs]:
+        return made
+    if not callable(cpd) or (isinstance(cpd, Operand) and not isinstance(cpd, Cpd)):
         raise Error(f"A mask is keyed by cpds, arc names or parts of families, not by {key!r}.")
-    if cpd not in layout.uses:
-        raise Error(f"{cpd!r} is on no arc of this model. In a copy, find it by name: m[name].")
-    return layout.uses[cpd]
+    raise Error(f"{cpd!r} is on no arc of this model. In a copy, find it by name: m[name].")
 
 
 def index_of(key: Any) -> tuple[Any, ...] | None:
@@ -90,7 +92,7 @@ def members(arc: Arc, index: tuple[Any, ...], count: int | None, tied: bool) -> 
     and it runs over the family.
     """
     cpd = arc.cpd
-    if not (isinstance(cpd, Tabular) and cpd.leading):
+    if not cpd.leading:
         if not arc.shape or tied:
             raise Error(
                 f"{arc.name} is not the one family of its cpd, and the cpd has no leading axis, "

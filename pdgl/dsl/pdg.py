@@ -20,7 +20,7 @@ from pdgl.dsl.layout import Cache, Layout, Piece
 from pdgl.dsl.operands import Operand, kind_of
 from pdgl.dsl.raising import raised
 from pdgl.dsl.schedules import Block, from_file
-from pdgl.dsl.variables import End, Var
+from pdgl.dsl.variables import End, Scope, Var, with_constraint
 from pdgl.engines import Guides
 from pdgl.ir import Error
 from pdgl.ir.checks import check_gamma
@@ -81,17 +81,23 @@ class PDG(Operand, nn.Module):
     def from_ir(model: ir.Model) -> "PDG":
         """The model with parameters of its own. Ties, families and the schedule are kept."""
         cpds: dict[ir.Cpd, Cpd] = {}
-        arcs = []
+        arcs, variables = [], tuple(map(with_constraint, model.variables))
         for arc in model.arcs:
             if arc.cpd not in cpds:
-                cpds[arc.cpd] = raised(arc, model.variables)
+                cpds[arc.cpd] = raised(arc, variables)
             beta, alpha = (float(c) if np.ndim(c) == 0 else c for c in (arc.beta, arc.alpha))
             made = Arc(arc.name, cpds[arc.cpd], arc.sources, arc.targets, arc.slots, beta, alpha)
             made.stated_name = arc.name
             made.shape = () if len(arc.slots) == 1 else (len(arc.slots),)
             made.observed = arc.cpd if isinstance(arc.cpd, ir.Point | ir.Rows) else None
+            if made.observed is not None and made.observed.reals:
+                ends = (
+                    tuple(Var.from_ir(variables[v]) for v in end[0])
+                    for end in (arc.sources, arc.targets)
+                )
+                made = made.cpd.attach(made, Scope.joint(*ends), None)
             arcs.append(made)
-        return PDG.of([Piece(model.variables, arcs, model.gamma, model.schedule)])
+        return PDG.of([Piece(variables, arcs, model.gamma, model.schedule)])
 
     def to_ir(self) -> ir.Model:
         """The model with its parameters fixed as they are now, and all its rows of data."""
@@ -103,8 +109,11 @@ class PDG(Operand, nn.Module):
                 orders = [None if order is None else order.tobytes() for order in arc.picks()]
                 key = (arc.cpd, *orders) if any(orders) else (arc.cpd,)
                 lowered = replace(lowered, cpd=tied.setdefault(key, lowered.cpd))
+            else:
+                lowered = replace(lowered, cpd=arc.cpd.stated(arc))
             arcs.append(lowered)
-        return ir.Model(tuple(layout.variables), tuple(arcs), layout.gamma, layout.schedule)
+        model = ir.Model(tuple(layout.variables), tuple(arcs), layout.gamma, layout.schedule)
+        return model if model.is_tabular else replace(model, like=layout.like())
 
     @property
     def gamma(self) -> float | None:

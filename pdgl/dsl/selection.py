@@ -1,12 +1,14 @@
 """Attended arcs as a model for an engine, and the plan that all models of its structure share."""
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pdgl import engines, ir
 from pdgl.dsl.arcs import Arc
+from pdgl.dsl.data import Batch
 from pdgl.dsl.layout import Cache, Layout
 from pdgl.ir import Error, Numbered, Variable
 
@@ -21,38 +23,63 @@ class Selection:
     """
 
     def __init__(
-        self, arcs: Sequence[Arc], gamma: float, layout: Layout, home: Layout, whole: bool = False
+        self,
+        arcs: Sequence[Arc],
+        gamma: float,
+        layout: Layout,
+        home: Layout,
+        whole: bool = False,
+        batched: bool = True,
     ) -> None:
-        """`whole` promises that `arcs` are the layout's, all members and in order."""
+        """`whole` promises that `arcs` are the layout's, all members and in order. Without
+        `batched`, data that is in memory gives all its rows."""
         self.gamma, self.layout, self._plans = gamma, layout, home.plans
         self.names = [arc.name for arc in arcs]
-        self.arcs = [_batched(arc, layout) for arc in arcs] if layout.batches else list(arcs)
+        batches = {row: b for row, b in layout.batches.items() if batched or b.is_loaded}
+        self.arcs = [_batched(arc, batches) for arc in arcs] if batches else list(arcs)
         context = tuple(layout.variables[len(home.variables) :])
-        sizes = tuple((row, batch.size) for row, batch in layout.batches.items())
+        places: Sequence[int]
         if whole:
             self.variables = tuple(layout.variables)
-            places = None
+            places = range(len(self.variables))
             structure: Hashable = tuple(map(_signature, self.arcs[len(home.arcs) :]))
         else:
             places = self._renumber()
             self.variables = tuple(map(layout.variables.__getitem__, places))
             structure = tuple(places), tuple(map(_signature, self.arcs))
-        self._key = whole, structure, context, sizes
-        if sizes:
-            self.variables = tuple(
-                Variable(v.name, Numbered(layout.batches[at].size)) if at in layout.batches else v
-                for at, v in zip(places or range(len(self.variables)), self.variables, strict=True)
-            )
+        self._key = whole, structure, context
+        self._batches = {
+            i: batches[at] for i, at in enumerate(places if batches else ()) if at in batches
+        }
+        self._sizes: tuple[tuple[int, int], ...] = ()
         self._held: engines.Plan | None = None
+        self._resize()
 
     def lower(self) -> ir.Model:
         """The model with the present numbers."""
-        return ir.Model(self.variables, tuple([arc.lower() for arc in self.arcs]), self.gamma)
+        if self._batches:
+            self._resize()
+        arcs = tuple([arc.lower() for arc in self.arcs])
+        like = None if self.layout.is_tabular or self._is_tabular else self.layout.like()
+        return ir.Model(self.variables, arcs, self.gamma, None, like)
+
+    @cached_property
+    def _is_tabular(self) -> bool:
+        return ir.Model(self.variables, tuple(arc.lower() for arc in self.arcs)).is_tabular
+
+    def _resize(self) -> None:
+        """Give each row variable the size of its batch, which for a loader's last may be less."""
+        sizes = tuple((i, batch.size) for i, batch in self._batches.items())
+        if sizes != self._sizes:
+            variables = list(self.variables)
+            for i, size in sizes:
+                variables[i] = Variable(variables[i].name, Numbered(size))
+            self.variables, self._sizes, self._held = tuple(variables), sizes, None
 
     def plan(self, model: ir.Model, engine: str | None = None) -> engines.Plan:
         """The plan for `model`, which is this selection with any numbers."""
         if self._held is None:
-            key = self._key, engine
+            key = self._key, self._sizes, engine
             if key not in self._plans:
                 cost = 50 + sum([len(arc.slots) for arc in self.arcs])
                 _keep(self._plans, key, engines.plan(model, engine), cost)
@@ -98,10 +125,10 @@ def _signature(arc: Arc) -> tuple[Any, ...]:
     return arc.name, type(arc.cpd), scopes, arc.slots.tobytes()
 
 
-def _batched(arc: Arc, layout: Layout) -> Arc:
+def _batched(arc: Arc, batches: dict[int, Batch]) -> Arc:
     """`arc`, reading only the rows at hand along each axis that is a row variable."""
     scopes = np.hstack([arc.sources, arc.targets])
-    if not (on_rows := np.isin(scopes, list(layout.batches))).any():
+    if not (on_rows := np.isin(scopes, list(batches))).any():
         return arc
     orders = list(arc.orders or [None] * scopes.shape[1])
     for axis in np.flatnonzero(on_rows.any(axis=0)).tolist():
@@ -110,7 +137,7 @@ def _batched(arc: Arc, layout: Layout) -> Arc:
                 f"{arc.name} is a belief about all the rows of data, so they cannot come in "
                 "batches. Leave out batch=."
             )
-        orders[axis] = layout.batches[int(scopes[0, axis])]
+        orders[axis] = batches[int(scopes[0, axis])]
     return arc.but(orders=tuple(orders))
 
 

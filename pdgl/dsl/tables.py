@@ -111,6 +111,7 @@ class Factor(Tabular):
     """
 
     parameter_name = "log"
+    is_factor = True
     log: Tensor
 
     def __init__(

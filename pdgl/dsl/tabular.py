@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,13 +10,13 @@ from torch import Tensor, nn
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
-from pdgl.dsl.cpds import Cpd
+from pdgl.dsl.cpds import Cpd, grid_of
 from pdgl.dsl.literals import Written, WrittenTable, snapshot
 from pdgl.dsl.tensors import as_array, as_tensor, is_live, log_keeping_zeros
 from pdgl.dsl.variables import End, Scope
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Bools, Floats, Ints
-from pdgl.ir.checks import check_table_size
+from pdgl.ir.checks import check_finite, check_table_size
 from pdgl.ir.states import same_states, state_order
 
 
@@ -48,7 +47,6 @@ class Tabular(Cpd):
     written: Any
     axes: Sequence[Variable] | None
     source_count: int
-    leading: tuple[int, ...]
     sizes: tuple[int, ...]
     claims: Bools | None
     by_name: bool
@@ -85,15 +83,11 @@ class Tabular(Cpd):
         return Scope.family(sources, targets)
 
     def attach(self, arc: Arc, scope: Scope, index: tuple[Any, ...] | None) -> Arc:
+        check_finite(arc.name, scope.axes)
         if self.axes is None:
             return arc.but(slots=self._read(arc.name, scope, index))
         orders = self._orders(arc.name, scope)
-        return arc.but(slots=_slots(arc.name, self.slot_grid, scope, index), orders=orders)
-
-    @cached_property
-    def slot_grid(self) -> Ints:
-        """The slot at each place along the leading axes."""
-        return _grid(self.leading)
+        return arc.but(slots=scope.slots(arc.name, self.slot_grid, index), orders=orders)
 
     @property
     def holds_logs(self) -> bool:
@@ -171,6 +165,9 @@ class Tabular(Cpd):
             self._own(logs)
         return self.get_parameter(self.parameter_name)
 
+    def movable(self) -> list[nn.Parameter]:
+        return [self.parameter()]
+
     def write(self, slots: Ints, logs: Floats) -> None:
         """Replace the logs in `slots`, and no others."""
         parameter = self.parameter()
@@ -209,7 +206,7 @@ class Tabular(Cpd):
             entries = literal.live
             if not literal.claims.all():
                 claims = literal.claims.reshape(-1, *sizes[: scope.source_count])
-        slots = _slots(name, _grid(leading), scope, index)
+        slots = scope.slots(name, grid_of(leading), index)
         logs = self._checked(name, numbers.reshape(-1, *sizes), claims, scope)
         self._shape(axes, scope.source_count, leading, claims, by_name)
         if entries:
@@ -247,7 +244,7 @@ class Tabular(Cpd):
         if sizes != self.sizes or scope.source_count != self.source_count:
             raise Error(
                 f"{name} was made for {self.source_count} sources and the shape {self.sizes}, so "
-                f"it cannot serve {_describe(scope)}. Use a second cpd."
+                f"it cannot serve {scope}. Use a second cpd."
             )
         orders = []
         for old, new in zip(first, axes, strict=True):
@@ -278,32 +275,7 @@ def _empty_parameter() -> nn.Parameter:
     return nn.Parameter(torch.empty(0, dtype=torch.float64), requires_grad=False)
 
 
-def _grid(leading: tuple[int, ...]) -> Ints:
-    return np.arange(math.prod(leading)).reshape(leading)
-
-
-def _slots(name: str, grid: Ints, scope: Scope, index: tuple[Any, ...] | None) -> Ints:
-    """The slot that each member reads."""
-    if not (grid.ndim or scope.shape or index):
-        return grid.reshape(1)
-    try:
-        return np.broadcast_to(grid[index or ()], scope.shape).flatten()
-    except (IndexError, TypeError, ValueError) as error:
-        picked = "" if index is None else f", and its index does not fit ({error})"
-        raise Error(
-            f"{name} has leading axes of shape {grid.shape}, for {_describe(scope)}{picked}. Index "
-            "its numbers [*sources, *targets], with leading axes only for the members of a family."
-        ) from None
-
-
 def _reach(index: tuple[Any, ...] | None) -> tuple[int, ...]:
     """The leading axes that hold every place that `index` picks."""
     parts = [np.asarray(part) for part in index or ()]
     return tuple(max(1, int(part.max()) + 1) for part in parts if part.dtype.kind in "iu")
-
-
-def _describe(scope: Scope) -> str:
-    names = [f"{axis.name} ({len(axis.states)} states)" for axis in scope.axes]
-    sources, targets = names[: scope.source_count], names[scope.source_count :]
-    family = f"a family of shape {scope.shape} like " if scope.shape else ""
-    return family + ", ".join(targets) + (f" given {', '.join(sources)}" if sources else "")

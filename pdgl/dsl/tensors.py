@@ -53,6 +53,24 @@ def copy_numbers(value: Any, what: str) -> Floats:
         raise Error(f"{what} must be a number, or an array or tensor of them: {error}") from None
 
 
+def stacked(value: Any, what: str) -> Tensor:
+    """What the user gave as `what`: a tensor with a gradient as it is, and literals in float64."""
+    if is_live(value):
+        return value
+    if not holds_live(value):
+        return torch.from_numpy(copy_numbers(value, what))
+    parts = [stacked(part, what) for part in value]
+    if len({part.shape for part in parts}) > 1:
+        raise Error(f"{what} has rows of unequal length.")
+    like = next(part for part in parts if is_live(part))
+    return torch.stack([part.to(like) for part in parts])
+
+
+def holds_live(value: object) -> bool:
+    """Whether `value` is live, or is a nested list with something live in it."""
+    return any(map(holds_live, value)) if isinstance(value, list | tuple) else is_live(value)
+
+
 def as_index(index: Any) -> tuple[Any, ...]:
     """An index as a tuple, with a NumPy copy of each list, array and tensor in it."""
     parts = index if isinstance(index, tuple) else (index,)
@@ -77,3 +95,11 @@ def log_keeping_zeros(values: Tensor) -> Tensor:
 def copyable(value: Any) -> Any:
     """`value`, detached if it is a computed tensor, which torch refuses to copy."""
     return value.detach() if isinstance(value, Tensor) and not value.is_leaf else value
+
+
+class Holder(nn.Module):
+    """A module that can be copied and pickled though its buffers be computed tensors."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"_buffers": {key: copyable(t) for key, t in self._buffers.items()}}

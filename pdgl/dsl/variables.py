@@ -1,21 +1,25 @@
-"""Finite variables, and arrays of them."""
+"""Finite and real variables, and arrays of them."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
+from torch.distributions import constraints
+from torch.distributions.constraints import Constraint
 
 from pdgl.dsl.operands import Operand
 from pdgl.dsl.states import State
+from pdgl.dsl.supports import canonical, constraint_of
 from pdgl.dsl.tensors import as_index, is_count
-from pdgl.ir import Error, Numbered, Variable
+from pdgl.ir import Error, Numbered, Space, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.checks import check_table_size, check_variable
 from pdgl.ir.errors import listed
-from pdgl.ir.states import same_states
+from pdgl.ir.states import same_domain
 
 
 class Var(Operand):
@@ -28,15 +32,13 @@ class Var(Operand):
     """
 
     def __init__(self, name: str, states: int | Iterable[State]) -> None:
-        if not isinstance(name, str) or not name:
-            raise Error(f"A variable's name must be some text, not {name!r}.")
-        self.ir = Variable(name, _domain(name, states))
+        self.ir = Variable(_checked_name(name), _domain(name, states))
         check_variable(self.ir)
 
-    @classmethod
-    def from_ir(cls, variable: Variable) -> "Var":
-        made = cls.__new__(cls)
-        made.ir = variable
+    @staticmethod
+    def from_ir(variable: Variable) -> "Var":
+        made = object.__new__(Var if variable.space is None else Real)
+        made.ir = with_constraint(variable)
         return made
 
     @property
@@ -53,13 +55,13 @@ class Var(Operand):
             raise Error(f"{self.name}.array needs sizes that are whole numbers, not {size}.")
         check_table_size(f"The array {self.name}", size)
         names = (f"{self.name}[{','.join(map(str, place))}]" for place in np.ndindex(*size))
-        members = tuple(Variable(name, self.ir.states) for name in names)
+        members = tuple(Variable(name, self.ir.states, self.ir.space) for name in names)
         return VarArray(self.name, members, np.arange(len(members)).reshape(size))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Var):
             return False
-        return self.name == other.name and same_states(self.states, other.states)
+        return self.name == other.name and same_domain(self.ir, other.ir)
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -67,6 +69,63 @@ class Var(Operand):
     def __repr__(self) -> str:
         states = len(self.states) if isinstance(self.states, Numbered) else list(self.states)
         return f"Var({self.name!r}, {states})"
+
+
+class Real(Var):
+    """A variable whose values are tensors of one shape, within a support.
+
+    A `shared` variable has one value for all rows of data, as a Bayesian parameter does. On a
+    discrete support, such as `nonnegative_integer`, densities are against the counting measure.
+
+    >>> Real("Image", 28, 28, support=constraints.unit_interval)
+    Real('Image', 28, 28, support='unit_interval')
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *shape: int | Sequence[int],
+        support: Constraint | str = constraints.real,
+        shared: bool = False,
+    ) -> None:
+        sizes: Any = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
+        if not all(map(is_count, sizes)):
+            raise Error(f"The shape of {name} must be whole numbers, 1 or more, not {shape}.")
+        text, constraint = canonical(support, name)
+        if constraint.event_dim > len(sizes):
+            needs = "a vector" if constraint.event_dim == 1 else "a matrix"
+            raise Error(f"The support {text} needs {needs}. Give {name} a shape.")
+        space = Space(tuple(map(int, sizes)), text, bool(shared), constraint)
+        self.ir = Variable.real(_checked_name(name), space)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._space.shape
+
+    @property
+    def support(self) -> Constraint:
+        return self._space.constraint
+
+    @property
+    def shared(self) -> bool:
+        return self._space.shared
+
+    @property
+    def _space(self) -> Space:
+        assert self.ir.space is not None
+        return self.ir.space
+
+    def __repr__(self) -> str:
+        parts = [repr(self.name), *map(str, self.shape)]
+        parts += [f"support={self._space.support!r}"] * (self._space.support != "real")
+        return f"Real({', '.join(parts + ['shared=True'] * self.shared)})"
+
+
+def with_constraint(variable: Variable) -> Variable:
+    """`variable`, with torch's object for its support, which one from a file lacks."""
+    if (space := variable.space) is None or space.constraint is not None:
+        return variable
+    return replace(variable, space=replace(space, constraint=constraint_of(space.support)))
 
 
 class VarArray(Operand):
@@ -114,12 +173,15 @@ class Scope:
     columns: Ints
     source_count: int
     shape: tuple[int, ...] = ()
+    targets: End = ()
+    """The targets of a joint arc, as they were written."""
 
     @classmethod
     def joint(cls, sources: End, targets: End) -> "Scope":
         """One arc over all the variables, those in arrays included."""
         before, after = _flatten(sources), _flatten(targets)
-        return cls(before + after, np.arange(len(before) + len(after))[None], len(before))
+        columns = np.arange(len(before) + len(after))[None]
+        return cls(before + after, columns, len(before), (), targets)
 
     @classmethod
     def family(cls, sources: End, targets: End) -> "Scope":
@@ -153,6 +215,39 @@ class Scope:
         """The variables of the first member."""
         return [self.variables[i] for i in self.columns[0].tolist()]
 
+    @property
+    def arrays(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each array among a joint arc's targets."""
+        return {part.name: part.shape for part in self.targets if isinstance(part, VarArray)}
+
+    def slots(self, name: str, grid: Ints, index: tuple[Any, ...] | None) -> Ints:
+        """The slot that each member reads, where `grid` has them along a cpd's leading axes."""
+        if not (grid.ndim or self.shape or index):
+            return grid.reshape(1)
+        try:
+            return np.broadcast_to(grid[index or ()], self.shape).flatten()
+        except (IndexError, TypeError, ValueError) as error:
+            picked = "" if index is None else f", and its index does not fit ({error})"
+            raise Error(
+                f"{name} has leading axes of shape {grid.shape}, for {self}{picked}. Index its "
+                "numbers [*sources, *targets], with leading axes only for the members of a family."
+            ) from None
+
+    def __str__(self) -> str:
+        names = [
+            f"{v.name} ({f'shape {v.space.shape}' if v.space else f'{len(v.states)} states'})"
+            for v in self.axes
+        ]
+        sources, targets = names[: self.source_count], names[self.source_count :]
+        family = f"a family of shape {self.shape} like " if self.shape else ""
+        return family + ", ".join(targets) + (f" given {', '.join(sources)}" if sources else "")
+
+
+def _checked_name(name: str) -> str:
+    if not isinstance(name, str) or not name:
+        raise Error(f"A variable's name must be some text, not {name!r}.")
+    return name
+
 
 def _flatten(end: End) -> list[Variable]:
     return [v.ir for part in end for v in (part if isinstance(part, VarArray) else (part,))]
@@ -178,6 +273,11 @@ def by_member(given: Mapping[Any, Any] | pd.Series) -> Iterator[tuple[Any, Any]]
     for key, value in given.items():
         if not isinstance(key, VarArray):
             yield key, value
+        elif len(key) and (space := key.members[0].space) is not None:
+            numbers = value if isinstance(value, Tensor) else np.array(value, dtype=object)
+            if tuple(numbers.shape) != key.shape + space.shape:
+                raise Error(f"{key!r} needs values of shape {key.shape + space.shape}.")
+            yield from zip(key, numbers.reshape(-1, *space.shape), strict=True)
         elif len(states := np.array(value, dtype=object).ravel()) == len(key):
             yield from zip(key, states, strict=True)
         else:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from pdgl.ir.arrays import Floats
-from pdgl.ir.cpds import Factor, Point, Rows, Table
+from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.cpds import Deterministic, Factor, Point, Potential, Rows, Table
 from pdgl.ir.errors import Error, LimitError, Location
 from pdgl.ir.model import Arc, Model
 from pdgl.ir.variables import Variable
@@ -77,10 +77,50 @@ def check_arc(arc: Arc, variables: Sequence[Variable], where: Location | None = 
         raise Error(f"{arc.name} is an observation, so it takes no sources.", where)
     if not (np.greater(arc.beta, -math.inf).all() and np.isfinite(arc.alpha).all()):
         raise Error(f"{arc.name} needs a finite alpha, and a beta that is finite or inf.", where)
-    if isinstance(arc.cpd, Factor) and np.any(arc.beta == math.inf):
-        raise Error(f"{arc.name} is a factor, which cannot be hard. Use a table.", where)
+    if isinstance(arc.cpd, Factor | Potential) and np.any(arc.beta == math.inf):
+        instead = "table" if isinstance(arc.cpd, Factor) else "cpd"
+        raise Error(f"{arc.name} is a factor, which cannot be hard. Use a {instead}.", where)
+    if isinstance(arc.cpd, Deterministic) and np.any(arc.beta != math.inf):
+        raise Error(f"{arc.name} is deterministic, so it is hard. Leave out its beta.", where)
+    if isinstance(arc.cpd, Table | Factor):
+        check_finite(arc.name, [variables[v] for v in scopes[0].tolist()], where)
+    if isinstance(arc.cpd, Rows) and (shared := _shared(arc.targets, variables, True)):
+        raise Error(
+            f"{arc.name} gives {shared} row by row, but it is shared by all rows. "
+            "Observe it with a Point, or declare it without shared.",
+            where,
+        )
     if isinstance(arc.cpd, Table | Factor) and not (arc.cpd.log < math.inf).all():
         raise Error(f"{arc.name} holds a number that is infinite or NaN.", where)
+
+
+def check_finite(name: str, axes: Iterable[Variable], where: Location | None = None) -> None:
+    """Check that the variables of a table or a factor's table are finite."""
+    if real := next((axis for axis in axes if axis.space), None):
+        raise Error(
+            f"{name} is a table of numbers, so it cannot take the real variable {real.name}. "
+            "Use a Gaussian, a distribution or a function.",
+            where,
+        )
+
+
+def check_sharing(arc: Arc, variables: Sequence[Variable], where: Location | None = None) -> None:
+    """Check an arc of a model that has `Points`, where all but shared variables are per row."""
+    if isinstance(arc.cpd, Table | Factor | Potential | Rows) or not arc.sources.size:
+        return
+    target = _shared(arc.targets[:1], variables, True)
+    if target and (source := _shared(arc.sources[:1], variables, False)):
+        raise Error(
+            f"{arc.name} makes {target}, which all rows share, depend on {source}, which has a "
+            "value for each row. Turn the arc round, or make both shared or neither.",
+            where,
+        )
+
+
+def _shared(end: Ints, variables: Sequence[Variable], wanted: bool) -> str | None:
+    """The name of one of these variables that is shared, or that is not."""
+    found = (variables[v] for v in end.ravel().tolist())
+    return next((v.name for v in found if bool(v.space and v.space.shared) == wanted), None)
 
 
 def check_rows(model: Model) -> None:
@@ -91,7 +131,10 @@ def check_rows(model: Model) -> None:
             sets.setdefault(int(arc.sources[0, 0]), []).append((arc, arc.cpd))
     for parts in sets.values():
         _check_data_set(parts, model.variables)
-    if len(sets) > 1 and (plates := [a for p in sets.values() for a, rows in p if rows.plate]):
+    plates = [arc for parts in sets.values() for arc, rows in parts if rows.plate]
+    for arc in model.arcs if plates else ():
+        check_sharing(arc, model.variables)
+    if len(sets) > 1 and plates:
         raise Error(
             f"{plates[0].name} copies the model for each of its rows, so the model cannot hold "
             "a second data set. Use Data for both, or give them one index."

@@ -17,6 +17,11 @@ def same_states(first: Sequence[str], second: Sequence[str]) -> bool:
     return first == second or (len(first) == len(second) and set(first) == set(second))
 
 
+def same_domain(first: Variable, second: Variable) -> bool:
+    """Whether both take the same values."""
+    return first.space == second.space and same_states(first.states, second.states)
+
+
 def same_order(first: Sequence[str], second: Sequence[str]) -> bool:
     """Whether both list the same names in the same order."""
     if type(first) is type(second):
@@ -38,14 +43,26 @@ def relabelled(states: Ints, order: Sequence[int] | Ints) -> Ints:
 
 
 def two_domains(known: Variable, other: Variable, is_index: bool) -> Error:
-    """The error for one name with two sets of states. `is_index` if `other` numbers rows."""
+    """The error for one name with two domains. `is_index` if `other` numbers rows."""
     if is_index:
         return Error(
             f"{known.name} numbers {len(other.states)} rows of data in one part of the model and "
             f"{len(known.states)} in another, and rows line up. If they are separate data sets, "
             "give each its own `index`."
         )
+    if known.space or other.space:
+        return Error(
+            f"{known.name} is {_domain(known)} in one part of the model and {_domain(other)} in "
+            "another. Declare it in the same way in both, or rename one."
+        )
     return Error(
         f"{known.name} has the states {listed(known.states)} in one part of the model and "
         f"{listed(other.states)} in another. Give it the same states in both, or rename one."
     )
+
+
+def _domain(variable: Variable) -> str:
+    if (space := variable.space) is None:
+        return f"finite, with the states {listed(variable.states)},"
+    shared = "shared, " if space.shared else ""
+    return f"real ({shared}shape {space.shape}, support {space.support})"

@@ -1,0 +1,13 @@
+"""Where work that can be done again is kept."""
+
+from collections import OrderedDict
+from typing import Any
+
+
+class Cache(OrderedDict[Any, Any]):
+    """A copy or a pickle of a model starts without it."""
+
+    cost = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, ()

@@ -1,0 +1,144 @@
+"""What all cpds that are functions of values share."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Bernoulli, Categorical, Distribution
+
+from pdgl import ir
+from pdgl.dsl.arcs import Arc
+from pdgl.dsl.caches import Cache
+from pdgl.dsl.cpds import Cpd, Precedence
+from pdgl.dsl.data import Batch
+from pdgl.dsl.variables import End, Scope
+from pdgl.ir import Error, Variable
+from pdgl.ir.arrays import Ints
+from pdgl.ir.states import same_states, state_order
+
+_LOWERINGS_KEPT = 64
+
+
+class Functional(Cpd):
+    """A cpd that lowers to `kind(function, flat)`, where the function is `forward`.
+
+    A finite value is a position among the states as the cpd's first arc lists them, whatever order
+    the model comes to have.
+    """
+
+    kind: type[ir.Computed] = ir.Density
+    flat = True
+    axes: Sequence[Variable] | None = None
+    """The sources and targets of the first arc."""
+    like: Tensor
+
+    def __init__(self, name: str | None = None, dtype: torch.dtype = torch.float64) -> None:
+        super().__init__(name)
+        self.register_buffer("like", torch.empty(0, dtype=dtype), persistent=False)
+        self._lowered = Cache()
+
+    @property
+    def default_beta(self) -> float:  # type: ignore[override]
+        return np.inf if self.kind is ir.Deterministic else 1.0
+
+    @property
+    def is_factor(self) -> bool:  # type: ignore[override]
+        return self.kind is ir.Potential
+
+    def function_for(self, arc: Arc) -> Callable[..., Any]:
+        """The function of an arc. It may depend on the slots of the arc's members, if `leading`."""
+        return self.forward
+
+    def typical(self) -> tuple[Precedence, Tensor] | None:
+        return Precedence.LITERAL, self.like
+
+    def scope(self, sources: End, targets: End) -> Scope:
+        return Scope.family(sources, targets)
+
+    def attach(self, arc: Arc, scope: Scope, index: tuple[Any, ...] | None) -> Arc:
+        if index is not None and not self.leading:
+            raise Error(f"{arc.name} has no leading axes, so it takes no index on an arc.")
+        if self.axes is None:
+            self.axes = scope.axes
+        orders = [
+            state_order(new.states, old.states) if same_states(old.states, new.states) else None
+            for old, new in zip(self.axes, scope.axes, strict=False)
+        ]
+        differ = len(self.axes) == len(scope.axes) and any(o is not None for o in orders)
+        slots = scope.slots(arc.name, self.slot_grid, index)
+        return arc.but(slots=slots, orders=tuple(orders) if differ else None)
+
+    def lower(self, arc: Arc) -> ir.Cpd:
+        if arc.lowered is not None:
+            return arc.lowered.cpd
+        key: list[Hashable] = [arc.read_slots().tobytes() if self.leading else None]
+        if arc.orders is not None:
+            key += [o.tobytes() if isinstance(o, np.ndarray) else o for o in arc.orders]
+            key.append(arc.sources.shape[1])
+        if (found := self._lowered.get(tuple(key))) is None:
+            function = self.function_for(arc)
+            if arc.orders is not None:
+                function = _Reordered(function, self.kind, arc.orders, arc.sources.shape[1])
+            if len(self._lowered) >= _LOWERINGS_KEPT:
+                self._lowered.popitem(last=False)
+            found = self._lowered[tuple(key)] = self.kind(function, self.flat)
+        return found
+
+
+class _Reordered:
+    """A function, for a model whose positions are not its own: `orders` maps them to its own."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        kind: type[ir.Computed],
+        orders: Sequence[Ints | Batch | None],
+        source_count: int,
+    ) -> None:
+        self.function, self.kind, self.orders = function, kind, orders
+        self.source_count = source_count
+
+    def __call__(self, *values: Tensor) -> Any:
+        orders = [order.rows() if isinstance(order, Batch) else order for order in self.orders]
+        result = self.function(*map(_looked_up, orders, values))
+        of_targets = orders[self.source_count :]
+        if self.kind is ir.Potential or all(order is None for order in of_targets):
+            return result
+        if isinstance(result, tuple | list) and len(result) == len(of_targets):
+            return tuple(self._target(*pair) for pair in zip(result, of_targets, strict=True))
+        for axis, order in enumerate(of_targets, -len(of_targets)):
+            result = self._target(result, order, axis)
+        return result
+
+    def _target(self, result: Any, order: Ints | None, axis: int = -1) -> Any:
+        if order is None:
+            return result
+        if self.kind is ir.Deterministic:
+            return _looked_up(np.argsort(order), torch.as_tensor(result))
+        logits = logits_of(result, len(order))
+        if logits.shape[axis] != len(order):
+            raise ValueError(f"it gave {logits.shape[axis]} logits for {len(order)} states")
+        return logits.index_select(axis, torch.as_tensor(order, device=logits.device))
+
+
+def logits_of(result: Any, count: int) -> Tensor:
+    """A finite target's logits, from themselves or from a distribution over `count` positions."""
+    if not isinstance(result, Distribution):
+        return torch.as_tensor(result)
+    if isinstance(result, Categorical):
+        zeros = result.probs == 0 if "probs" in vars(result) else None
+        return result.logits if zeros is None else result.logits.masked_fill(zeros, -np.inf)
+    like = result.probs if isinstance(result, Bernoulli) else result.mean
+    positions = torch.arange(count).to(like).reshape(-1, *[1] * len(result.batch_shape))
+    return result.log_prob(positions).movedim(0, -1)
+
+
+def _looked_up(table: Ints | None, positions: Tensor) -> Tensor:
+    if table is None:
+        return positions
+    whole = positions.long()
+    if ((whole != positions) | (whole < 0)).any():
+        raise ValueError("a state's position must be a whole number, 0 or more")
+    return torch.as_tensor(table, device=positions.device)[whole]

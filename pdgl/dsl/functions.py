@@ -1,0 +1,171 @@
+"""`cpd`, `deterministic` and `factor`: the user's functions, modules and distributions as cpds."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from itertools import chain
+from typing import Any, overload
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Distribution
+
+from pdgl import ir
+from pdgl.dsl.arcs import Arc
+from pdgl.dsl.cpds import Precedence
+from pdgl.dsl.functional import Functional as Functional
+from pdgl.dsl.operands import Operand, kind_of
+from pdgl.dsl.quantities import Quantity
+from pdgl.dsl.recipes import origin_of, recipe_of
+from pdgl.dsl.variables import Scope
+from pdgl.ir import Error
+
+
+class Function(Functional):
+    """A function or a module of batched values."""
+
+    function: Callable[..., Any]
+
+    def __init__(
+        self, function: Callable[..., Any], kind: type[ir.Computed], name: str | None = None
+    ) -> None:
+        own = getattr(function, "__name__", "")
+        super().__init__(
+            own if name is None and own.isidentifier() else name, torch.get_default_dtype()
+        )
+        self.function, self.kind = function, kind
+        pyro_modules = [part for part in self.modules() if hasattr(part, "_pyro_samples")]
+        if sampled := [name for part in pyro_modules for name in part._pyro_samples]:
+            raise Error(
+                f"{type(function).__name__} draws its {sampled[0]} from a prior, which a cpd would "
+                "hide from the model. Use from_pyro, or plain parameters and explicit(m, p)."
+            )
+        self._uses_pyro = bool(pyro_modules)
+
+    def forward(self, *values: Any) -> Any:
+        if (own := self._own_tensor()) is not None:
+            values = tuple(_cast(value, own) for value in values)
+        if not self._uses_pyro:
+            return self.function(*values)
+        # Or it would put its parameters in Pyro's global store, and take others from there.
+        with import_module("pyro.settings").context(module_local_params=True):
+            return self.function(*values)
+
+    def stands_for(self, key: object) -> bool:
+        return key is self.function or (not isinstance(key, nn.Module) and key == self.function)
+
+    def typical(self) -> tuple[Precedence, Tensor] | None:
+        own = self._own_tensor()
+        return (Precedence.FUNCTION, self.like) if own is None else (Precedence.MODULE, own)
+
+    def movable(self) -> list[nn.Parameter]:
+        """Those that the user has not frozen, unless all are."""
+        every = [parameter for parameter in self.parameters() if parameter.is_floating_point()]
+        return [parameter for parameter in every if parameter.requires_grad] or every
+
+    def _own_tensor(self) -> Tensor | None:
+        if not self._modules and not self._parameters:
+            return None
+        tensors = chain(self.parameters(), self.buffers())
+        return next((t for t in tensors if t.is_floating_point() and t is not self.like), None)
+
+
+class Fixed(Functional):
+    """A distribution with no sources. It is built again from its tensors for every use."""
+
+    def __init__(self, distribution: Distribution, name: str | None = None) -> None:
+        super().__init__(name, torch.get_default_dtype())
+        self.title, self.identity = type(distribution).__name__, id(distribution)
+        self.recipe, ingredients = recipe_of(distribution) or (None, [])
+        self.opaque = distribution if self.recipe is None else None
+        self.parts, self.shapes = nn.ModuleDict(), []
+        for argument, value, support in ingredients:
+            key = argument if not hasattr(self.parts, argument) else f"{argument}{len(self.parts)}"
+            is_tensor = isinstance(value, Tensor)
+            self.parts[key] = Quantity(origin_of(argument, value), support) if is_tensor else value
+            self.shapes.append(value.shape if is_tensor else None)
+
+    def forward(self) -> Any:
+        if self.recipe is None:
+            return self.opaque
+        parts: Any = zip(self.parts.values(), self.shapes, strict=True)
+        return self.recipe.build([p if s is None else p.read().expand(s) for p, s in parts])
+
+    def attach(self, arc: Arc, scope: Scope, index: tuple[Any, ...] | None) -> Arc:
+        if scope.source_count:
+            raise Error(
+                f"{arc.name} is one fixed distribution, so it takes no sources. "
+                f"Make it a function of them, as in cpd(lambda x: {self.title}(…))."
+            )
+        return super().attach(arc, scope, index)
+
+    def typical(self) -> tuple[Precedence, Tensor] | None:
+        tensors = chain(self.parameters(), self.parts.buffers(), [self.like])
+        return Precedence.FUNCTION, next(t for t in tensors if t.is_floating_point())
+
+    def movable(self) -> list[nn.Parameter]:
+        """The user's own parameters if it has any, and otherwise all its numbers."""
+        parts = list(self.parts.values())
+        own = [p for p in parts if not isinstance(p, Quantity) or p.is_users]
+        if every := list(dict.fromkeys(p for part in own for p in part.parameters())):
+            return [parameter for parameter in every if parameter.requires_grad] or every
+        return [p for part in parts if isinstance(part, Quantity) for p in part.movable()]
+
+    def extra_repr(self) -> str:
+        return ", ".join(filter(None, [self.title, super().extra_repr()]))
+
+
+class _Maker:
+    """A decorator, with or without `name=`, that makes cpds of one kind."""
+
+    def __init__(self, title: str, kind: type[ir.Computed], doc: str) -> None:
+        self.__name__, self._kind, self.__doc__ = title, kind, doc
+
+    @overload
+    def __call__(
+        self, function: Callable[..., Any] | Distribution, *, name: str | None = None
+    ) -> Functional: ...
+    @overload
+    def __call__(self, *, name: str | None = None) -> Callable[[Any], Functional]: ...
+    def __call__(self, function: Any = ..., *, name: str | None = None) -> Any:
+        if function is ...:
+            return partial(self, name=name)
+        if isinstance(function, Distribution) and self._kind is ir.Density:
+            return Fixed(function, name)
+        if isinstance(function, type | Operand | Distribution) or not callable(function):
+            takes = (
+                "a function, a module or a distribution"
+                if self._kind is ir.Density
+                else "a function or a module"
+            )
+            hint = " It is a cpd already." if isinstance(function, Functional) else ""
+            raise Error(f"{self.__name__} takes {takes}, not {kind_of(function)}.{hint}")
+        return Function(function, self._kind, name)
+
+    def __repr__(self) -> str:
+        return f"<pdgl.{self.__name__}>"
+
+
+def _cast(value: Any, like: Tensor) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    return value.to(like) if value.is_floating_point() else value.to(like.device)
+
+
+cpd = _Maker(
+    "cpd",
+    ir.Density,
+    """A cpd from a distribution, or from a function or module of the sources that returns one.
+
+    Each source comes as [batch, *its shape], and a finite one as its state's position. For a finite
+    target, the result may be logits.
+    """,
+)
+deterministic = _Maker(
+    "deterministic", ir.Deterministic, "A hard cpd, from a function that gives the target's value."
+)
+factor = _Maker(
+    "factor",
+    ir.Potential,
+    "A potential, from a function of the sources and then the targets that gives its log.",
+)
