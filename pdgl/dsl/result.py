@@ -1,5 +1,6 @@
 """`inconsistency`, and its answer in the user's own names."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -20,9 +21,9 @@ from pdgl.dsl.selection import Selection, is_whole
 from pdgl.dsl.states import Spellings
 from pdgl.dsl.tensors import checked_seed, is_count
 from pdgl.dsl.variables import Var, VarArray, by_member
-from pdgl.engines import TOLERANCE, Belief, Solution, diagnosis
+from pdgl.engines import TOLERANCE, Belief, Sampling, Solution, diagnosis
 from pdgl.ir import Error, Variable
-from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.arrays import Ints
 from pdgl.ir.checks import check_table_size
 from pdgl.ir.errors import listed
 from pdgl.ir.states import same_states, state_order
@@ -41,13 +42,15 @@ def inconsistency(
     tol: float = TOLERANCE,
     engine: str | None = None,
     seed: int | None = None,
+    samples: int | None = None,
 ) -> "Result":
     """The least, over joint distributions μ, of
 
         F(μ) = Σ β·KL(μ(T|S) ‖ p(T|S)) + γ·(Σ α·H(T|S) − H(all)),   in nats.
 
     `attend` is a mask, as in `Focus`. The solve stops at upper − lower ≤ tol·max(1, |value|).
-    `seed` sets the result's samples, and the starting points where F is not convex.
+    `seed` sets all draws, and the starting points where F is not convex. A model with hidden reals
+    gets an upper bound, from `samples` draws for each row once its automatic guides are fitted.
 
     >>> from pdgl import Table, Var
     >>> r = inconsistency(Table([0.9, 0.1]) >> Var("X", 2) << Table([0.2, 0.8]))
@@ -59,6 +62,8 @@ def inconsistency(
         raise Error(f"tol must be a finite number above 0, not {tol!r}.")
     if engine is not None and not isinstance(engine, str):
         raise Error(f"engine must be the name of one, such as 'finite', not {engine!r}.")
+    if samples is not None and not is_count(samples):
+        raise Error(f"samples must be a number of draws, 1 or more, not {samples!r}.")
     seed = checked_seed(seed)
     gamma = layout.resolved_gamma(checked_gamma(gamma))
     arcs = attended(layout, None if attend is None else as_mask(attend), gamma)
@@ -66,7 +71,12 @@ def inconsistency(
     lowered, live = selection.lower(), differentiable(selection.arcs)
     plan = selection.plan(lowered, engine)
     # A gradient is a statistic of μ, which the bracket alone places only to √tol.
-    solution = plan.solve(lowered, float(tol), precise=bool(live), seed=seed or 0)
+    sampling = Sampling(
+        "report", samples, seed, copy.deepcopy(model.guides) if model.guides else {}
+    )
+    solution = plan.solve(
+        lowered, float(tol), precise=bool(live), seed=seed or 0, sampling=sampling
+    )
     return Result(value_of(solution, selection.arcs, live), solution, selection, seed)
 
 
@@ -82,6 +92,7 @@ class Result:
     ) -> None:
         self.value, self.gamma, self.kind = value, selection.gamma, solution.kind
         self.lower, self.upper = float(solution.lower), float(solution.upper)
+        self.stderr = solution.stderr
         self._solution, self._layout, self._seed = solution, selection.layout, seed
 
     @cached_property
@@ -121,35 +132,42 @@ class Result:
 
     def marginal(
         self, *variables: Var | VarArray | str | Sequence[Var | str], given: Evidence | None = None
-    ) -> Tensor:
-        """μ(variables | given), with axes in the order asked.
+    ) -> Any:
+        """μ(variables | given): a tensor with axes in the order asked, or a real's distribution.
 
-        A lone array gives each member's own marginal, indexed [*its shape, state]. A tuple
-        of variables, as on an arc, is their joint.
+        A lone array gives each member's own marginal, indexed [*its shape, state], or a list of
+        distributions. A tuple of variables, as on an arc, is their joint.
         """
         if len(variables) == 1 and isinstance(variables[0], tuple | list):
             variables = tuple(variables[0])
         if len(variables) == 1 and isinstance(array := variables[0], VarArray) and len(array):
             found = self._belief.marginals(self._evidence(given))
             members = [self._in_order(found[self._position(v)], [v]) for v in array]
+            if not isinstance(members[0], Tensor):
+                return members
             return torch.stack(members).reshape(*array.shape, -1)
         positions = [self._position(variable) for variable in variables]
         if not positions or len(set(positions)) < len(positions):
             raise Error("marginal takes one or more variables, each named once.")
         return self._in_order(self._belief.marginal(positions, self._evidence(given)), variables)
 
-    def marginals(self, given: Evidence | None = None) -> dict[str, Tensor]:
+    def marginals(self, given: Evidence | None = None) -> dict[str, Any]:
         """μ(X | given) for every variable X, by name. Row variables are left out."""
         found = self._belief.marginals(self._evidence(given))
-        return {self._variable(v).name: torch.tensor(probs) for v, probs in found.items()}
+        return {self._variable(v).name: self._in_order(probs, ()) for v, probs in found.items()}
 
     def sample(self, count: int) -> dict[str, Tensor]:
-        """`count` draws from μ: for each variable, the positions of its states."""
+        """`count` draws from μ: for each variable, its values or the positions of its states."""
         if not is_count(count, least=0):
             raise Error(f"sample takes a number of draws, not {count!r}.")
         check_table_size("A variable's draws", [count])
         draws = self._belief.sample(int(count), self._random)
-        return {self._variable(v).name: torch.tensor(states).long() for v, states in draws.items()}
+        return {
+            self._variable(v).name: found.clone()
+            if isinstance(found, Tensor)
+            else torch.tensor(found).long()
+            for v, found in draws.items()
+        }
 
     def mode(self, given: Evidence | None = None) -> dict[str, str]:
         """The most probable joint state, by name."""
@@ -157,10 +175,10 @@ class Result:
         return {self._variable(v).name: self._variable(v).states[s] for v, s in found.items()}
 
     def __repr__(self) -> str:
-        text = (
-            f"Result({self._solution.value:.6g} nats, {self.kind}, "
-            f"in [{self.lower:.8g}, {self.upper:.8g}], gamma={self.gamma:g}"
-        )
+        sure = f"in [{self.lower:.8g}, {self.upper:.8g}]"
+        if self.kind == "variational":
+            sure = f"an upper bound with stderr {self.stderr:.2g}"
+        text = f"Result({self._solution.value:.6g} nats, {self.kind}, {sure}, gamma={self.gamma:g}"
         worst = sorted(self.blame.items(), key=lambda item: -item[1])[:_BLAME_SHOWN]
         shown = [f"{name} {blame:.3g}" for name, blame in worst if blame > TOLERANCE]
         return text + (f"; most blame: {', '.join(shown)})" if shown else ")")
@@ -199,7 +217,9 @@ class Result:
         known = self._layout.variables[self._layout.positions[variable.name]]
         return state_order(variable.states, known.states)
 
-    def _in_order(self, probs: Floats, variables: Sequence[object]) -> Tensor:
+    def _in_order(self, probs: Any, variables: Sequence[object]) -> Any:
+        if not isinstance(probs, np.ndarray):
+            return probs
         for axis, variable in enumerate(variables):
             if (order := self._order(variable)) is not None:
                 probs = probs.take(order, axis)
@@ -211,6 +231,11 @@ class Result:
         evidence: dict[int, int] = {}
         for variable, value in by_member(given or {}):
             position, order = self._position(variable), self._order(variable)
+            if self._variable(position).space:
+                raise Error(
+                    f"given takes finite variables. To observe {self._variable(position).name}, "
+                    "add a Point to the model."
+                )
             if order is None:
                 state = Spellings(self._variable(position)).position(value)
             else:

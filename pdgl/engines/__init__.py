@@ -1,7 +1,5 @@
 """From the IR to bounds and statistics."""
 
-from collections.abc import Callable
-
 from pdgl.engines.finite.plan import FinitePlan
 from pdgl.engines.interface import (
     TOLERANCE,
@@ -29,14 +27,18 @@ __all__ = [
     "solve",
 ]
 
-_ENGINES: dict[str, Callable[[Model], Plan]] = {"finite": FinitePlan}
+_ENGINES = "finite", "variational"
 
 
 def plan(model: Model, engine: str | None = None) -> Plan:
-    """A plan for every model of this structure."""
+    """A plan for every model of this structure, on the engine named or else the most exact."""
     if engine is not None and engine not in _ENGINES:
         raise Error(f"There is no engine {engine!r}. {suggestion(engine, _ENGINES)}")
-    return _ENGINES[engine or "finite"](model)
+    if model.is_tabular and engine != "variational":
+        return FinitePlan(model)
+    from pdgl.engines.variational.plan import GeneralPlan  # It imports torch.
+
+    return GeneralPlan(engine)
 
 
 def solve(model: Model, tol: float = TOLERANCE) -> Solution:

@@ -1,6 +1,6 @@
 """What every engine offers: `plan(model)`, a plan's `solve`, and a solution's statistics."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -18,7 +18,7 @@ MEMORY = 4 * 2**30
 """The bytes that one solve may need. A model that needs more is a `LimitError`."""
 
 
-Guides = dict[Hashable, Any]
+Guides = dict[str, Any]
 """The automatic guides of a model, as far as they have been fitted. It can be pickled."""
 
 
@@ -34,7 +34,9 @@ class Sampling:
 
     A guide that `guides` lacks is added, and fitted whatever the purpose. Those of the `Guide()`
     arcs at the positions in `held` then stay as they are. Equal seeds give equal noise and leave
-    torch's generator alone; with None, the draws come from that generator.
+    torch's generator alone; with None, the draws come from that generator. `controlled` has the
+    positions of the arcs that will move, or is None if any may: an entropy whose only bound they
+    cannot move is refused.
     """
 
     purpose: Literal["report", "settle", "step"] = "report"
@@ -42,6 +44,7 @@ class Sampling:
     seed: int | None = 0
     guides: Guides = field(default_factory=dict)
     held: Collection[int] = ()
+    controlled: frozenset[int] | None = None
 
 
 class Learner(Protocol):
@@ -131,9 +134,6 @@ class Solution(Protocol):
     def belief(self) -> Belief:
         """μ to the accuracy of `precise`, and at γ = 0 in the limit γ → 0⁺. Computed on demand."""
 
-    def derivation(self) -> Derivation:
-        """How the value follows from the model."""
-
 
 class Plan(Protocol):
     """The work that models of one structure share."""
@@ -154,3 +154,6 @@ class Plan(Protocol):
         √ε; `precise` goes on until μ itself has settled, even where only a β of 1e-7 decides it.
         `seed` sets the starting points where the problem is not convex.
         """
+
+    def derivation(self, model: Model, sampling: Sampling | None = None) -> Derivation:
+        """How the value follows from the model. It fits and solves nothing."""

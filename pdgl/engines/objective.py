@@ -6,6 +6,7 @@ A hard arc is the constraint μ(T|S) = p(T|S), and adds only γα·E[−log p]. 
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -23,6 +24,12 @@ def coefficients(beta: Floats, alpha: Floats, gamma: float) -> tuple[Floats, Flo
     curvature = weight - structure
     curvature[np.abs(curvature) <= _ROUNDING * np.abs(structure)] = 0
     return weight, curvature
+
+
+def rounded_sum(weights: Sequence[float | Floats]) -> float | Floats:
+    """The sum, or 0 where it is only rounding error."""
+    total, size = sum(weights, 0.0), sum(map(abs, weights), 0.0)  # type: ignore[arg-type]
+    return total * (abs(total) > _ROUNDING * size)
 
 
 def times(weight: Floats, value: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """The finite engine's entry point."""
 
+from pdgl.engines.derivation import Derivation, by_definition
 from pdgl.engines.finite.guides import is_fitted, solve_guided
 from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.lowering.problem import Problem
@@ -33,3 +34,6 @@ class FinitePlan:
         if any(map(is_fitted, model.arcs)):
             return solve_guided(model, request, self._memo)
         return FiniteSolution(tallied(Problem(model, self._memo), request), request)
+
+    def derivation(self, model: Model, sampling: Sampling | None = None) -> Derivation:
+        return by_definition(model)

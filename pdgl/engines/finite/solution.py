@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from pdgl.engines.derivation import Derivation, by_definition
 from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.optima import Request, Tallies, tallied
 from pdgl.engines.finite.queries.extension import belief_of
@@ -90,9 +89,6 @@ class FiniteSolution:
 
     def belief(self) -> Belief:
         return self._belief
-
-    def derivation(self) -> Derivation:
-        return by_definition(self.model)
 
     @cached_property
     def _belief(self) -> Belief:

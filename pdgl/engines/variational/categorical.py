@@ -1,0 +1,62 @@
+"""A fitted distribution of one finite variable."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pdgl.engines.variational.fitted import Context, Fitted
+from pdgl.engines.variational.heads import Finite
+from pdgl.engines.variational.shapes import Shape
+from pdgl.engines.variational.values import aligned
+from pdgl.ir import Variable
+
+_RULED_OUT = math.log(1e-6)
+"""A guide drops a state less likely than this, since any mass on a forbidden one costs inf."""
+
+
+class FittedCategorical(Fitted):
+    """logits = table[finite inputs] + real inputs · slopes."""
+
+    def __init__(self, shape: Shape, variables: Sequence[Variable]) -> None:
+        inputs = [variables[v] for v in shape.inputs]
+        self.states = len(variables[shape.targets[0]].states)
+        self.lines = math.prod(len(v.states) for v in inputs)
+        features = sum(math.prod(v.space.shape) for v in inputs if v.space)
+        super().__init__(shape, inputs, (self.lines + features) * self.states, features)
+
+    def head(self, inputs: Sequence[Tensor], context: Context, prune: bool = False) -> Finite:
+        line = self.parameters.new_zeros((1, 1, 1), dtype=torch.long)
+        reals = []
+        for variable, value in zip(self.inputs, aligned(*inputs), strict=True):
+            if variable.space:
+                reals.append(value.flatten(2))
+            else:
+                line = line * len(variable.states) + value
+        features = self._centred(reals, context) if reals else None
+        table, slopes = self._split(self.parameters[self.rows(context)])
+        logits = table[None].take_along_dim(line[..., None], 2)
+        if features is not None:
+            logits = logits + features[:, :, None] @ slopes
+        log = logits.log_softmax(-1)
+        if prune and not context.fitting:
+            log = log.masked_fill(log < _RULED_OUT - math.log(self.states), -math.inf).log_softmax(
+                -1
+            )
+        return Finite(log)
+
+    def units(self, rows: Tensor | slice) -> Tensor:
+        spread = self.spread[rows]
+        by_line = torch.cat([spread.new_ones(len(spread), self.lines), 1 / spread], 1)
+        return by_line.repeat_interleave(self.states, 1)
+
+    def _split(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        by_line = parameters.unflatten(1, (-1, self.states))
+        return by_line[:, : self.lines], by_line[:, self.lines :]
+
+    def _shift(self, change: Tensor, rows: Tensor | slice) -> None:
+        parameters = self.parameters[rows]
+        table, slopes = self._split(parameters)
+        table += change[:, None] @ slopes
+        self.parameters[rows] = parameters.clone()

@@ -1,0 +1,186 @@
+"""Run the steps of a guide: enumerate or draw each variable, and keep what the costs need."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdgl.engines.variational.categorical import FittedCategorical
+from pdgl.engines.variational.cpds import Arcs
+from pdgl.engines.variational.fitted import Context, Fitted
+from pdgl.engines.variational.gaussian import FittedGaussian
+from pdgl.engines.variational.graph import Approximate, Follow, Lookup, Step
+from pdgl.engines.variational.heads import Certain, Continuous, Finite, Head
+from pdgl.engines.variational.laws import blaming
+from pdgl.engines.variational.members import DataSet, Survey, rows_of
+from pdgl.engines.variational.shapes import Shape
+from pdgl.engines.variational.values import Batch, Recipes, Values, aligned, filled, tiled
+from pdgl.ir import Error
+from pdgl.ir.arrays import Ints
+from pdgl.ir.cpds import row_masses
+
+Fits = Mapping[Shape, Fitted]
+
+
+class Draws:
+    """`count` draws for each row, each split into a branch for every joint state that is enumerated.
+
+    `weights` has each branch's probability, by [draw, row, 1]. `scores` has the log-probabilities
+    of the draws that no gradient passes through.
+    """
+
+    def __init__(
+        self,
+        survey: Survey,
+        arcs: Arcs,
+        sets: list[DataSet],
+        fits: Fits,
+        context: Context,
+        count: int,
+        recipes: Recipes | None = None,
+    ) -> None:
+        self.survey, self.arcs, self.sets, self.fits = survey, arcs, sets, fits
+        self.context, self.count, self.length = context, count, count
+        self.values = Values(len(arcs.model.variables), recipes)
+        self.incomplete = Values(len(arcs.model.variables))
+        """The columns that have missing cells, as the data has them."""
+        self.rows = 1
+        self.weights: Tensor | None = None
+        self.scores: list[Tensor] = []
+        self.heads: dict[int, Continuous] = {}
+        """By step, the distribution of a lone real target."""
+        self.surprises: list[tuple[Ints, Any]] = []
+        """For like variables, −log q of their values, or the head that can work that out."""
+
+    def observe(self, rows: Tensor | None = None) -> None:
+        """Set all that points and the first data set decide, in these `rows` or in all."""
+        self.arcs.observe(self.survey, self.values)
+        for variables, cells in self.arcs.cells(self.sets[0]) if self.sets else ():
+            block = (cells if rows is None else cells[rows])[None]
+            self.rows = block.shape[1]
+            if self.sets[0].partial:
+                self.incomplete[variables] = block
+                complete = np.array([v not in self.sets[0].partial for v in variables.tolist()])
+                variables, block = variables[complete], block[:, :, complete]
+            self.values[variables] = block
+        self.arcs.compute(self.survey.computed_from(0), self.values)
+
+    def take(self, steps: Iterable[Step], branch: bool = True) -> None:
+        """Without `branch`, nothing is enumerated."""
+        for number, step in enumerate(steps):
+            if isinstance(step, Follow):
+                self._follow(number, step, branch)
+            elif isinstance(step, Approximate):
+                self._approximate(step, branch)
+            else:
+                self._look_up(step)
+
+    def draw(self, variables: Ints, head: Finite | Continuous, batch: Batch) -> Tensor:
+        return head.draw(batch)
+
+    def _batch(self, variables: Ints) -> Batch:
+        shared = self.survey.is_shared(variables[0])
+        return self.length, 1 if shared else self.rows, len(variables)
+
+    def _follow(self, number: int, step: Follow, branch: bool) -> None:
+        group, earlier = step.group, list[Tensor]()
+        law = self.arcs.law(group, self.values.each(group.sources))
+        for column, enumerated in zip(group.targets, step.enumerated, strict=True):
+            with blaming(name := self.arcs.model.arcs[group.arc].name):
+                head = law.head(earlier)
+                if isinstance(head, Finite) and head.log.isnan().any():
+                    raise Error(f"{name} returned NaN.")
+                value = self._realise(column, head, enumerated and branch)
+            self.values[column] = self.arcs.checked(group, column, value)
+            earlier.append(value)
+            if isinstance(head, Continuous):
+                self.heads[number] = head
+
+    def _realise(self, variables: Ints, head: Head, enumerated: bool) -> Tensor:
+        if isinstance(head, Certain):
+            return head.value
+        self.surprises.append((variables, head))
+        if enumerated:
+            assert isinstance(head, Finite)
+            return self._enumerate(head, len(variables))
+        value = self.draw(variables, head, self._batch(variables))
+        is_scored = isinstance(head, Finite) or not head.distribution.has_rsample
+        if is_scored and torch.is_grad_enabled() and (score := head.score(value)).requires_grad:
+            self.scores.append(score.sum(2, keepdim=True))
+        return value
+
+    def _enumerate(self, head: Finite, members: int) -> Tensor:
+        states = joint_states([head.log.shape[-1]] * members, self.length, head.log.device)
+        value = states[:, None]
+        log = filled(head.log_prob(value), (len(value), head.log.shape[1], members))
+        weights = log.sum(2, keepdim=True).exp()
+        self.length = len(value)
+        self.weights = (
+            weights if self.weights is None else weights * tiled(self.weights, len(value))
+        )
+        return value
+
+    def _approximate(self, step: Approximate, branch: bool) -> None:
+        shape, fit, targets = step.shape, self.fits[step.shape], np.array(step.shape.targets)
+        inputs = [self.values.one(v) for v in shape.inputs]
+        if isinstance(fit, FittedCategorical):
+            head = fit.head(inputs, self.context, prune=True)
+            if shape.masked:
+                head = _unless_given(head, self.incomplete[targets])
+            self.values[targets] = self._realise(targets, head, step.enumerated and branch)
+            return
+        assert isinstance(fit, FittedGaussian)
+        drawn = self.draw_gaussian(shape, fit, inputs, self._batch(targets)[1])
+        for run, (value, surprise) in zip(fit.runs, drawn, strict=True):
+            variables, value = targets[run.targets], value.to(self.arcs.like.dtype)
+            if shape.masked:
+                cells = self.incomplete[variables]
+                missing = cells.isnan()
+                value = torch.where(missing, value, cells.to(value))
+                if surprise.ndim < missing.ndim:
+                    missing = self._wholly(missing, variables)
+                surprise = torch.where(missing, surprise, 0.0)
+            self.values[variables] = value
+            self.surprises.append(
+                (variables, surprise.flatten(3).sum(3) if surprise.ndim > 3 else surprise)
+            )
+
+    def draw_gaussian(
+        self, shape: Shape, fit: FittedGaussian, inputs: list[Tensor], rows: int
+    ) -> list[tuple[Tensor, Tensor]]:
+        return fit.draw(inputs, self.count, rows, self.context)
+
+    def _wholly(self, missing: Tensor, variables: Ints) -> Tensor:
+        entries = missing.flatten(3)
+        if (entries.any(3) != entries.all(3)).any():
+            raise Error(
+                f"The support of {self.survey.names(variables)} ties its entries together, "
+                "so a row of data must give all of them or none."
+            )
+        return entries.any(3)
+
+    def _look_up(self, step: Lookup) -> None:
+        data = self.sets[step.data]
+        masses = self.arcs.tensor(row_masses(rows_of(self.arcs.model, data)))
+        count = self.length * self.rows
+        drawn = torch.multinomial(masses, count, True).reshape(self.length, self.rows)
+        for variables, cells in self.arcs.cells(data):
+            self.values[variables] = cells[drawn]
+        self.surprises.append((np.array([data.index]), Finite(masses.log()[None, None, None])))
+        self.arcs.compute(self.survey.computed_from(step.data), self.values)
+
+
+def joint_states(sizes: list[int], repeats: int, device: torch.device) -> Tensor:
+    """Every joint state, by [state, variable], each `repeats` times over. The last varies fastest."""
+    states = np.indices(sizes).reshape(len(sizes), math.prod(sizes)).T.repeat(repeats, axis=0)
+    return torch.from_numpy(states).to(device)
+
+
+def _unless_given(head: Finite, cells: Tensor) -> Finite:
+    """`head` where the cell is missing, and elsewhere a point mass at the cell's state."""
+    log, cells = aligned(head.log, cells[..., None])
+    states = torch.arange(log.shape[-1], device=log.device)
+    return Finite(torch.where(cells < 0, log, torch.where(cells == states, 0.0, -math.inf)))

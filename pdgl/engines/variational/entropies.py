@@ -1,0 +1,352 @@
+"""Cancel the entropies of the soft arcs symbolically, and bound what is left from above.
+
+Each −s·H(T|S) is −s·H(T, S) + s·H(S), and like sets cancel. The chain rule then takes the last
+variable v off each set, in the guide's order, which leaves terms c·H(v | W):
+
+- If W decides v's parents P, it is the guide's own entropy H(v | P).
+- If v and W are enumerated or observed, it is counted.
+- If c > 0, it is at most E[−log r(v | W)] for a fitted r.
+- If c < 0, then H(v | W) ≥ H(v | P) + H(P | W) − E[−log r(P | v, W)] for a fitted reverse model r,
+  and H(P | W) joins the sets. More simply, H(v | W) ≥ H(v | P).
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from pdgl.engines.objective import rounded_sum
+from pdgl.engines.variational.graph import Follow, Graph
+from pdgl.engines.variational.members import Member, Refusal
+from pdgl.engines.variational.shapes import Shape
+from pdgl.ir.arrays import Floats
+
+_MOST_REVERSE_MODELS, _MOST_REVERSED_NUMBERS = 16, 32
+
+Form = dict[int, float]
+"""How many times a term enters the H(T|S) of each soft member, by its place in `members`."""
+
+Variables = frozenset[int]
+
+
+class Entropy(NamedTuple):
+    """H(targets | given). An `own` one has one target, given its parents. A `fitted` one stands
+    for E[−log r(targets | given)]."""
+
+    how: Literal["own", "counted", "fitted"]
+    targets: tuple[int, ...]
+    given: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Taken:
+    """A bound: weight·H(targets | given) ≤ weight·Σ sign·term."""
+
+    weight: float | Floats
+    targets: tuple[int, ...]
+    given: tuple[int, ...]
+    terms: tuple[tuple[int, Entropy], ...]
+    reason: str
+
+
+class Ledger:
+    """`forms` gives the H(T|S) of `members` in terms that can be evaluated.
+
+    A term that has cancelled needs no bound, and the guide's own entropy stands in for it, which
+    only shifts blame between the arcs that share it. `controlled` are the arcs that may move, or
+    None if any may.
+    """
+
+    def __init__(
+        self, graph: Graph, members: list[Member], controlled: Collection[int] | None
+    ) -> None:
+        self.graph, self.survey, self.members = graph, graph.survey, members
+        self.forms: dict[Entropy, Form] = defaultdict(dict)
+        self.shapes: dict[Entropy, list[Shape]] = {}
+        self.bounds: list[Taken] = []
+        self.cancelled: list[Entropy] = []
+        self._position = {v: i for i, v in enumerate(graph.parents)}
+        self._controlled, self._ancestors = controlled, self._find_ancestors()
+        self._sampled = self._bits(graph.sampled)
+        self._sets: dict[int | None, dict[Variables, Form]] = defaultdict(lambda: defaultdict(dict))
+
+        ends = [self._enter(number, member) for number, member in enumerate(members)]
+        self.cancelled += [
+            Entropy("counted", tuple(sorted(found)))
+            for sets in self._sets.values()
+            for found, form in sets.items()
+            if self._cancels(form)
+        ]
+        for number, (targets, sources) in enumerate(ends):
+            self._take_backward(number, targets, sources)
+        for v in reversed(graph.parents):
+            self._eliminate(v)
+        for found, form in self._sets[None].items():
+            _add(self.forms[Entropy("counted", tuple(sorted(found)))], form)
+
+    def weight(self, form: Form) -> float | Floats:
+        """The term's weight in the value."""
+        return rounded_sum([-times * self.members[i].curvature for i, times in form.items()])
+
+    def _cancels(self, form: Form) -> bool:
+        entered = any(np.any(self.members[number].curvature) for number in form)
+        return entered and not np.any(self.weight(form))
+
+    def _enter(self, number: int, member: Member) -> tuple[Variables, Variables]:
+        survey, observed = self.survey, self.graph.observed
+        known = survey.constant | observed if survey.plate else survey.constant
+        # An observed real is a point mass, of entropy 0.
+        points = {v for v in member.targets if survey.is_real(v) and v in survey.observed}
+        targets = frozenset(v for v in member.targets if v not in known and v not in points)
+        sources = frozenset(v for v in (*member.sources, *points) if v not in known)
+        if np.ndim(member.weight) and not survey.plate and self.graph.row is not None:
+            sources |= {self.graph.row}
+        if targets and targets | sources <= observed:
+            self.forms[_entropy("counted", targets, sources)][number] = 1
+            return frozenset(), sources
+        if targets:
+            self._add_conditional(targets, sources, {number: 1})
+        return targets, sources
+
+    def _add_conditional(self, targets: Variables, given: Variables, form: Form) -> None:
+        self._add_set(targets | given, form, 1)
+        self._add_set(given, form, -1)
+
+    def _add_set(self, variables: Variables, form: Form, sign: int) -> None:
+        if variables:
+            _add(self._sets[self._last(variables)][variables], form, sign)
+
+    def _last(self, variables: Variables) -> int | None:
+        drawn = (v for v in variables if v in self._position)
+        return max(drawn, key=self._position.__getitem__, default=None)
+
+    def _take_backward(self, number: int, targets: Variables, sources: Variables) -> None:
+        """Bound an arc that runs against the guide as a whole, as far as it has not cancelled."""
+        s, last = self.members[number].curvature, self._last(targets | sources)
+        if (
+            not targets
+            or last is None
+            or last in targets
+            or self._is_exactly_counted(targets | sources)
+        ):
+            return
+        joint, given = (
+            self.weight(self._sets[last][found]) for found in (targets | sources, sources)
+        )
+        live = np.flatnonzero(np.atleast_1d(s))
+        left = np.atleast_1d(
+            np.minimum(-joint * np.sign(s), given * np.sign(s)) / np.where(s, np.abs(s), 1)
+        )
+        if not live.size or (share := min(1.0, float(left[live].min()))) <= 0:
+            return
+        form, finite = {number: share}, not any(map(self.survey.is_real, targets))
+        if np.all(s <= 0):
+            self._fit(targets, sources, form)
+        elif not (np.all(s >= 0) and finite):
+            return
+        elif targets <= self.survey.observed.keys():
+            self._note(form, targets, sources, (), "conditioning on the row")
+        elif not self._implicit(sources):
+            return
+        elif self._can_move(sources):
+            raise self._refusal(targets, sources, form, self._implicit(sources)[0])
+        else:
+            self._note(form, targets, sources, (), "an entropy of finite variables is at least 0")
+        self._add_conditional(targets, sources, {number: -share})
+
+    def _eliminate(self, v: int) -> None:
+        conditionals: dict[Variables, Form] = defaultdict(dict)
+        for variables, form in self._sets.pop(v, {}).items():
+            self._add_set(variables - {v}, form, 1)
+            _add(conditionals[self._relevant(v, variables - {v})], form)
+        for given, form in conditionals.items():
+            if not form:
+                continue
+            weight = self.weight(form)
+            if not self._missing(v, given):
+                self._own(v, form)
+            elif self._is_exactly_counted(given | {v}):
+                _add(self.forms[_entropy("counted", [v], given)], form)
+            elif not np.any(weight):
+                self._own(v, form)
+            elif np.all(weight >= 0):
+                self._fit(frozenset([v]), given, form)
+            elif np.all(weight <= 0):
+                self._bound_below(v, given, form)
+            else:
+                raise Refusal(
+                    f"{self._spelt([v], given)} has a positive weight in some rows and a negative "
+                    "one in others, so no one bound serves. Use Points, or weights of one sign."
+                )
+
+    def _own(self, v: int, form: Form) -> tuple[tuple[int, Entropy], ...]:
+        if v in self.graph.certain:
+            return ()
+        _add(self.forms[own(self.graph, v)], form)
+        return ((1, own(self.graph, v)),)
+
+    def _fit(self, targets: Variables, given: Variables, form: Form) -> None:
+        if atoms := [v for v in targets & self.graph.atoms if self.survey.is_real(v)]:
+            raise Refusal(
+                f"{self._spelt(targets, given)} enters with a positive weight, and no density "
+                f"bounds it, since data gives {self.survey.names(atoms)} in some rows. Use gamma=1."
+            )
+        term = self._fitted(targets, given)
+        _add(self.forms[term], form)
+        self._note(form, targets, given, ((1, term),), "a cross-entropy is at least the entropy")
+
+    def _fitted(self, targets: Variables, given: Variables) -> Entropy:
+        term, row = _entropy("fitted", targets, given), self.graph.row
+        by_row = row in given or (self.survey.plate and self._follows_row(targets | given))
+        self.shapes[term] = self.graph.shaper.auxiliary(term.targets, given, by_row)
+        return term
+
+    def _bound_below(self, v: int, given: Variables, form: Form) -> None:
+        graph, target = self.graph, frozenset([v])
+        if self._implicit(target):
+            raise self._refusal(target, given, form, v)
+        if self._is_countable(given | target):
+            _add(self.forms[term := _entropy("counted", target, given)], form)
+            self._note(
+                form, target, given, ((1, term),), "an entropy counted from draws is low on average"
+            )
+            return
+        more = given
+        if graph.row is not None and not self.survey.plate and self._follows_row(target):
+            more |= {graph.row}
+        missing, terms = self._missing(v, more), self._own(v, form)
+        if not (missing and terms and self._can_reverse(missing, more | target)):
+            reason = "conditioning on more" if missing else "conditioning on the row"
+            self._note(form, target, given, terms, reason)
+            return
+        reverse = self._fitted(missing, more | target)
+        _add(self.forms[reverse], form, -1)
+        self._add_conditional(missing, more, form)
+        terms += (1, _entropy("counted", missing, more)), (-1, reverse)
+        self._note(form, target, given, terms, "a reverse model bounds the information from below")
+
+    def _can_reverse(self, targets: Variables, given: Variables) -> bool:
+        drawn, survey = (targets | given) - self.graph.observed, self.survey
+        if (
+            len(self.shapes) >= _MOST_REVERSE_MODELS
+            or sum(map(survey.size, drawn)) > _MOST_REVERSED_NUMBERS
+        ):
+            return False
+        if self._follows_row(drawn) and not self.graph.shaper.rows_have_identity:
+            return False
+        plain = not any(survey.is_real(v) and survey.is_discrete(v) for v in drawn)
+        return plain and not self._implicit(drawn) and drawn.isdisjoint(self.graph.atoms)
+
+    def _missing(self, v: int, given: Variables) -> Variables:
+        """The parents of `v` that `given` does not decide."""
+        graph = self.graph
+        has_row = self.survey.plate or graph.row in given
+
+        def decided(u: int) -> bool:
+            if u in given or u in graph.observed:
+                return has_row or u in given
+            return u in graph.certain and all(map(decided, graph.parents[u]))
+
+        return frozenset(u for u in graph.parents[v] if not decided(u))
+
+    def _relevant(self, v: int, given: Variables) -> Variables:
+        """`given`, less what shares no ancestor with `v`, directly or through the others."""
+        reach, kept = self._ancestry([v]), set[int]()
+        while more := {u for u in given - kept if self._ancestry([u]) & reach}:
+            reach |= self._ancestry(more)
+            kept |= more
+        return frozenset(kept)
+
+    def _find_ancestors(self) -> dict[int, int]:
+        """For each drawn variable, a bit for itself and each ancestor. Bit 0 is the row's."""
+        found: dict[int, int] = {}
+        for v, parents in self.graph.parents.items():
+            found[v] = self._bits([v])
+            for parent in parents:
+                found[v] |= found.get(parent, 1)
+        return found
+
+    def _bits(self, variables: Iterable[int]) -> int:
+        return sum(2 << self._position[v] for v in variables if v in self._position)
+
+    def _ancestry(self, variables: Iterable[int]) -> int:
+        bits = 0
+        for v in variables:
+            bits |= self._ancestors.get(v, 1)
+        return bits
+
+    def _follows_row(self, variables: Variables) -> bool:
+        return bool(self._ancestry(variables) & 1)
+
+    def _is_countable(self, variables: Variables) -> bool:
+        graph = self.graph
+        return all(
+            v in graph.observed
+            or v in graph.enumerated
+            or (v in graph.certain and not self.survey.is_real(v))
+            for v in variables
+        )
+
+    def _is_exactly_counted(self, variables: Variables) -> bool:
+        return self._is_countable(variables) and not self._ancestry(variables) & self._sampled
+
+    def _implicit(self, variables: Variables) -> list[int]:
+        """The real ones that are functions of draws, and so have no density at hand."""
+        found = variables & self.graph.certain - self.graph.atoms
+        return sorted(filter(self.survey.is_real, found))
+
+    def _can_move(self, variables: Variables) -> bool:
+        """Whether a guide or a controlled arc has a say in how the variables are drawn."""
+        if self._controlled is None:
+            return True
+        fixed = [s.group for s in self.graph.steps if isinstance(s, Follow)]
+        still = {
+            v for g in fixed if g.arc not in self._controlled for c in g.targets for v in c.tolist()
+        }
+        moving = self.graph.parents.keys() - still - self.survey.observed.keys()
+        return bool(self._ancestry(variables) & self._bits(moving))
+
+    def _note(
+        self,
+        form: Form,
+        targets: Variables,
+        given: Variables,
+        terms: tuple[tuple[int, Entropy], ...],
+        reason: str,
+    ) -> None:
+        self.bounds.append(
+            Taken(self.weight(form), *_entropy("counted", targets, given)[1:], terms, reason)
+        )
+
+    def _spelt(self, targets: Iterable[int], given: Variables) -> str:
+        names = self.survey.names
+        return f"H({names(sorted(targets))}{f' | {names(sorted(given))}' if given else ''})"
+
+    def _refusal(self, targets: Variables, given: Variables, form: Form, implicit: int) -> Refusal:
+        arcs = ", ".join(dict.fromkeys(self.survey.name(self.members[number]) for number in form))
+        name = self.survey.names([implicit])
+        return Refusal(
+            f"The entropy {self._spelt(targets, given)} of {arcs} does not cancel, and has no bound "
+            f"that parameters can move: {name} is a function of other draws, so it has no density "
+            f"at hand. Add a critic arc over the same variables and disbelieve it, as a GAN does, "
+            f"or draw {name} from a distribution."
+        )
+
+
+def own(graph: Graph, v: int) -> Entropy:
+    return _entropy("own", [v], graph.parents[v])
+
+
+def _entropy(
+    how: Literal["own", "counted", "fitted"], targets: Iterable[int], given: Iterable[int]
+) -> Entropy:
+    return Entropy(how, tuple(sorted(targets)), tuple(sorted(given)))
+
+
+def _add(total: Form, form: Form, sign: int = 1) -> None:
+    for number, times in form.items():
+        total[number] = total.get(number, 0) + sign * times
+        if not total[number]:
+            del total[number]

@@ -1,0 +1,293 @@
+"""Models in which every real variable is observed: tabulate them, and solve them exactly."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pdgl.engines.finite.memo import Memo, Same
+from pdgl.engines.interface import Belief, Learner
+from pdgl.engines.variational.belief import ExtendedBelief
+from pdgl.engines.variational.cpds import Arcs
+from pdgl.engines.variational.members import Group, Member, Refusal, Survey, grouped, rows_of
+from pdgl.engines.variational.tabulation import Plans, Rowset, Tabulated, Tabulation
+from pdgl.engines.variational.values import Values
+from pdgl.ir import Arc, Computed, Error, Factor, Guide, Independence, Model, Point, Rows, Table
+from pdgl.ir.arrays import Floats
+from pdgl.ir.checks import check_table_size
+from pdgl.ir.cpds import row_masses
+
+
+class Exact:
+    """The members to tabulate. `afterwards` are stripped ones that need a real to be drawn."""
+
+    def __init__(self, survey: Survey) -> None:
+        self.survey, self.afterwards, self._fits = survey, list[Member](), Memo()
+        if reals := sorted(filter(survey.is_real, survey.hidden)):
+            raise Refusal(
+                f"The real variable {survey.names(reals)} is hidden, so the finite engine cannot "
+                "take this model. Observe it, or use the variational engine."
+            )
+        computed = {member[:2] for level in survey.computed for member in level}
+        members, later = [m for m in survey.members if m[:2] not in computed], set[int]()
+        for member in survey.stripped:
+            if any(map(survey.is_real, member.targets)) or not later.isdisjoint(member.sources):
+                later.update(member.targets)
+                self.afterwards.append(member)
+            else:
+                members.append(member)
+        self._check_reals(members)
+        self.groups = [
+            (group, *self._known(group)) for group in grouped(sorted(members, key=lambda m: m[:2]))
+        ]
+        self._derived = [
+            v
+            for level in survey.computed
+            for m in level
+            for v in m.targets
+            if not survey.is_real(v)
+        ]
+
+    def solve(
+        self, model: Model, plans: Plans, tol: float, precise: bool, seed: int
+    ) -> "ExactSolution":
+        survey, tabulation, arcs = self.survey, Tabulation(model), Arcs(model)
+        values = self.values(arcs)
+        for i in [*survey.points, *(i for data in survey.sets for i in data.arcs)]:
+            tabulation.keep(i, model.arcs[i])
+        for group, data, given in self.groups:
+            tabulation.add(arcs, group, values, given, self.rows(model, data))
+        self._add_derived(tabulation, values)
+        tabulation.touch(survey.hidden)
+        for i in survey.guides:
+            tabulation.keep(i, self._guide(tabulation, model.arcs[i]))
+        links = [link for i in range(len(model.arcs)) for link in _links(tabulation, i)]
+        return ExactSolution(self, tabulation.solve(plans, tol, precise, seed), values, links)
+
+    def values(self, arcs: Arcs) -> Values:
+        values = Values(len(arcs.model.variables))
+        arcs.observe(self.survey, values)
+        for data in self.survey.sets:
+            for variables, cells in arcs.cells(data):
+                values[variables] = cells[None]
+        for number in range(len(self.survey.sets)):
+            arcs.compute(self.survey.computed_from(number), values)
+        return values
+
+    def _check_reals(self, members: list[Member]) -> None:
+        survey, given = self.survey, dict[int, str]()
+        givers = [*survey.points, *(i for data in survey.sets for i in data.arcs)]
+        named = [
+            (survey.model.arcs[i].name, survey.model.arcs[i].targets[0].tolist()) for i in givers
+        ]
+        for name, targets in named + [(survey.name(m), m.targets) for m in members if m.hard]:
+            for v in filter(survey.is_real, targets):
+                if v in given:
+                    raise Refusal(
+                        f"{given[v]} and {name} are both hard on the real variable "
+                        f"{survey.names([v])}. Give one a finite beta, or a density."
+                    )
+                given[v] = name
+
+    def _known(self, group: Group) -> tuple[int, list[bool]]:
+        """The data set that gives the group's reals, and which of its sources that set gives."""
+        survey = self.survey
+        reals = [v for c in group.sources + group.targets for v in c.tolist() if survey.is_real(v)]
+        sets = {survey.observed[v] for v in reals if v not in survey.constant}
+        if len(sets) > 1:
+            raise Refusal(
+                f"{survey.model.arcs[group.arc].name} joins real variables of separate data sets, "
+                "so the finite engine cannot take it."
+            )
+        data = sets.pop() if sets else 0
+
+        def is_known(v: int) -> bool:
+            return v in survey.constant or survey.observed.get(v) == data
+
+        return data, [all(map(is_known, column.tolist())) for column in group.sources]
+
+    def rows(self, model: Model, data: int) -> Rowset:
+        if not self.survey.sets:
+            return Rowset(-1, (1, 1), False)
+        found = self.survey.sets[data]
+        return Rowset(found.index, (1, len(rows_of(model, found)[0].cells)), not found.plate)
+
+    def _add_derived(self, tabulation: Tabulation, values: Values) -> None:
+        """Finite functions of what is observed are observed too."""
+        survey = self.survey
+        for v in self._derived:
+            states = values.one(v).numpy(force=True).ravel()
+            if v in survey.constant:
+                name = f"({survey.names([v])})"
+                tabulation.arcs.append(Arc.lone(name, Point(states), [], [v], math.inf))
+            else:
+                rows = self.rows(tabulation.original, survey.observed[v])
+                tabulation.columns.setdefault(rows.index, {})[v] = np.broadcast_to(
+                    states, rows.shape[1]
+                )
+
+    def _guide(self, tabulation: Tabulation, guide: Arc) -> Arc:
+        """The guide, with the functions of its fit tabulated on the rows at hand."""
+        assert isinstance(guide.cpd, Guide)
+        fit, model = guide.cpd.fit, tabulation.original
+        if fit is None or not any(isinstance(arc.cpd, Computed) for arc in fit.arcs):
+            return guide
+        seen = [arc for arc in model.arcs if isinstance(arc.cpd, Rows | Point)]
+        key = Same(fit), [Same(arc.cpd) for arc in seen]
+        return replace(
+            guide,
+            cpd=self._fits.recall(guide.name, key, lambda: _refitted(guide, fit, model, seen)),
+        )
+
+
+class ExactSolution:
+    """See `pdgl.engines.interface.Solution`."""
+
+    stderr = 0.0
+    learner: Learner | None = None
+
+    def __init__(
+        self, exact: Exact, found: Tabulated, values: Values, links: list[tuple[int, int]]
+    ) -> None:
+        self._exact, self._found, self._values, self._links = exact, found, values, links
+        self.model, solution = found.tabulation.original, found.solution
+        self.value, self.lower, self.upper, self.kind = (
+            solution.value,
+            solution.lower,
+            solution.upper,
+            solution.kind,
+        )
+        logs = dict(found.tabulation.logs)
+        found.tabulation.logs += [
+            (
+                link,
+                logs[place]
+                .reshape(
+                    len(logs[place]),
+                    *[1] * solution.model.arcs[link].sources.shape[1],
+                    *logs[place].shape[1:],
+                )
+                .expand(solution.model.arcs[link].cpd.log.shape),
+            )
+            for place, link in links
+            if place in logs
+        ]
+        gradient = found.gradient()
+        self.loss: Any = None if gradient is None else gradient + self.value
+        found.tabulation.logs.clear()
+        values.blocks = [block.detach() for block in values.blocks]
+
+    def blame(self) -> dict[str, float]:
+        found = self._found.blame()
+        return {arc.name: found.get(arc.name, 0.0) for arc in self.model.arcs}
+
+    def row_blame(self, arc: int) -> Floats:
+        return self._found.by_parameter("row_blame", arc)
+
+    def rows(self) -> Floats | None:
+        return self._found.solution.rows()
+
+    def slope(self, arc: int) -> Floats:
+        slope, place = (
+            self._found.by_parameter("slope", arc),
+            self._found.tabulation.origins.get(arc, (-1,))[0],
+        )
+        for link in (link for origin, link in self._links if origin == place):
+            more = self._found.solution.slope(link)
+            sources = self._found.solution.model.arcs[link].sources.shape[1]
+            slope = slope + more.sum(tuple(range(1, 1 + sources))).reshape(slope.shape)
+        return slope
+
+    def mass(self, arc: int) -> Floats:
+        return self._found.by_parameter("mass", arc)
+
+    def divergence(self, arc: int) -> Floats:
+        return self._found.by_member("divergence", arc)
+
+    def entropy(self, arc: int) -> Floats:
+        return self._found.by_member("entropy", arc)
+
+    def belief(self) -> Belief:
+        return self._belief
+
+    @cached_property
+    def _belief(self) -> Belief:
+        return ExtendedBelief(
+            self._exact.survey, self.model, self._found, self._values, self._exact.afterwards
+        )
+
+
+def _refitted(guide: Arc, fit: Model, model: Model, seen: list[Arc]) -> Guide:
+    known = {variable.name: i for i, variable in enumerate(model.variables)}
+    extra = [variable for variable in fit.variables if variable.name not in known]
+    known |= {variable.name: len(model.variables) + i for i, variable in enumerate(extra)}
+    moved = np.array([known[variable.name] for variable in fit.variables])
+    claims = [
+        replace(arc, sources=moved[arc.sources], targets=moved[arc.targets])
+        for arc in fit.arcs
+        if isinstance(arc.cpd, Table | Factor | Computed)
+    ]
+    # Rows are not pooled, so that the tables need no codes beside the present observations.
+    source = Model(
+        (*model.variables, *extra), (*claims, *seen), fit.effective_gamma, like=model.like
+    )
+    try:
+        exact = Exact(Survey(source))
+    except Refusal as refusal:
+        raise Error(f"{guide.name} was fitted under other observations. {refusal}") from None
+    tabulation, arcs = Tabulation(source), Arcs(source)
+    values = exact.values(arcs)
+    for group, data, given in exact.groups:
+        rows = exact.rows(source, data)
+        rows.pooled = False
+        tabulation.add(arcs, group, values, given, rows)
+    return Guide(tabulation.model())
+
+
+def _links(tabulation: Tabulation, position: int) -> Iterator[tuple[int, int]]:
+    """State an independence as hard arcs with α = 0: each part again, given all the earlier ones.
+
+    Yields the place of each part's own arc, and of its link.
+    """
+    stated = tabulation.original.arcs[position]
+    if not isinstance(stated.cpd, Independence) or not np.all(stated.beta > 0):
+        return
+    group_of = dict(zip(stated.targets[0].tolist(), stated.cpd.groups.tolist(), strict=True))
+    earlier: list[int] = []
+    for place, arc in enumerate(list(tabulation.arcs)):
+        if isinstance(arc.cpd, Rows):
+            index = int(arc.sources[0, 0])
+            parts = [
+                a.cpd
+                for a in tabulation.arcs
+                if isinstance(a.cpd, Rows) and a.sources[0, 0] == index
+            ]
+            with np.errstate(divide="ignore"):
+                log, ends, slots = np.log(row_masses(parts))[None], arc.sources, arc.slots
+        elif isinstance(arc.cpd, Table) and not arc.sources.size and np.all(arc.beta == math.inf):
+            log, ends, slots = arc.cpd.log, arc.targets, arc.slots
+        else:
+            continue
+        for targets, slot in zip(ends.tolist(), slots.tolist(), strict=True):
+            groups = {group_of.get(v) for v in targets}
+            if len(groups) > 1 or None in groups or not set(earlier).isdisjoint(targets):
+                continue
+            if earlier:
+                sizes = [len(tabulation.variables[v].states) for v in earlier + targets]
+                check_table_size(stated.name, sizes)
+                shape = (len(log), *sizes)
+                spread = log.reshape(len(log), *[1] * len(earlier), *log.shape[1:])
+                link = Arc.lone(
+                    f"{stated.name} ({len(tabulation.arcs)})",
+                    Table(np.broadcast_to(spread, shape).copy()),
+                    earlier,
+                    targets,
+                    math.inf,
+                    0.0,
+                )
+                tabulation.arcs.append(replace(link, slots=np.array([slot])))
+                yield place, len(tabulation.arcs) - 1
+            earlier += targets

@@ -1,0 +1,135 @@
+"""What automatic guides and auxiliary models share: parameters, inputs, and a step of Adam."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.distributions import biject_to
+from torch.distributions.transforms import Transform, identity_transform
+
+from pdgl.engines.variational.members import Refusal
+from pdgl.engines.variational.shapes import Shape
+from pdgl.engines.variational.values import side_by_side
+from pdgl.ir import Variable
+
+_FIRST_RATE, _LAST_RATE, _RATE_DECAYS_AFTER = 0.05, 0.005, 100
+_MOMENTUM, _MEMORY, _STEADY = 0.9, 0.99, 0.7
+
+
+@dataclass(frozen=True)
+class Context:
+    """How one evaluation uses the fitted distributions."""
+
+    places: Tensor | None = None
+    """The rows at hand among all the rows; None if they are all of them."""
+    fitting: bool = False
+    """Costs are capped and no state is ruled out, so that every gradient exists."""
+    matched: bool = False
+    """Gaussian noise gets the exact first and second moments."""
+    recentre: bool = False
+    """Inputs are measured afresh."""
+
+
+class Fitted:
+    """`parameters` is [row, number], with one row unless each row of data has its own.
+
+    Real inputs enter linearly, less their `centre`. `units` scales each parameter so that a step of
+    1 changes the distribution by about one standard deviation, whatever the scale of the model.
+    """
+
+    parameters: Tensor
+
+    def __init__(self, shape: Shape, inputs: Sequence[Variable], count: int, features: int) -> None:
+        rows = max(1, shape.rows)
+        self.inputs, self.by_row, self.is_new = list(inputs), shape.rows > 0, True
+        self.parameters = torch.zeros(rows, count, dtype=torch.float64)
+        self.centre = torch.zeros(rows, features, dtype=torch.float64)
+        self.spread = torch.ones(rows, features, dtype=torch.float64)
+        self.most_boost = torch.full((count,), 10.0, dtype=torch.float64)
+        self.adam: Tensor | None = None
+
+    def to(self, device: torch.device) -> None:
+        if self.parameters.device != device:
+            vars(self).update(
+                {
+                    key: t.detach().to(device)
+                    for key, t in vars(self).items()
+                    if isinstance(t, Tensor)
+                }
+            )
+
+    def rows(self, context: Context) -> Tensor | slice:
+        return context.places if self.by_row and context.places is not None else slice(None)
+
+    def units(self, rows: Tensor | slice) -> Tensor:
+        raise NotImplementedError
+
+    def diverged(self) -> bool:
+        return False
+
+    @torch.no_grad()
+    def step(self, gradient: Tensor, context: Context, rate: float | None) -> float:
+        """Adam in `units`, on the rows at hand, each with its own count of steps.
+
+        By default the rate decays, but grows for a parameter while its gradient keeps one sign, so
+        that a narrow guide can follow a model that is still moving.
+        """
+        if self.adam is None:
+            self.adam = self.parameters.new_zeros(4, *self.parameters.shape)
+        rows = self.rows(context)
+        gradient, state = gradient[rows], self.adam[:, rows]
+        mean, square, steps, boost = state
+        steps += 1
+        mean.lerp_(gradient, 1 - _MOMENTUM)
+        square.lerp_(gradient.square(), 1 - _MEMORY)
+        size = (square / (1 - _MEMORY**steps)).sqrt_().clamp_(min=1e-100)
+        move = mean / (1 - _MOMENTUM**steps) / size
+        if rate is None:
+            boost *= torch.where(move.abs() > _STEADY, 1.1, 0.8)
+            torch.minimum(boost.clamp_(min=1), self.most_boost, out=boost)
+            move *= boost * (_FIRST_RATE * (1 + steps / _RATE_DECAYS_AFTER).rsqrt()).clamp_(
+                min=_LAST_RATE
+            )
+        else:
+            move *= rate
+        move *= self.units(rows)
+        self.parameters[rows] -= move
+        if not isinstance(rows, slice):
+            self.adam[:, rows] = state
+        return float(move.abs().max())
+
+    def _centred(self, features: list[Tensor], context: Context) -> Tensor:
+        """The features, each [draw, row, number], side by side and less their centre."""
+        joined, rows = side_by_side(features).double(), self.rows(context)
+        if context.recentre:
+            with torch.no_grad():
+                spread, centre = moments(joined, self.by_row)
+                self._shift(centre - self.centre[rows], rows)
+                self.centre[rows], self.spread[rows] = centre, spread
+        return joined - self.centre[rows]
+
+    def _shift(self, change: Tensor, rows: Tensor | slice) -> None:
+        """Keep the distribution as it is when the centre moves by `change`."""
+        raise NotImplementedError
+
+
+def moments(values: Tensor, by_row: bool) -> tuple[Tensor, Tensor]:
+    """The spread and the mean of [draw, row, number], by [row, number]. No spread counts as 1."""
+    pooled = values if by_row else values.flatten(0, 1)[:, None]
+    spread, mean = torch.std_mean(pooled, 0, correction=0)
+    return torch.where(spread > 1e-12 * mean.abs(), spread, 1.0), mean
+
+
+def transform_of(variable: Variable) -> Transform:
+    """The bijection from unconstrained numbers to the variable's support."""
+    assert variable.space is not None
+    if variable.space.constraint is None:
+        return identity_transform
+    try:
+        return biject_to(variable.space.constraint)
+    except NotImplementedError:
+        raise Refusal(
+            f"{variable.name} is hidden, and no Gaussian maps onto its support, "
+            f"{variable.space.support}. Draw it with Guide(p), or make it a finite variable."
+        ) from None

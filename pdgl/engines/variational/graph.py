@@ -1,0 +1,278 @@
+"""The guide as a directed graph: who draws each hidden variable, in what order, given what.
+
+Hard arcs are the backbone. Every other hidden variable gets an automatic guide as late as it can,
+given its earlier neighbours once the later variables are eliminated: an optimal μ needs no more.
+"""
+
+import heapq
+import math
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from pdgl.engines.variational.members import Group, Member, Refusal, Survey, grouped
+from pdgl.engines.variational.shapes import Shape, Shaper
+from pdgl.ir import Deterministic, Point
+
+_MOST_BRANCHES, _MOST_BRANCHED_NUMBERS = 1024, 2**24
+"""Finite variables are enumerated while their joint states, and the values that each needs, fit."""
+
+_MOST_NEIGHBOURS = 256
+
+
+class Follow(NamedTuple):
+    """Draw the targets of some members from their cpd. `enumerated` goes by target."""
+
+    group: Group
+    enumerated: tuple[bool, ...]
+
+
+class Approximate(NamedTuple):
+    """Draw from an automatic guide. `owner` is the `Guide()` arc that stands for it, if any."""
+
+    shape: Shape
+    enumerated: bool
+    owner: int | None
+
+
+class Lookup(NamedTuple):
+    """Draw a row of a data set other than the first, and read its cells."""
+
+    data: int
+
+
+Step = Follow | Approximate | Lookup
+
+
+class Graph:
+    """`steps` draw the hidden variables but for the `collapsed`, which are finite, come last, and
+    take their exact optimum given all the rest.
+    """
+
+    def __init__(self, survey: Survey, collapse: bool) -> None:
+        self.survey, self.shaper = survey, Shaper(survey)
+        self.row = survey.sets[0].index if survey.sets else None
+        self.observed = {v for v, data in survey.observed.items() if data == 0}
+        self.steps: list[Step] = []
+        self.parents: dict[int, frozenset[int]] = {}
+        """Of each variable that is drawn, in the order of the draws."""
+        self.certain: set[int] = set()
+        """Those that their parents decide."""
+        self.atoms: set[int] = set(survey.partial)
+        """Those that are cells of data, in some rows at least."""
+        self.enumerated: set[int] = set()
+        self.branches = 1
+
+        computed = {m[:2] for level in survey.computed for m in level}
+        self.hard = [m for m in survey.members if m.hard and m[:2] not in computed]
+        self.soft = [m for m in survey.members if not m.hard]
+        self._check_hard_arcs()
+        loose = survey.hidden - {v for member in self.hard for v in member.targets}
+        self.collapsed = self._collapsible(loose) if collapse else set()
+        self._add_lookups()
+        self._schedule(loose - self.collapsed)
+        self.sampled = self.parents.keys() - self.certain - self.enumerated
+        self.is_sampled = bool(self.sampled)
+        self.draws_shared = any(map(survey.is_shared, self.sampled))
+        self.draws_finite = any(
+            map(survey.is_discrete, self.sampled - {d.index for d in survey.sets})
+        )
+
+    def _check_hard_arcs(self) -> None:
+        survey, arcs = self.survey, self.survey.model.arcs
+        for arc in arcs:
+            if isinstance(arc.cpd, Point) and np.any(arc.beta < 0):
+                raise Refusal(f"{arc.name} is a disbelieved point, so there is no finite minimum.")
+        for data in survey.sets:
+            if not data.hard or (data.partial and data is not survey.sets[0]):
+                raise Refusal(
+                    f"{arcs[data.arcs[0]].name} is soft data, or a second data set with missing "
+                    "cells. The variational engine takes neither: make it hard and complete."
+                )
+        givers = [(i, survey.scope_of(i)[-arcs[i].targets.size :]) for i in survey.points]
+        givers += [(i, survey.scope_of(i)[1:]) for data in survey.sets for i in data.arcs]
+        givers += [(data.arcs[0], [data.index]) for data in survey.sets]
+        givers += [(m.arc, list(m.targets)) for m in survey.members if m.hard]
+        giver_of: dict[int, int] = {}
+        for arc, targets in givers:
+            for v in targets:
+                if v in giver_of:
+                    raise Refusal(
+                        f"{arcs[giver_of[v]].name} and {arcs[arc].name} are both hard on "
+                        f"{survey.names([v])}, and a guide can draw it from only one of them. "
+                        "Give one a finite beta."
+                    )
+                giver_of[v] = arc
+        for member in survey.members:
+            silent = getattr(arcs[member.arc].cpd, "claims", None) is not None
+            if silent and (member.hard or np.any(member.curvature != 0)):
+                raise Refusal(
+                    f"{survey.name(member)} has rows that make no claim, so the variational engine "
+                    "cannot bound its entropy. Fill those rows, or use gamma=1."
+                )
+
+    def _collapsible(self, loose: set[int]) -> set[int]:
+        """The loose finite variables that no draw needs, if conditioning their entropies on all the
+        draws is a bound that loses no cancellation."""
+        survey = self.survey
+        found = {v for v in loose if not survey.is_real(v)}
+        found -= {v for member in self.hard for v in member.sources}
+        for member in self.soft:
+            if not found.isdisjoint(member.scope) and np.any(member.curvature != 0):
+                rest = set(member.targets) - found - survey.constant
+                rest -= {v for v in self.observed if survey.plate or survey.is_real(v)}
+                if rest or np.any(member.curvature < 0):
+                    return set()
+        return found
+
+    def _add_lookups(self) -> None:
+        for number, data in enumerate(self.survey.sets[1:], 1):
+            self.steps.append(Lookup(number))
+            self.parents[data.index] = frozenset()
+            cells = [v for v, s in self.survey.observed.items() if s == number and v != data.index]
+            self.parents.update(dict.fromkeys(cells, frozenset([data.index])))
+            self.certain.update(cells)
+            self.atoms.update(cells)
+
+    def _schedule(self, loose: set[int]) -> None:
+        stages = self._stages(loose)
+        order = [*self.parents]
+        for stage in stages:
+            for item in stage:
+                order += item.targets if isinstance(item, Member) else [item]
+        neighbours = self._earlier_neighbours([*order, *sorted(self.collapsed)])
+        for stage in stages:
+            if members := [item for item in stage if isinstance(item, Member)]:
+                self.steps += self._follow(members)
+                self._note_parents(members)
+            else:
+                self._approximate([v for v in stage if isinstance(v, int)], neighbours)
+
+    def _stages(self, loose: set[int]) -> list[Sequence[Member | int]]:
+        """Levels of hard members, and between them the loose variables that the next ones need."""
+        survey, stages = self.survey, list[Sequence[Member | int]]()
+        waiting, undrawn, rank = self.hard, set(survey.hidden), _ranks(self.soft, loose)
+        while waiting or loose:
+            if ready := [m for m in waiting if undrawn.isdisjoint(m.sources)]:
+                waiting = [m for m in waiting if not undrawn.isdisjoint(m.sources)]
+                undrawn.difference_update(v for member in ready for v in member.targets)
+                stages.append(sorted(ready, key=lambda member: member.arc))
+                continue
+            wanted = (undrawn.intersection(m.sources) for m in waiting)
+            needed = {v for missing in wanted if missing <= loose for v in missing}
+            if waiting and not needed:
+                names = ", ".join(dict.fromkeys(map(survey.name, waiting)))
+                raise Refusal(
+                    f"The hard arcs among {names} form a cycle, so a guide cannot draw from them "
+                    "in turn. Give one a finite beta."
+                )
+            needed = (needed or loose) | set(filter(survey.is_shared, loose))
+            stages.append(sorted(needed, key=lambda v: (self._kind(v), rank[v])))
+            loose, undrawn = loose - needed, undrawn - needed
+        return stages
+
+    def _kind(self, v: int) -> int:
+        """Shared reals, finite variables, other reals, and reals that some rows give."""
+        survey = self.survey
+        return (
+            1 if not survey.is_real(v) else 0 if survey.is_shared(v) else 2 + (v in survey.partial)
+        )
+
+    def _earlier_neighbours(self, order: list[int]) -> dict[int, set[int]]:
+        """The row stands for all that it decides."""
+        survey, position = self.survey, {v: i for i, v in enumerate(order)}
+        found: dict[int, set[int]] = {v: set() for v in order}
+
+        def join(scope: Iterable[int], by_row: bool = False) -> None:
+            drawn = {v for v in scope if v in position}
+            if drawn:
+                last = max(drawn, key=position.__getitem__)
+                found[last] |= drawn - {last}
+                if self.row is not None and (by_row or not self.observed.isdisjoint(scope)):
+                    found[last].add(self.row)
+
+        for member in survey.members:
+            join(member.scope, np.ndim(member.weight) > 0)
+        for arc in survey.guides:
+            join(survey.scope_of(arc))
+        for v in survey.partial:
+            join([v], True)
+        for v in reversed(order):
+            if survey.is_shared(v):
+                found[v] = set(filter(survey.is_shared, found[v]))
+            if len(found[v]) > _MOST_NEIGHBOURS:
+                latest = sorted(found[v], key=lambda u: position.get(u, math.inf))
+                found[v] = set(latest[-_MOST_NEIGHBOURS:])
+            join(found[v])
+        return found
+
+    def _follow(self, members: list[Member]) -> list[Step]:
+        steps: list[Step] = []
+        for group in grouped(members):
+            certain = isinstance(self.survey.model.arcs[group.arc].cpd, Deterministic)
+            flags = tuple(not certain and self._branch(c.tolist()) for c in group.targets)
+            steps.append(Follow(group, flags))
+        return steps
+
+    def _note_parents(self, members: list[Member]) -> None:
+        for member in members:
+            for i, v in enumerate(member.targets):
+                given = member.sources + member.targets[:i]
+                self.parents[v] = frozenset(given) - self.survey.constant
+            if isinstance(self.survey.model.arcs[member.arc].cpd, Deterministic):
+                self.certain.update(member.targets)
+
+    def _approximate(self, variables: list[int], neighbours: dict[int, set[int]]) -> None:
+        survey = self.survey
+        owners = {v: i for i in survey.guides for v in survey.model.arcs[i].targets[0].tolist()}
+        for (kind, owner), alike in groupby(variables, lambda v: (self._kind(v), owners.get(v))):
+            for targets in [[v] for v in alike] if kind == 1 else [list(alike)]:
+                shape = self.shaper.guide(targets, [neighbours[v] for v in targets])
+                self.steps.append(Approximate(shape, self._branch(targets), owner))
+                by_row = {self.row} if shape.rows and self.row is not None else set()
+                for v, parents in zip(targets, shape.parents, strict=True):
+                    self.parents[v] = frozenset(parents) | by_row
+
+    def _branch(self, variables: list[int]) -> bool:
+        """Enumerate these like variables if they are finite, and there is room."""
+        if self.survey.is_real(variables[0]) or len(variables) > math.log2(_MOST_BRANCHES):
+            return False
+        branches = self.branches * self.survey.size(variables[0]) ** len(variables)
+        if branches > min(_MOST_BRANCHES, max(16, _MOST_BRANCHED_NUMBERS // self.shaper.numbers)):
+            return False
+        self.branches = branches
+        self.enumerated.update(variables)
+        return True
+
+
+def ancestral(members: list[Member]) -> list[Step]:
+    """Steps that draw from `members`, which come sources first."""
+    depth: dict[int, int] = {}
+    levels: dict[int, list[Member]] = {}
+    for member in members:
+        level = max((depth.get(v, 0) for v in member.sources), default=0)
+        depth.update(dict.fromkeys(member.targets, level + 1))
+        levels.setdefault(level, []).append(member)
+    groups = (group for level in sorted(levels) for group in grouped(levels[level]))
+    return [Follow(group, (False,) * len(group.targets)) for group in groups]
+
+
+def _ranks(members: list[Member], variables: set[int]) -> dict[int, int]:
+    """An order with sources before targets, as far as cycles allow."""
+    children: dict[int, set[int]] = {v: set() for v in variables}
+    for member in members:
+        for v in variables.intersection(member.sources):
+            children[v] |= variables.intersection(member.targets)
+    missing = dict.fromkeys(variables, 0)
+    for child in (child for found in children.values() for child in found):
+        missing[child] += 1
+    heap, rank = sorted((count, v) for v, count in missing.items()), dict[int, int]()
+    while heap:
+        if (v := heapq.heappop(heap)[1]) not in rank:
+            rank[v] = len(rank)
+            for child in children[v]:
+                missing[child] -= 1
+                heapq.heappush(heap, (missing[child], child))
+    return rank

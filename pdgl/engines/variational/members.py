@@ -1,0 +1,273 @@
+"""What a model's arcs are, member by member, and which variables their observations decide."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pdgl.engines.objective import by_row, coefficients
+from pdgl.ir import (
+    Computed,
+    Deterministic,
+    Error,
+    Factor,
+    Guide,
+    Model,
+    Part,
+    Point,
+    Potential,
+    Rows,
+    Table,
+)
+from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.errors import listed
+
+
+class Refusal(Error):
+    """A model that has a meaning, but that this way of solving cannot take."""
+
+
+class Member(NamedTuple):
+    """One member of a table, factor or function. Its weights are numbers, or arrays by row."""
+
+    arc: int
+    place: int
+    sources: tuple[int, ...]
+    targets: tuple[int, ...]
+    hard: bool
+    weight: float | Floats
+    """Of E[−log p]: β, or γα if it is hard."""
+    curvature: float | Floats
+    """s = β − γα, the weight of −H(T|S)."""
+
+    @property
+    def scope(self) -> tuple[int, ...]:
+        return self.sources + self.targets
+
+
+class Group(NamedTuple):
+    """Some members of one arc, which are evaluated in one call."""
+
+    arc: int
+    places: Ints
+    sources: list[Ints]
+    targets: list[Ints]
+
+
+def grouped(members: list[Member]) -> list[Group]:
+    by_arc: dict[int, list[Member]] = {}
+    for member in members:
+        by_arc.setdefault(member.arc, []).append(member)
+    return [
+        Group(
+            arc,
+            np.array([member.place for member in alike]),
+            [np.array(column) for column in zip(*(m.sources for m in alike), strict=True)],
+            [np.array(column) for column in zip(*(m.targets for m in alike), strict=True)],
+        )
+        for arc, alike in by_arc.items()
+    ]
+
+
+@dataclass
+class DataSet:
+    """The arcs whose rows line up under the row variable `index`."""
+
+    index: int
+    arcs: list[int]
+    part: Part
+    plate: bool
+    hard: bool
+    complete: set[int]
+    """The columns with no missing cell."""
+    partial: set[int]
+
+
+def data_sets(model: Model) -> list[DataSet]:
+    """The longest comes first."""
+    by_index: dict[int, list[int]] = {}
+    for i, arc in enumerate(model.arcs):
+        if isinstance(arc.cpd, Rows):
+            by_index.setdefault(int(arc.sources[0, 0]), []).append(i)
+    sets = [_data_set(model, index, arcs) for index, arcs in by_index.items()]
+    return sorted(sets, key=lambda data: -data.part.total)
+
+
+def rows_of(model: Model, data: DataSet) -> list[Rows]:
+    return [cpd for i in data.arcs if isinstance(cpd := model.arcs[i].cpd, Rows)]
+
+
+def _data_set(model: Model, index: int, arcs: list[int]) -> DataSet:
+    hard = any(np.all(model.arcs[i].beta == math.inf) for i in arcs)
+    data = DataSet(index, arcs, Part(None, 0, 0.0), False, hard, set(), set())
+    parts = rows_of(model, data)
+    for i, rows in zip(arcs, parts, strict=True):
+        targets, whole = model.arcs[i].targets[0], rows.cells.min(axis=0) >= 0
+        for reals in rows.reals:
+            whole[reals.columns] = reals.complete
+        data.complete.update(targets[whole].tolist())
+        data.partial.update(targets[~whole].tolist())
+    weighted = next((rows for rows in parts if rows.weights is not None), parts[0])
+    count = len(weighted.cells)
+    weight = count if weighted.weights is None else float(weighted.weights.sum())
+    data.part = weighted.part or Part(np.arange(count), count, weight)
+    data.plate = parts[0].plate
+    data.hard |= data.plate
+    return data
+
+
+class Survey:
+    """A model's members, less those that can be met at no cost, and what is known of each variable.
+
+    `constant` variables have one value. `observed` maps each one that the row of a data set decides
+    to that set. Both take in deterministic functions of such variables, and `computed` lists those
+    members, sources first. All other variables that an arc touches are `hidden`.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.gamma = model, float(model.effective_gamma)
+        self.sets = data_sets(model)
+        self.plate = bool(self.sets) and self.sets[0].plate
+        self.members = [m for i in range(len(model.arcs)) for m in self._members(i)]
+        self.points = [i for i, arc in enumerate(model.arcs) if self._observes(i)]
+        self.guides = [i for i, arc in enumerate(model.arcs) if isinstance(arc.cpd, Guide)]
+        self.constant = {v for i in self.points for v in model.arcs[i].targets[0].tolist()}
+        self.observed = {v: s for s, d in enumerate(self.sets) for v in (d.index, *d.complete)}
+        self.partial = {v for data in self.sets for v in data.partial}
+        self.computed, self._computed = self._compute(), dict[int | None, list[Group]]()
+        guided = [v for i in self.guides for v in self.scope_of(i)]
+        self.stripped = self._strip(guided)
+        scopes = (v for member in self.members + self.stripped for v in member.scope)
+        self.touched = {*guided, *self.partial, *self.constant, *self.observed, *scopes}
+        self.hidden = self.touched - self.constant - self.observed.keys()
+        self.hidden -= {v for member in self.stripped for v in member.targets}
+
+    def computed_from(self, data: int | None) -> list[Group]:
+        """The deterministic members that a data set decides, or with None the constant ones."""
+        if data not in self._computed:
+            self._computed[data] = [
+                group
+                for level in self.computed
+                for group in grouped([m for m in level if self.observed.get(m.targets[0]) == data])
+            ]
+        return self._computed[data]
+
+    def scope_of(self, arc: int) -> list[int]:
+        return [
+            *self.model.arcs[arc].sources[0].tolist(),
+            *self.model.arcs[arc].targets[0].tolist(),
+        ]
+
+    def is_real(self, variable: int) -> bool:
+        return self.model.variables[variable].space is not None
+
+    def is_discrete(self, variable: int) -> bool:
+        space = self.model.variables[variable].space
+        return space is None or (space.constraint is not None and space.constraint.is_discrete)
+
+    def is_shared(self, variable: int) -> bool:
+        space = self.model.variables[variable].space
+        return space is not None and space.shared
+
+    def size(self, variable: int) -> int:
+        """How many numbers describe a value: its entries, or its states."""
+        found = self.model.variables[variable]
+        return math.prod(found.space.shape) if found.space else len(found.states)
+
+    def share(self, scope: tuple[int, ...]) -> float:
+        """Under `Points`, what only shared variables enter counts once among all the rows."""
+        once = self.plate and all(map(self.is_shared, scope))
+        return 1 / self.sets[0].part.weight if once else 1.0
+
+    def names(self, variables: object) -> str:
+        return listed(self.model.variables[v].name for v in variables)  # type: ignore[attr-defined]
+
+    def name(self, member: Member) -> str:
+        return self.model.arcs[member.arc].name
+
+    def _observes(self, position: int) -> bool:
+        arc = self.model.arcs[position]
+        return isinstance(arc.cpd, Point) and bool(np.all(arc.beta > 0))
+
+    def _members(self, position: int) -> list[Member]:
+        arc = self.model.arcs[position]
+        if not isinstance(arc.cpd, Table | Factor | Computed):
+            return []
+        shape = np.broadcast_shapes(np.shape(arc.beta), np.shape(arc.alpha), (1, len(arc.slots)))
+        beta, alpha = (np.broadcast_to(c, shape).astype(float) for c in (arc.beta, arc.alpha))
+        weights = [
+            c.T if by_row(arc) else c[0].tolist() for c in coefficients(beta, alpha, self.gamma)
+        ]
+        hard = (beta == math.inf).any(axis=0).tolist()
+        members = []
+        for place, (sources, targets) in enumerate(
+            zip(arc.sources.tolist(), arc.targets.tolist(), strict=True)
+        ):
+            share = self.share((*sources, *targets))
+            weight, curvature = (share * c[place] for c in weights)
+            members.append(
+                Member(
+                    position, place, tuple(sources), tuple(targets), hard[place], weight, curvature
+                )
+            )
+        return members
+
+    def _compute(self) -> list[list[Member]]:
+        """Follow deterministic members from what is known, a level at a time."""
+        arcs, levels = self.model.arcs, []
+        waiting = [m for m in self.members if isinstance(arcs[m.arc].cpd, Deterministic)]
+
+        def is_known(v: int) -> bool:
+            return v in self.constant or v in self.observed
+
+        def origins(member: Member) -> set[int]:
+            return {self.observed[v] for v in member.sources if v not in self.constant}
+
+        while True:
+            level = []
+            for m in [m for m in waiting if all(map(is_known, m.sources)) and len(origins(m)) < 2]:
+                if not any(is_known(v) or v in self.partial for v in m.targets):
+                    level.append(m)
+                    if sets := origins(m):
+                        self.observed.update(dict.fromkeys(m.targets, sets.pop()))
+                    else:
+                        self.constant.update(m.targets)
+            if not level:
+                return levels
+            levels.append(level)
+            done = {member[:2] for member in level}
+            waiting = [member for member in waiting if member[:2] not in done]
+
+    def _strip(self, guided: list[int]) -> list[Member]:
+        """Take out the members whose targets nothing else touches. Returns them, sources first."""
+        uses = Counter([*guided, *(v for member in self.members for v in member.scope)])
+        pinned = self.constant | self.observed.keys() | self.partial
+        free = [
+            i
+            for i, m in enumerate(self.members)
+            if self._is_free(m) and pinned.isdisjoint(m.targets)
+        ]
+        into: dict[int, list[int]] = {}
+        for i in free:
+            for v in self.members[i].targets:
+                into.setdefault(v, []).append(i)
+        stripped: dict[int, Member] = {}
+        while free:
+            member = self.members[i := free.pop()]
+            if i not in stripped and all(uses[v] == 1 for v in member.targets):
+                stripped[i] = member
+                uses.subtract(member.scope)
+                free += [j for v in member.sources if uses[v] == 1 for j in into.get(v, ())]
+        self.members = [member for i, member in enumerate(self.members) if i not in stripped]
+        return list(stripped.values())[::-1]
+
+    def _is_free(self, member: Member) -> bool:
+        """At γ > 0 only α = 1 cancels the entropy that the member adds to H(all)."""
+        arc = self.model.arcs[member.arc]
+        if isinstance(arc.cpd, Factor | Potential) or getattr(arc.cpd, "claims", None) is not None:
+            return False
+        structure = self.gamma * self.share(member.targets)
+        cancels = np.allclose(member.weight - member.curvature, structure, rtol=1e-12, atol=0)
+        return cancels and (member.hard or bool(np.all(member.weight >= 0)))

@@ -1,0 +1,100 @@
+"""The entry point for models with real variables or functions, and for a forced variational solve."""
+
+from collections.abc import Hashable
+from contextlib import suppress
+
+import numpy as np
+import torch
+
+from pdgl.engines.derivation import Derivation
+from pdgl.engines.interface import TOLERANCE, Sampling, Solution
+from pdgl.engines.variational.exact import Exact
+from pdgl.engines.variational.explanation import of_exact, of_program
+from pdgl.engines.variational.members import DataSet, Refusal, Survey, data_sets
+from pdgl.engines.variational.program import Program
+from pdgl.engines.variational.sampler import Sampler
+from pdgl.engines.variational.solution import VariationalSolution
+from pdgl.engines.variational.tabulation import Plans
+from pdgl.ir import Model
+
+_ROUTES_KEPT = 8
+
+
+class GeneralPlan:
+    """See `pdgl.engines.interface.Plan`. It takes the first of these routes that accepts a model.
+
+    1. Nothing is hidden: evaluate F.
+    2. Only finite variables are hidden: tabulate for the finite engine.
+    3. Draw from a guide, for an upper bound.
+
+    What cancels depends on the confidences, so a route is kept for each of the last few sets of them.
+    """
+
+    def __init__(self, engine: str | None) -> None:
+        self._engine = engine
+        self._routes: dict[Hashable, tuple[Exact | Program, Plans]] = {}
+
+    def solve(
+        self,
+        model: Model,
+        tol: float = TOLERANCE,
+        *,
+        precise: bool = False,
+        seed: int = 0,
+        sampling: Sampling | None = None,
+    ) -> Solution:
+        sampling, sets = sampling or Sampling(seed=seed), data_sets(model)
+        route, plans = self.route(model, sets, sampling)
+        if isinstance(route, Exact):
+            return route.solve(model, plans, tol, precise, seed)
+        sampler = Sampler(route, model, sets, sampling, plans)
+        return VariationalSolution(
+            sampler, *sampler.solve(precise and torch.is_grad_enabled()), tol
+        )
+
+    def derivation(self, model: Model, sampling: Sampling | None = None) -> Derivation:
+        sets = data_sets(model)
+        route, plans = self.route(model, sets, sampling or Sampling())
+        if isinstance(route, Exact):
+            return of_exact(route, model)
+        return of_program(Sampler(route, model, sets, Sampling(), plans))
+
+    def route(
+        self, model: Model, sets: list[DataSet], sampling: Sampling
+    ) -> tuple[Exact | Program, Plans]:
+        key = (
+            model.gamma,
+            sampling.controlled,
+            tuple([(_key(arc.beta), _key(arc.alpha)) for arc in model.arcs]),
+            tuple(
+                [
+                    (frozenset(data.partial), *data.part[1:], data.part.places is None)
+                    for data in sets
+                ]
+            ),
+        )
+        if key not in self._routes:
+            if len(self._routes) == _ROUTES_KEPT:
+                del self._routes[next(iter(self._routes))]
+            self._routes[key] = self._choose(Survey(model), sampling), {}
+        return self._routes[key]
+
+    def _choose(self, survey: Survey, sampling: Sampling) -> Exact | Program:
+        if self._engine == "finite":
+            return Exact(survey)
+        if self._engine is None and not any(map(survey.is_real, survey.hidden)):
+            queried = not all(any(map(survey.is_real, m.targets)) for m in survey.stripped)
+            if not (survey.hidden or queried or len(survey.sets) > 1):
+                with suppress(Refusal):
+                    return Program(survey, True, sampling.controlled)
+            with suppress(Refusal):
+                return Exact(survey)
+        return Program(survey, self._engine is None, sampling.controlled)
+
+
+def _key(confidence: object) -> Hashable:
+    return (
+        (confidence.shape, confidence.tobytes())
+        if isinstance(confidence, np.ndarray)
+        else confidence
+    )  # type: ignore[return-value]

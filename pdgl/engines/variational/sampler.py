@@ -1,0 +1,142 @@
+"""One solve of a program: its guides, its noise, and how many draws to take."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+
+from pdgl.engines.interface import Sampling
+from pdgl.engines.variational.categorical import FittedCategorical
+from pdgl.engines.variational.costs import Costs
+from pdgl.engines.variational.cpds import Arcs
+from pdgl.engines.variational.draws import Draws
+from pdgl.engines.variational.fitted import Context, Fitted
+from pdgl.engines.variational.fitting import Learner, fit
+from pdgl.engines.variational.gaussian import FittedGaussian
+from pdgl.engines.variational.graph import Approximate
+from pdgl.engines.variational.members import DataSet, rows_of
+from pdgl.engines.variational.program import Program
+from pdgl.engines.variational.shapes import Shape
+from pdgl.engines.variational.tabulation import Plans
+from pdgl.ir import LimitError, Model
+
+_BUDGETS = {"report": (8192, 2**16, 2**22), "settle": (512, 2**14, 2**20), "step": (8, 8, 2**12)}
+"""The most draws, the most of them over all rows and branches, and the most numbers in those."""
+
+_MOST_NUMBERS = 2**29
+_ROUNDS = {"report": 25, "settle": 2, "step": 2}
+
+
+class Sampler:
+    def __init__(
+        self, program: Program, model: Model, sets: list[DataSet], sampling: Sampling, plans: Plans
+    ) -> None:
+        self.program, self.model, self.sets = program, model, sets
+        self.sampling, self.plans, self.like = sampling, plans, Arcs(model).like
+        self.rows = len(rows_of(model, sets[0])[0].cells) if sets else 1
+        self.fits = {shape: self._fit_of(shape) for shape in program.shapes}
+        places = sets[0].part.places if sets and self.fits else None
+        self.context = Context(None if places is None else Arcs(model).states(places))
+
+    def solve(self, slopes: bool) -> tuple[Costs, Learner | None]:
+        sampling, count = self.sampling, self.count(self.sampling.purpose, self.sampling.draws)
+        owners = {s.shape: s.owner for s in self.program.graph.steps if isinstance(s, Approximate)}
+        free = [shape for shape in self.fits if owners.get(shape) not in sampling.held]
+        reporting = sampling.purpose == "report"
+        if stale := [
+            s for s, found in self.fits.items() if found.is_new or (reporting and s in free)
+        ]:
+            self._fit(stale)
+        learning = [] if reporting else free
+        self._track(learning)
+        context = replace(self.context, matched=sampling.purpose == "settle")
+        with seeded(sampling.seed, self.like.device):
+            costs = Costs(self.program, self.draws(context, count, slopes), self.plans, slopes)
+        fits = [self.fits[shape] for shape in learning]
+        return costs, Learner(fits, [owners.get(s) for s in learning], context) if fits else None
+
+    def draws(self, context: Context, count: int, slopes: bool = False) -> Draws:
+        survey, arcs = self.program.survey, Arcs(self.model, slopes)
+        draws = Draws(survey, arcs, self.sets, self.fits, context, count, self.program.recipes)
+        draws.observe()
+        draws.take(self.program.graph.steps)
+        return draws
+
+    def count(self, purpose: str, asked: int | None = None) -> int:
+        """The draws for each row."""
+        graph = self.program.graph
+        if not graph.is_sampled:
+            return 1
+        copies = self.rows * graph.branches
+        numbers = copies * graph.shaper.width
+        if asked is not None:
+            if asked * numbers > _MOST_NUMBERS:
+                raise LimitError(
+                    f"{asked:,} samples of this model need {asked * numbers:,} numbers, and the limit "
+                    f"is {_MOST_NUMBERS:,}. Take fewer samples, or use batches."
+                )
+            return asked
+        most, most_copies, most_numbers = _BUDGETS[purpose]
+        count = min(most, most_copies // copies, most_numbers // numbers)
+        if purpose == "step":  # A score function needs a second draw for its baseline.
+            return max(1 if self.sets else count, 1 + graph.draws_finite)
+        if purpose == "report":
+            return max(count, 8 if graph.draws_shared else 2)
+        return (
+            2 * math.ceil(max(count, 8, *(s.draws for s in self.fits)) / 2)
+            if self.fits
+            else max(1, count)
+        )
+
+    def _fit_of(self, shape: Shape) -> Fitted:
+        guides = self.sampling.guides
+        if shape.key not in guides:
+            is_real = self.model.variables[shape.targets[0]].space is not None
+            guides[shape.key] = (FittedGaussian if is_real else FittedCategorical)(
+                shape, self.model.variables
+            )
+        guides[shape.key].to(self.like.device)
+        return guides[shape.key]
+
+    def _track(self, shapes: list[Shape]) -> None:
+        for shape, found in self.fits.items():
+            found.parameters.requires_grad_(shape in shapes)
+
+    def _fit(self, shapes: list[Shape]) -> None:
+        count, seed = self.count("settle"), (self.sampling.seed or 0) + 1
+
+        def evaluate(context: Context, fixed: bool) -> Costs:
+            with seeded(seed if fixed else None, self.like.device):
+                return Costs(
+                    self.program,
+                    self.draws(context, count if fixed else min(count, 64)),
+                    self.plans,
+                )
+
+        self._track(shapes)
+        with torch.enable_grad(), seeded(seed, self.like.device):
+            fit(
+                [self.fits[s] for s in shapes],
+                evaluate,
+                self.context,
+                _ROUNDS[self.sampling.purpose],
+            )
+        for shape in shapes:
+            if self.fits[shape].diverged():
+                del self.sampling.guides[shape.key]
+                raise self.program.unbounded(shape.targets, "spreads or drifts")
+
+
+@contextmanager
+def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
+    """Draw from this seed, and then put torch's generators back. With None, use them as they are."""
+    if seed is None:
+        yield
+        return
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed % 2**64)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed % 2**64)
+        yield

@@ -1,0 +1,239 @@
+"""The variational engine's answer, arc by arc."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdgl.engines.interface import Belief, Kind, Learner
+from pdgl.engines.objective import bracket, by_row, log_ratio, times
+from pdgl.engines.variational.belief import GuidedBelief
+from pdgl.engines.variational.costs import Costs, counted
+from pdgl.engines.variational.entropies import Entropy
+from pdgl.engines.variational.exact import Exact
+from pdgl.engines.variational.members import Member
+from pdgl.engines.variational.sampler import Sampler
+from pdgl.engines.variational.values import aligned, filled
+from pdgl.ir import Error, Factor, Potential, Rows, Table
+from pdgl.ir.arrays import Floats
+
+
+class VariationalSolution:
+    """See `pdgl.engines.interface.Solution`.
+
+    Entropies that cancelled are not estimated, so blame and `divergence` use the guide's own
+    entropy in their place. At γ = 0 the blame still sums to the value.
+    """
+
+    def __init__(self, sampler: Sampler, costs: Costs, learner: Learner | None, tol: float) -> None:
+        self.model, self.learner, self.loss = sampler.model, learner, costs.loss
+        self._sampler, self._program, self._tol = sampler, sampler.program, tol
+        self.value = self.loss.item()
+        if not self.value > -math.inf:
+            raise costs.fault()
+        self._costs = costs.detached()
+        self._leaves = dict(costs.arcs.leaves)
+        if costs.log_masses is not None:
+            self._leaves[-1] = costs.log_masses
+        self.kind: Kind = "certified" if self._program.is_exact else "variational"
+
+    @property
+    def lower(self) -> float:
+        if self._program.is_exact:
+            return bracket(self.value, self.value, True, self._tol)[0]
+        survey = self._program.survey
+        divergences = all(
+            np.all(member.weight >= 0)
+            and not isinstance(self.model.arcs[member.arc].cpd, Factor | Potential)
+            and survey.hidden.issuperset(filter(survey.is_real, member.targets))
+            and survey.partial.isdisjoint(filter(survey.is_real, member.targets))
+            for member in self._program.graph.soft
+        )
+        return 0.0 if divergences and not survey.gamma else -math.inf
+
+    @property
+    def upper(self) -> float:
+        if self._program.graph.is_sampled:
+            return math.inf
+        return bracket(self.value, self.value, True, self._tol)[1]
+
+    @cached_property
+    def stderr(self) -> float:
+        graph, count = self._program.graph, self._costs.draws.count
+        if not graph.is_sampled:
+            return 0.0
+        if count == 1 or self.value == math.inf:
+            return math.nan
+        by_draw = self._spread(self._costs.total).reshape(-1, count, self._mass.shape[1]).sum(0)
+        by_draw = by_draw.sum(1, keepdim=True) if graph.draws_shared else by_draw
+        return math.sqrt(by_draw.var(0).sum().item() * count)
+
+    def blame(self) -> dict[str, float]:
+        inner = self._costs.inner.blame() if self._costs.inner else {}
+        found = {arc.name: inner.get(arc.name, 0.0) for arc in self.model.arcs}
+        for member, divergence in zip(
+            self._program.ledger.members, self._statistics[0], strict=True
+        ):
+            arc = self.model.arcs[member.arc]
+            beta = np.asarray(arc.beta)
+            beta = beta[..., member.place % beta.shape[-1]] if beta.ndim else beta
+            found[arc.name] += float(times(beta, divergence).sum())
+        return found
+
+    def row_blame(self, arc: int) -> Floats:
+        own, mass = self.model.arcs[arc], self.mass(arc)
+        assert isinstance(own.cpd, Table | Factor)
+        targets = tuple(range(-own.targets.shape[1], 0))
+        lines = np.broadcast_to(mass.sum(targets, keepdims=True), mass.shape)
+        conditional = log_ratio(mass.ravel(), lines.ravel()).reshape(mass.shape)
+        beta = float(np.mean(np.where(np.isinf(own.beta), 0.0, own.beta)))
+        return beta * times(mass, conditional - own.cpd.log).sum(targets)
+
+    def rows(self) -> Floats | None:
+        if not self._program.survey.plate:
+            return None
+        masses = self._mass.sum((0, 2)).numpy(force=True)
+        return self._by_row(self._costs.total)[:, 0] / np.where(masses > 0, masses, 1.0)
+
+    def slope(self, arc: int) -> Floats:
+        own = self.model.arcs[arc]
+        if isinstance(own.cpd, Rows):
+            is_first = arc in self._sampler.sets[0].arcs
+            return self._leaf_slopes.get(-1 if is_first else arc, np.zeros(len(own.cpd.cells)))
+        return self._leaf_slopes.get(arc, 0.0) - self._pooled(arc, True) + self._inner("slope", arc)
+
+    def mass(self, arc: int) -> Floats:
+        if isinstance(self.model.arcs[arc].cpd, Rows):
+            return self._mass.sum((0, 2)).numpy(force=True)
+        return self._pooled(arc, False) + self._inner("mass", arc)
+
+    def divergence(self, arc: int) -> Floats:
+        return self._by_member(arc, 0, "divergence")
+
+    def entropy(self, arc: int) -> Floats:
+        if isinstance(self.model.arcs[arc].cpd, Rows):
+            mass = self.mass(arc) * (not self._program.survey.plate)
+            return -(mass * log_ratio(mass, np.ones(1))).sum(keepdims=True)
+        found = self._by_member(arc, 1, "entropy")
+        for member in self._program.graph.hard:
+            if member.arc == arc:
+                found[member.place] = self._share(member) * sum(
+                    self._own(v).sum() for v in member.targets
+                )
+        return found
+
+    def belief(self) -> Belief:
+        return self._belief
+
+    @cached_property
+    def _belief(self) -> Belief:
+        if self.value == math.inf:
+            raise Error("The bound is infinite, so there is no distribution to query.")
+        if self._program.is_exact:
+            return Exact(self._program.survey).solve(self.model, {}, self._tol, False, 0).belief()
+        return GuidedBelief(self._sampler)
+
+    @cached_property
+    def _mass(self) -> Tensor:
+        return self._costs.mass().double()
+
+    def _spread(self, term: Tensor) -> Tensor:
+        """The term times the mass, by [draw, row, member]."""
+        term, mass = aligned(term, self._mass)
+        return torch.where(mass > 0, term, 0.0) * mass
+
+    def _by_row(self, term: Tensor) -> Floats:
+        """Each row's part of the term's mean, by [row, member]."""
+        return self._spread(term).sum(0).numpy(force=True)
+
+    @cached_property
+    def _entropies(self) -> dict[int, Floats]:
+        found = (
+            (variables.tolist(), self._by_row(term)) for variables, term in self._costs.entropies
+        )
+        return {
+            v: rows[:, i % rows.shape[1]]
+            for variables, rows in found
+            for i, v in enumerate(variables)
+        }
+
+    def _own(self, variable: int) -> Floats:
+        return self._entropies.get(variable, np.zeros(1))
+
+    def _term(self, term: Entropy) -> Floats:
+        if term.how == "own":
+            return self._own(term.targets[0])
+        found = self._costs.extras.get(term)
+        if found is None:
+            found = counted(term, self._costs.draws.values, self._mass, self._program.survey.plate)
+        return self._by_row(found)[:, 0]
+
+    def _share(self, member: Member) -> float:
+        return self._program.survey.share(member.scope)
+
+    @cached_property
+    def _statistics(self) -> Floats:
+        """Each row's part of the KL and of H(T|S), by [which, soft member, row]."""
+        program, costs = self._program, self._costs
+        members = program.ledger.members
+        numbers = {member[:2]: i for i, member in enumerate(members)}
+        surprise, entropy = found = np.zeros((2, len(members), self._mass.shape[1]))
+        if self.value == math.inf:
+            return found
+        for term, form in program.ledger.forms.items():
+            if form and (term.how != "fitted" or term in costs.extras):
+                entropy[list(form)] += np.outer(list(form.values()), self._term(term))
+        for cost, term, closed in zip(program.costs, costs.surprises, costs.closed, strict=True):
+            places = [numbers[member[:2]] for member in cost.members]
+            surprise[places] = self._by_row(term).T
+            for place, member in zip(places if closed else (), cost.members, strict=False):
+                surprise[place] += self._own(member.targets[0])
+        surprise -= entropy
+        return found * np.array([self._share(member) for member in members]).reshape(-1, 1)
+
+    def _by_member(self, arc: int, which: int, statistic: str) -> Floats:
+        own, rows = self.model.arcs[arc], self._mass.shape[1]
+        found = np.zeros((rows, len(own.slots)))
+        for member, parts in zip(
+            self._program.ledger.members, self._statistics[which], strict=True
+        ):
+            if member.arc == arc:
+                found[:, member.place] = parts
+        inner = self._costs.inner.by_member(statistic, arc) if self._costs.inner else np.zeros(1)
+        if not by_row(own):
+            return found.sum(0) + inner
+        return found + (inner.reshape(-1, *found.shape).sum(0) if inner.ndim == 2 else 0)
+
+    def _inner(self, statistic: str, arc: int) -> Any:
+        return self._costs.inner.by_parameter(statistic, arc) if self._costs.inner else 0.0
+
+    def _pooled(self, arc: int, weighted: bool) -> Floats:
+        """μ(S, T) by [slot, *sources, *targets], over the members that are costs."""
+        own, arcs, values = self.model.arcs[arc], self._costs.arcs, self._costs.draws.values
+        assert isinstance(own.cpd, Table | Factor)
+        total = self._mass.new_zeros(own.cpd.log.shape)
+        for group, weight in self._program.scored(arc):
+            batch = *self._mass.shape[:2], len(group.places)
+            states = [
+                arcs.states(own.slots[group.places])[None, None],
+                *values.each(group.sources + group.targets),
+            ]
+            mass = self._mass * self._mass.new_tensor(weight) if weighted else self._mass
+            if weighted and (claims := arcs.claims(group, values)) is not None:
+                mass = mass * filled(claims, batch)
+            total.index_put_(tuple(filled(s, batch) for s in states), filled(mass, batch), True)
+        return total.numpy(force=True)
+
+    @cached_property
+    def _leaf_slopes(self) -> dict[int, Floats]:
+        if not self._leaves or not self.loss.requires_grad:
+            return {}
+        leaves = list(self._leaves.values())
+        found = torch.autograd.grad(self.loss, leaves, retain_graph=True, materialize_grads=True)
+        return {
+            i: g.nan_to_num(0.0).double().numpy(force=True)
+            for i, g in zip(self._leaves, found, strict=True)
+        }

@@ -1,0 +1,270 @@
+"""Turn functions into tables, row by row, so that the finite engine can solve for finite variables.
+
+An arc's real variables are known in each row. They give way to the row variable as a source, or to
+a *code* that is the same for equal values where the arc's entropy pools rows. A real target keeps
+its one nominal state, which has entropy 0.
+"""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdgl.engines.finite.plan import FinitePlan
+from pdgl.engines.interface import Belief, Solution
+from pdgl.engines.variational.counting import joint_codes
+from pdgl.engines.variational.cpds import Arcs
+from pdgl.engines.variational.draws import joint_states
+from pdgl.engines.variational.heads import Certain, Finite
+from pdgl.engines.variational.laws import Joint, blaming
+from pdgl.engines.variational.members import Group
+from pdgl.engines.variational.values import Values, aligned, batch_of, filled
+from pdgl.ir import (
+    Arc,
+    Computed,
+    Error,
+    Factor,
+    Guide,
+    Model,
+    Numbered,
+    Potential,
+    Rows,
+    Table,
+    Variable,
+)
+from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.checks import check_table_size
+
+Plans = dict[Hashable, FinitePlan]
+
+
+class Tabulation:
+    """A finite model under construction. It has the original's variables, and more after them."""
+
+    def __init__(self, model: Model) -> None:
+        self.original, self.variables, self.arcs = model, list(model.variables), list[Arc]()
+        self.columns: dict[int, dict[int, Ints]] = {}
+        """By row variable, the cells of the variables that are to join its data."""
+        self.origins: dict[int, tuple[int, Ints]] = {}
+        """For an arc of the original, its place here and the members that it has here."""
+        self.logs: list[tuple[int, Tensor]] = []
+        """The tables that were computed, with their gradients."""
+
+    def variable(self, name: str, size: int) -> int:
+        self.variables.append(Variable(name, Numbered(size)))
+        return len(self.variables) - 1
+
+    def keep(self, position: int, arc: Arc, places: Ints | None = None) -> None:
+        self.origins[position] = (
+            len(self.arcs),
+            np.arange(len(arc.slots)) if places is None else places,
+        )
+        self.arcs.append(arc)
+
+    def add(
+        self, arcs: Arcs, group: Group, values: Values, given: Sequence[bool], rows: "Rowset"
+    ) -> None:
+        """Add some members. `given` says which of their sources have `values`, as all reals do."""
+        arc = of_members(arcs.model.arcs[group.arc], group.places, rows)
+        if isinstance(arc.cpd, Computed):
+            arc, log = self.tabulated(arcs, arc, group, values, given, rows)
+            self.logs.append((len(self.arcs), log))
+        self.keep(group.arc, arc, group.places)
+
+    def tabulated(
+        self,
+        arcs: Arcs,
+        arc: Arc,
+        group: Group,
+        values: Values,
+        given: Sequence[bool],
+        rows: "Rowset",
+    ) -> tuple[Arc, Tensor]:
+        is_real = [self.variables[column[0]].space is not None for column in group.targets]
+        flags = zip(group.sources + group.targets, [*given, *is_real], strict=True)
+        known = [values[column] for column, flag in flags if flag]
+        sources = [column for column, flag in zip(group.sources, given, strict=True) if not flag]
+        sizes = [len(self.variables[column[0]].states) for column in sources + group.targets]
+        draws, by_row, _ = batch_of(known)
+        check_table_size(arc.name, [len(group.places), draws * by_row, *sizes])
+
+        log = _evaluated(arcs, group, values, given, is_real, sources)
+        states, members = math.prod(sizes[: len(sources)]), log.shape[2]
+        log = filled(log, (states * draws, by_row, members)).reshape(
+            states, draws, by_row, members, -1
+        )
+        if draws * by_row > 1:
+            log = log.expand(-1, -1, rows.shape[1], -1, -1).tile(1, rows.shape[0] // draws, 1, 1, 1)
+            pooled = rows.pooled and not all(is_real)
+            sources = [self._row_source(arc, known, rows, pooled), *sources]
+            sizes = [math.prod(rows.shape), *sizes]
+        log = log.permute(3, 1, 2, 0, 4).reshape(members, *sizes)
+        numbers = log.detach().to("cpu", torch.float64).numpy(force=True).copy()
+        if not (numbers < math.inf).all():
+            raise Error(f"{arc.name} gave a log-probability that is NaN or +inf.")
+        if any(is_real) or isinstance(arc.cpd, Potential):
+            cpd: Table | Factor = Factor(numbers)
+        else:  # Rounding in a narrower type leaves rows that do not quite sum to 1.
+            axes = tuple(range(-len(is_real), 0))
+            cpd = Table(numbers - np.log(np.exp(numbers).sum(axes, keepdims=True)))
+        slots = np.arange(len(group.places)) % members
+        columns = np.array(sources, dtype=np.int64).reshape(-1, len(slots)).T
+        return replace(arc, cpd=cpd, sources=np.ascontiguousarray(columns), slots=slots), log
+
+    def touch(self, variables: set[int]) -> set[int]:
+        """Have these variables attended to. Returns all that are."""
+        ends = (end.ravel().tolist() for arc in self.arcs for end in (arc.sources, arc.targets))
+        touched = set[int]().union(*ends)
+        if idle := sorted(variables - touched):
+            self.arcs.append(Arc.lone("(attention)", Guide(), [], idle, math.inf, 0.0))
+        return touched | variables
+
+    def model(self) -> Model:
+        arcs, columns = list(self.arcs), dict(self.columns)
+        for i, arc in enumerate(arcs):
+            if isinstance(arc.cpd, Rows) and (more := columns.pop(int(arc.sources[0, 0]), None)):
+                cells = np.column_stack([arc.cpd.cells, *more.values()])
+                targets = np.append(arc.targets, list(more))[None]
+                arcs[i] = replace(arc, cpd=replace(arc.cpd, cells=cells), targets=targets)
+        same = len(self.variables) == len(self.original.variables)
+        variables = self.original.variables if same else tuple(self.variables)
+        return Model(variables, tuple(arcs), self.original.effective_gamma)
+
+    def solve(self, plans: Plans, tol: float, precise: bool, seed: int) -> "Tabulated":
+        model = self.model()
+        key = len(model.variables), *((a.sources.tobytes(), a.slots.tobytes()) for a in model.arcs)
+        if key not in plans:
+            plans[key] = FinitePlan(model)
+        precise = precise or any(log.requires_grad for _, log in self.logs)
+        return Tabulated(self, plans[key].solve(model, tol, precise=precise, seed=seed))
+
+    def _row_source(self, arc: Arc, known: list[Tensor], rows: "Rowset", pooled: bool) -> Ints:
+        """For each member, the row variable, or a code: the first row with the same values."""
+        found, count = np.full(len(arc.slots), rows.index), math.prod(rows.shape)
+        for member in range(batch_of(known)[2] if pooled else 0):
+            groups = joint_codes([v[:, :, member % v.shape[2], None] for v in known])
+            _, first, inverse = np.unique(groups.numpy(force=True).ravel(), True, True)
+            if len(first) < count:
+                code = self.variable(
+                    f"{arc.name} (its known sources, {len(self.variables)})", count
+                )
+                self.columns.setdefault(rows.index, {})[code] = first[inverse]
+                found[member if batch_of(known)[2] > 1 else slice(None)] = code
+        return found
+
+
+class Rowset:
+    """The rows of a finite model: a variable with a state for each (draw, row) of `shape`."""
+
+    def __init__(
+        self, index: int, shape: tuple[int, int], pooled: bool, origin: Ints | None = None
+    ) -> None:
+        self.index, self.shape, self.pooled = index, shape, pooled
+        self.origin = origin
+        """The row of the original that each stands for, if they are not the same."""
+
+
+class Tabulated:
+    """The finite engine's solution, in the arcs of the original model."""
+
+    def __init__(self, tabulation: Tabulation, solution: Solution) -> None:
+        self.tabulation, self.solution, self._origins = tabulation, solution, tabulation.origins
+
+    def gradient(self) -> Tensor | None:
+        """0, with the value's gradient in all that the tables were computed from."""
+        parts = [
+            (log.new_tensor(self.solution.slope(i)) * (log - log.detach()).nan_to_num(0.0)).sum()
+            for i, log in self.tabulation.logs
+            if log.requires_grad
+        ]
+        return sum(parts[1:], parts[0]) if parts else None
+
+    def blame(self) -> dict[str, float]:
+        return self.solution.blame()
+
+    def by_parameter(self, statistic: str, arc: int) -> Floats:
+        """`slope`, `mass` or `row_blame` of a table or of data; 0 for an arc that was left out."""
+        if arc in self._origins:
+            return getattr(self.solution, statistic)(self._origins[arc][0])
+        own = self.tabulation.original.arcs[arc]
+        shape = own.cpd.log.shape if isinstance(own.cpd, Table | Factor) else ()
+        return np.zeros(shape[: 1 + own.sources.shape[1]] if statistic == "row_blame" else shape)
+
+    def by_member(self, statistic: str, arc: int) -> Floats:
+        """`divergence` or `entropy`."""
+        members = len(self.tabulation.original.arcs[arc].slots)
+        if arc not in self._origins:
+            return np.zeros(members)
+        position, places = self._origins[arc]
+        found = getattr(self.solution, statistic)(position)
+        whole = np.zeros((*found.shape[:-1], members))
+        whole[..., places] = found
+        return whole
+
+    def with_rows(self, indices: list[int]) -> tuple[Belief, list[int]]:
+        """μ, with variables that copy these row variables, so that its samples name their rows."""
+        tabulation, copies = self.tabulation, []
+        for index in indices:
+            count = len(tabulation.variables[index].states)
+            copies.append(tabulation.variable(f"(row {index})", count))
+            tabulation.columns.setdefault(index, {})[copies[-1]] = np.arange(count)
+        model = tabulation.model()
+        return FinitePlan(model).solve(model).belief(), copies
+
+
+def of_members(arc: Arc, places: Ints, rows: Rowset) -> Arc:
+    def confidence(given: float | Floats) -> float | Floats:
+        if not isinstance(given, np.ndarray) or not given.ndim:
+            return given
+        by_row = given.ndim == 2 and len(given) > 1 and rows.origin is not None
+        return (given[rows.origin] if by_row else given)[..., places]
+
+    if rows.origin is None and len(places) == len(arc.slots) and (np.diff(places) > 0).all():
+        return arc
+    ends = arc.sources[places], arc.targets[places], arc.slots[places]
+    return Arc(arc.name, arc.cpd, *ends, confidence(arc.beta), confidence(arc.alpha))
+
+
+def _evaluated(
+    arcs: Arcs,
+    group: Group,
+    values: Values,
+    given: Sequence[bool],
+    is_real: list[bool],
+    hidden: list[Ints],
+) -> Tensor:
+    """log p by [draw, row, member, *targets], with the states of the `hidden` sources as draws."""
+    model, columns = arcs.model, group.sources + group.targets
+    is_potential = isinstance(model.arcs[group.arc].cpd, Potential)
+    known = {i: values[c] for i, c in enumerate(columns) if [*given, *is_real][i]}
+    draws = batch_of(list(known.values()))[0]
+    varied = [i for i in range(len(columns) if is_potential else len(given)) if i not in known]
+    sizes = [len(model.variables[columns[i][0]].states) for i in varied]
+    states = joint_states(sizes, draws, arcs.like.device)
+    known |= {i: states[:, None, None, k] for k, i in enumerate(varied)}
+    if is_potential:
+        log = arcs.log_potential(group, [known[i] for i in range(len(columns))])
+        log = filled(log, (len(states), *log.shape[1:]))  # type: ignore[arg-type]
+        log = log.unflatten(0, (-1, math.prod(sizes[len(hidden) :]), draws))
+        return log.movedim(1, -1).flatten(0, 1)
+    law = arcs.law(group, [known[i] for i in range(len(given))])
+    if isinstance(law, Joint):
+        return law.log
+    parts = []
+    for j, head in enumerate(law.heads):
+        if isinstance(head, Certain):
+            count = len(model.variables[group.targets[j][0]].states)
+            log = torch.nn.functional.one_hot(head.value, count).to(arcs.like).log()
+        elif isinstance(head, Finite):
+            log = head.log
+        else:
+            with blaming(model.arcs[group.arc].name):
+                log = head.log_prob(known[len(given) + j])[..., None]
+        parts.append(
+            log.reshape(*log.shape[:3], *[-1 if k == j else 1 for k in range(len(is_real))])
+        )
+    first, *rest = aligned(*parts)
+    return sum(rest, first)
