@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pdgl.dsl.cpds import hard as hard
     from pdgl.dsl.data import Data as Data
     from pdgl.dsl.data import Points as Points
+    from pdgl.dsl.explain import explain as explain
     from pdgl.dsl.files import load as load
     from pdgl.dsl.files import loads as loads
     from pdgl.dsl.files import save as save
@@ -37,11 +38,13 @@ if TYPE_CHECKING:
     from pdgl.lir.scheduler import run as run
     from pdgl.lir.trace import Step as Step
     from pdgl.lir.trace import Trace as Trace
+    from pdgl.pyro.importing import from_pyro as from_pyro
 
 _EXPORTS = {
     "dsl.chains": ["model"],
     "dsl.cpds": ["Guide", "Point", "hard"],
     "dsl.data": ["Data", "Points"],
+    "dsl.explain": ["explain"],
     "dsl.files": ["load", "loads", "save"],
     "dsl.foci": ["Focus", "together"],
     "dsl.functions": ["cpd", "deterministic", "factor"],
@@ -54,6 +57,7 @@ _EXPORTS = {
     "ir.errors": ["Error", "LimitError"],
     "lir.scheduler": ["run"],
     "lir.trace": ["Step", "Trace"],
+    "pyro.importing": ["from_pyro"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -1,4 +1,4 @@
-"""The `pdgl` command. Each command imports what it needs, so `check` and `query` load no torch."""
+"""The `pdgl` command. Each command imports what it needs, so only `run` loads torch for tables."""
 
 import argparse
 import gc
@@ -7,22 +7,26 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 from pdgl import formats
-from pdgl.ir import Error, Guide, LimitError, Model
+from pdgl.ir import Error, Extern, Guide, LimitError, Model, Variable
 from pdgl.ir.checks import check_arc, check_gamma
-from pdgl.ir.errors import listed
+from pdgl.ir.errors import listed, suggestion
 from pdgl.ir.names import matching
 from pdgl.show.text import printable
 
 if TYPE_CHECKING:
+    from pdgl import PDG
     from pdgl.engines import Solution
 
 MOST_ARCS_FOR_SUSPECTS = 200
 """Finding suspects takes many solves, so a larger model gets them only on request."""
+
+CLEARLY = 3
+"""A sampled bound passes --max only if it is this many standard errors below."""
 
 
 class Status(IntEnum):
@@ -101,7 +105,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     parsers = []
-    for command in _check, _query, _run:
+    for command in _check, _query, _run, _explain:
         about = command.__doc__
         sub = commands.add_parser(command.__name__.lstrip("_"), help=about, description=about)
         sub.set_defaults(command=command)
@@ -109,7 +113,7 @@ def _parser() -> argparse.ArgumentParser:
             "files", nargs="+", metavar="FILE", help=".pdgl, .bif, .xmlbif or .csv, to be added up"
         )
         parsers.append(sub)
-    check, query, run = parsers
+    check, query, run, explain = parsers
 
     def repeated(sub: argparse.ArgumentParser, flag: str, metavar: str, about: str) -> None:
         sub.add_argument(flag, action="append", default=[], metavar=metavar, help=about)
@@ -125,8 +129,13 @@ def _parser() -> argparse.ArgumentParser:
     repeated(query, "--given", "VAR=STATE", "condition on this; may be repeated")
     repeated(run, "--control", "ARC", "fully control this arc; may be a glob, and repeated")
     run.add_argument("--steps", type=int, metavar="N", help="take at most this many steps")
-    run.add_argument("--seed", type=int, default=0, metavar="N", help="for `random` blocks")
     run.add_argument("-o", "--output", metavar="OUT", help="save the result as this .pdgl file")
+    explain.add_argument("--focus", metavar="NAME", help="the loss of this focus of the files")
+    explain.add_argument("--latex", action="store_true", help="print LaTeX in place of text")
+    explain.set_defaults(seed=0, samples=None)
+    for sub in check, query, run:
+        sub.add_argument("--seed", type=int, default=0, metavar="N", help="for all that is random")
+        sub.add_argument("--samples", type=int, metavar="N", help="draws for a sampled value")
     for sub in parsers:
         sub.add_argument("--gamma", type=float, metavar="G", help="the weight of structure")
         sub.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -139,11 +148,31 @@ def _read(options: argparse.Namespace) -> Model:
 
     if options.gamma is not None:
         check_gamma(options.gamma)
+    if not 0 <= options.seed < 2**63 or (options.samples is not None and options.samples < 2):
+        raise Error("--seed must be 0 or more, and --samples 2 or more.")
     with progress_bar("Reading"):
         model = formats.read(*options.files, notify=_note)
     if not model.arcs:
         raise Error(f"There are no arcs in {listed(options.files)}, so nothing is believed.")
+    if extern := next((arc.cpd for arc in model.arcs if isinstance(arc.cpd, Extern)), None):
+        raise Error(
+            f"{extern.name} is extern, so this model needs Python. Pass it to pdgl.load, under "
+            "that name.",
+            extern.where,
+        )
     return model if options.gamma is None else replace(model, gamma=options.gamma)
+
+
+def _solved(model: "Model | PDG", options: argparse.Namespace) -> "Solution":
+    """Only a model with reals or formulas needs torch."""
+    if isinstance(model, Model) and model.is_tabular:
+        from pdgl.engines import plan
+
+        return plan(model).solve(model, seed=options.seed)
+    from pdgl import PDG, inconsistency
+
+    raised = PDG.from_ir(model) if isinstance(model, Model) else model
+    return inconsistency(raised, seed=options.seed, samples=options.samples).solution
 
 
 def _arcs(model: Model, patterns: Sequence[str]) -> list[str]:
@@ -156,34 +185,45 @@ def _check(options: argparse.Namespace) -> Status:
     if options.max is not None and math.isnan(options.max):
         raise Error("--max needs a number of nats.")
     model = _trusting(_read(options), options.trust)
-    from pdgl.engines import diagnosis, solve
-    from pdgl.show import check, console, numbers
+    from pdgl.engines import diagnosis
+    from pdgl.show import check, console
 
-    seek = options.suspects
-    seek = len(model.arcs) <= MOST_ARCS_FOR_SUSPECTS if seek is None else seek
+    seek = (
+        len(model.arcs) <= MOST_ARCS_FOR_SUSPECTS if options.suspects is None else options.suspects
+    )
+    if options.suspects and model.has_reals:
+        _note("Suspects are not sought where there are real variables.")
     with console.progress_bar("Solving"):
-        solution = solve(model)
+        solution = _solved(model, options)
         conflict, chance = diagnosis.conflict(solution), diagnosis.chance(solution)
-        suspects = diagnosis.suspects(solution) if seek else None
+        suspects = diagnosis.suspects(solution) if seek and not model.has_reals else None
         reliefs = None
         if suspects is not None and not options.json:
             reliefs = {name: diagnosis.relief(solution, name) for name in suspects}
     if options.json:
-        fields = {key: getattr(solution, key) for key in ("value", "lower", "upper", "kind")}
+        fields = {
+            key: getattr(solution, key) for key in ("value", "lower", "upper", "kind", "stderr")
+        }
         fields |= {"gamma": model.effective_gamma, "blame": solution.blame(), "chance": chance}
         console.show_json(fields | {"suspects": suspects, "conflict": conflict})
     else:
         console.show(check.check_report(solution, chance, reliefs, conflict))
-    if options.max is None or solution.upper <= options.max:
+    return Status.DONE if options.max is None else _judged(solution, options.max)
+
+
+def _judged(solution: "Solution", most: float) -> Status:
+    from pdgl.show import numbers
+
+    sampled = solution.kind == "variational"
+    if (solution.value + CLEARLY * solution.stderr if sampled else solution.upper) <= most:
         return Status.DONE
-    if solution.lower > options.max:
-        _note(f"The inconsistency is above --max {options.max:g}.")
+    if solution.lower > most:
+        _note(f"The inconsistency is above --max {most:g}.")
         return Status.ABOVE_MAX
     if solution.kind == "certified":  # The value equals --max to within the tolerance.
         return Status.DONE
-    raise LimitError(
-        f"--max {options.max:g} is undecided: the value is {numbers.bracket(solution)}."
-    )
+    known = f"at most {numbers.sampled(solution)}" if sampled else numbers.bracket(solution)
+    raise LimitError(f"--max {most:g} is undecided: the value is {known}.")
 
 
 def _trusting(model: Model, patterns: Sequence[str]) -> Model:
@@ -203,28 +243,34 @@ def _query(options: argparse.Namespace) -> Status:
     touched = {v for arc in model.arcs for end in (arc.sources, arc.targets) for v in end.flat}
     if idle := [variable.name for i, variable in enumerate(model.variables) if i not in touched]:
         _note(f"No arc touches {listed(idle)}, so nothing is believed about them.")
-    from pdgl.engines import solve
     from pdgl.show import console, numbers, query
 
     with console.progress_bar("Solving"):
-        solution = solve(model)
+        solution = _solved(model, options)
         belief = solution.belief()
         found = {v: belief.marginal([v], given) for v in asked} or belief.marginals(given)
-    marginals = {
-        model.variables[v].name: dict(
-            zip(model.variables[v].states, found[v].tolist(), strict=True)
-        )
-        for v in asked or sorted(found)
-    }
+        shown = {model.variables[v]: found[v] for v in asked or sorted(found)}
+        marginals = {v.name: _described(v, marginal, options.seed) for v, marginal in shown.items()}
     if solution.kind != "certified":
         _note(f"These marginals are not exact. The inconsistency is {numbers.verdict(solution)}.")
+    elif model.has_reals:
+        _note("Where a marginal has no closed form, it is estimated from draws.")
     if options.json:
         console.show_json(
             {"marginals": marginals, "kind": "local" if belief.local else solution.kind}
         )
     else:
-        console.show(query.query_report(marginals, options.given))
+        reals = {v.name: marginals.pop(v.name) for v in shown if v.space}
+        console.show(query.query_report(marginals, reals, options.given))
     return Status.DONE
+
+
+def _described(variable: Variable, marginal: Any, seed: int) -> dict[str, Any]:
+    if variable.space is None:
+        return dict(zip(variable.states, marginal.tolist(), strict=True))
+    from pdgl.dsl.summaries import summary
+
+    return summary(marginal, seed)
 
 
 def _variables(model: Model, name: str) -> list[int]:
@@ -243,6 +289,11 @@ def _evidence(model: Model, pairs: Sequence[str]) -> dict[int, int]:
             raise Error(f"--given {pair} needs the form VAR=STATE.")
         name, state = next((split for split in splits if split[0] in names), splits[0])
         variable = model.position(name)
+        if model.variables[variable].space:
+            raise Error(
+                f"--given takes finite variables. To observe {name}, add a file with "
+                f"`seen >> {name} = point({state})`."
+            )
         position = model.variables[variable].position(state)
         if given.setdefault(variable, position) != position:
             raise Error(f"--given puts {name} in two states. Give one.")
@@ -251,8 +302,8 @@ def _evidence(model: Model, pairs: Sequence[str]) -> dict[int, int]:
 
 def _run(options: argparse.Namespace) -> Status:
     """Resolve the conflict by the file's schedule, or by full control of the arcs named."""
-    if min(options.steps or 0, options.seed) < 0:
-        raise Error("--steps and --seed must be 0 or more.")
+    if (options.steps or 0) < 0:
+        raise Error("--steps must be 0 or more.")
     if options.output is not None:
         formats.check_output(options.output)
     model = _read(options)
@@ -263,40 +314,73 @@ def _run(options: argparse.Namespace) -> Status:
             f"change with --control. The arcs: {listed(arc.name for arc in model.arcs)}."
         )
     from pdgl.show import console
-    from pdgl.show.run import changes, run_report
+    from pdgl.show.run import changes, moved_params, run_report
 
     with console.progress_bar("Running"):
         from pdgl import PDG, Focus, run
 
-        before = _whole(model)
         m = PDG.from_ir(model)
+        before = _whole(model if model.is_tabular else m, options)
         schedule = Focus(control=controlled) if controlled else m.schedule
         steps = len(run(m, schedule, options.steps, seed=options.seed).values)
         resolved = m.to_ir()
         if options.output is not None:
             formats.write(resolved, options.output)
-        after = _whole(resolved)
+        after = _whole(resolved if model.is_tabular else m, options)
     fitted = [arc.name for arc in resolved.arcs if isinstance(arc.cpd, Guide) and arc.cpd.fit]
     if fitted and options.output is not None:
         _note(
             f"A file keeps no fit of a guide, so {listed(fitted)} will load as the exact "
             f"posterior, and {options.output} may check lower than `After`."
         )
-    moved = changes(model, resolved)
+    moved, params = changes(model, resolved), moved_params(model, resolved)
     if options.json:
-        fields = {"before": before and before.value, "after": after and after.value, "steps": steps}
-        kinds = {"before_kind": before and before.kind, "after_kind": after and after.kind}
-        console.show_json(fields | kinds | {"changed": {c.arc: c.size for c in moved}})
+        fields: dict[str, Any] = {"steps": steps}
+        for when, solution in {"before": before, "after": after}.items():
+            for key, suffix in {"value": "", "kind": "_kind", "stderr": "_stderr"}.items():
+                fields[when + suffix] = solution and getattr(solution, key)
+        fields["changed"] = {change.arc: change.size for change in moved}
+        fields["params"] = {name: new.tolist() for name, (_, new) in params.items()}
+        console.show_json(fields)
     else:
-        console.show(run_report(before, after, steps, moved, options.output))
+        console.show(run_report(before, after, steps, moved, params, options.output))
     return Status.DONE
 
 
-def _whole(model: Model) -> "Solution | None":
+def _whole(model: "Model | PDG", options: argparse.Namespace) -> "Solution | None":
     """None if the model is too wide. Foci that see only parts of it can still run."""
-    from pdgl.engines import solve
-
     try:
-        return solve(model)
+        return _solved(model, options)
     except LimitError:
         return None
+
+
+def _explain(options: argparse.Namespace) -> Status:
+    """Show the loss that the model implies, and how it follows."""
+    model, control = _read(options), dict[str, float]()
+    from pdgl.engines import plan
+    from pdgl.ir.attention import in_focus
+    from pdgl.show import console
+    from pdgl.show.explain import Explanation
+
+    if options.focus is not None:
+        foci = {f.name: f for f in reversed(model.schedule.foci if model.schedule else ())}
+        if options.focus not in foci:
+            raise Error(f"There is no focus {options.focus!r}. {suggestion(options.focus, foci)}")
+        focus = foci[options.focus]
+        model, control = in_focus(
+            model, focus if options.gamma is None else replace(focus, gamma=None)
+        )
+    if model.is_tabular:
+        derivation = plan(model).derivation(model)
+    else:
+        from pdgl import PDG, Focus, explain
+
+        derivation = explain(PDG.from_ir(model), Focus(control=control)).derivation
+    found = Explanation.of(model, derivation, control)
+    if options.json:
+        fields = {"text": found.text, "latex": found.latex, "control": control}
+        console.show_json(fields | asdict(derivation))
+    else:
+        console.show([found.latex if options.latex else found.text])
+    return Status.DONE

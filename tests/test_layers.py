@@ -18,7 +18,8 @@ MAY_IMPORT = {
     "formats": {"pdgl.ir", "numpy", "lark", "pandas"},
     "engines": {"pdgl.ir", "numpy", "numba", "torch", "pyro"},
     "show": {"pdgl.ir", "pdgl.engines", "numpy", "rich"},
-    "dsl": {"pdgl.ir", "pdgl.engines", "pdgl.formats", "numpy", "pandas", "torch", "pyro"},
+    "dsl": {"pdgl.ir", "pdgl.engines", "pdgl.formats", "pdgl.show"}
+    | {"numpy", "pandas", "torch", "pyro"},
     "pyro": {"pdgl.ir", "pdgl.engines", "pdgl.dsl", "numpy", "torch", "pyro"},
     "lir": {"pdgl.ir", "pdgl.engines", "pdgl.dsl", "pdgl.show"}
     | {"numpy", "pandas", "scipy", "torch", "matplotlib"},

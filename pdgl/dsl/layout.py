@@ -17,7 +17,7 @@ from pdgl.dsl.data import Batch, Data, Points
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.checks import check_rows, check_sharing
-from pdgl.ir.merge import common_gamma, merge
+from pdgl.ir.merge import common_gamma, joined_schedule
 from pdgl.ir.names import unique_names
 from pdgl.ir.schedule import Schedule
 from pdgl.ir.states import relabelled, same_domain, state_order, two_domains
@@ -186,12 +186,4 @@ def _joined_schedule(parts: Sequence[Piece]) -> Schedule | None:
     """The parts' schedules in turn, each still naming its own arcs."""
     if all(part.schedule is None for part in parts[1:]):
         return parts[0].schedule if parts else None
-    models = [
-        ir.Model(
-            tuple(part.variables),
-            tuple(replace(arc.lower(), name=arc.stated_name) for arc in part.arcs),
-            schedule=part.schedule,
-        )
-        for part in parts
-    ]
-    return merge(models).schedule
+    return joined_schedule([([a.stated_name for a in p.arcs], p.schedule) for p in parts])

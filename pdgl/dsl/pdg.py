@@ -14,13 +14,12 @@ from torch import nn
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc, fixed
-from pdgl.dsl.cpds import Cpd
 from pdgl.dsl.data import Data
 from pdgl.dsl.layout import Cache, Layout, Piece
 from pdgl.dsl.operands import Operand, kind_of
 from pdgl.dsl.raising import raised
 from pdgl.dsl.schedules import Block, from_file
-from pdgl.dsl.variables import End, Scope, Var, with_constraint
+from pdgl.dsl.variables import End, Var, with_constraint
 from pdgl.engines import Guides
 from pdgl.ir import Error
 from pdgl.ir.checks import check_gamma
@@ -78,25 +77,10 @@ class PDG(Operand, nn.Module):
                     self._parameters[f"{key}:{role}"] = confidence
 
     @staticmethod
-    def from_ir(model: ir.Model) -> "PDG":
+    def from_ir(model: ir.Model, externs: Mapping[str, object] | None = None) -> "PDG":
         """The model with parameters of its own. Ties, families and the schedule are kept."""
-        cpds: dict[ir.Cpd, Cpd] = {}
-        arcs, variables = [], tuple(map(with_constraint, model.variables))
-        for arc in model.arcs:
-            if arc.cpd not in cpds:
-                cpds[arc.cpd] = raised(arc, variables)
-            beta, alpha = (float(c) if np.ndim(c) == 0 else c for c in (arc.beta, arc.alpha))
-            made = Arc(arc.name, cpds[arc.cpd], arc.sources, arc.targets, arc.slots, beta, alpha)
-            made.stated_name = arc.name
-            made.shape = () if len(arc.slots) == 1 else (len(arc.slots),)
-            made.observed = arc.cpd if isinstance(arc.cpd, ir.Point | ir.Rows) else None
-            if made.observed is not None and made.observed.reals:
-                ends = (
-                    tuple(Var.from_ir(variables[v]) for v in end[0])
-                    for end in (arc.sources, arc.targets)
-                )
-                made = made.cpd.attach(made, Scope.joint(*ends), None)
-            arcs.append(made)
+        variables = tuple(map(with_constraint, model.variables))
+        arcs = raised(model.arcs, variables, externs or {})
         return PDG.of([Piece(variables, arcs, model.gamma, model.schedule)])
 
     def to_ir(self) -> ir.Model:

@@ -95,6 +95,11 @@ class Result:
         self.stderr = solution.stderr
         self._solution, self._layout, self._seed = solution, selection.layout, seed
 
+    @property
+    def solution(self) -> Solution:
+        """The engine's own answer, in which arcs and variables go by position."""
+        return self._solution
+
     @cached_property
     def blame(self) -> dict[str, float]:
         """β·KL(μ(T|S) ‖ p(T|S)) for each arc that is seen; 0 for a hard one."""

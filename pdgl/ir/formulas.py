@@ -3,8 +3,8 @@
 No engine sees these: `PDG.from_ir` raises them to modules, whose functions the engines call.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -155,6 +155,30 @@ def nodes(expression: Expression) -> Iterator[Expression | Position]:
         case Chain(_, parts) | Call(_, parts):
             for part in parts:
                 yield from nodes(part)
+
+
+def varies(expression: Expression) -> bool:
+    """Whether its value depends on a source or on the member."""
+    return any(isinstance(node, Input | Position) for node in nodes(expression))
+
+
+def with_parameters(formula: Formula, new: Mapping[Parameter, Parameter]) -> Formula:
+    def changed(expression: Expression) -> Expression:
+        match expression:
+            case Parameter():
+                return new[expression]
+            case Pick(base, subscripts):
+                return Pick(changed(base), subscripts)
+            case Chain(operators, operands):
+                return Chain(operators, tuple(map(changed, operands)))
+            case Call(function, arguments):
+                return Call(function, tuple(map(changed, arguments)))
+        return expression
+
+    if not isinstance(body := formula.body, Distribution):
+        return replace(formula, body=changed(body))
+    arguments = tuple(replace(given, value=changed(given.value)) for given in body.arguments)
+    return replace(formula, body=Distribution(body.name, arguments))
 
 
 def parameters_of(cpds: Iterable[object]) -> list[Parameter]:

@@ -11,7 +11,7 @@ from pdgl.ir.errors import Error
 from pdgl.ir.model import Arc, Model
 from pdgl.ir.names import unique_names
 from pdgl.ir.schedule import Block, Focus, Schedule, Together
-from pdgl.ir.states import relabelled, same_states, state_order, two_domains
+from pdgl.ir.states import relabelled, same_domain, state_order, two_domains
 from pdgl.ir.variables import Variable
 
 Order = tuple[int, ...] | None
@@ -91,7 +91,7 @@ def _in_known_order(part: Model, known: dict[str, Variable]) -> Model:
 
 
 def _order(known: Variable, variable: Variable, part: Model, position: int) -> Order:
-    if known.space != variable.space or not same_states(known.states, variable.states):
+    if not same_domain(known, variable):
         indices = (arc.sources[0, 0] for arc in part.arcs if isinstance(arc.cpd, Rows))
         raise two_domains(known, variable, position in indices)
     order = state_order(known.states, variable.states)

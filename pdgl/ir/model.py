@@ -68,6 +68,10 @@ class Model:
         return float(stated or any(isinstance(cpd, Factor | Potential) for cpd in cpds))
 
     @property
+    def has_reals(self) -> bool:
+        return any(variable.space for variable in self.variables)
+
+    @property
     def is_tabular(self) -> bool:
         """Whether it has only finite variables and tables, and so needs no torch."""
         return not (

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from pdgl.engines.interface import TOLERANCE, Solution
-from pdgl.ir import Arc, Factor, Model, Rows, Table
+from pdgl.ir import Arc, Factor, Model, Point, Potential, Rows, Table
 from pdgl.show.console import MOST_ARCS, bold, prose, table
 from pdgl.show.numbers import cell_name, move, nats, verdict
 
@@ -72,6 +72,10 @@ def _notes(solution: Solution, chance: Mapping[str, float]) -> Iterator[str]:
     """What a reader needs in order to judge the blame."""
     model, blame = solution.model, solution.blame()
     total = sum(blame.values())
+    if solution.kind == "variational":
+        yield "Blame is sampled too, at the best compromise that was found."
+    if _observes_reals(model):
+        yield "An arc into an observed real is scored by -log density, which can be below 0."
     if model.effective_gamma and nats(total) != nats(solution.value):
         yield f"Blame sums to {nats(total)} nats. The rest is entropy, weighted by gamma."
     if chance:
@@ -88,14 +92,23 @@ def _notes(solution: Solution, chance: Mapping[str, float]) -> Iterator[str]:
 
 
 def _has_missing_cells(model: Model) -> bool:
-    return any(isinstance(arc.cpd, Rows) and arc.cpd.cells.min() < 0 for arc in model.arcs)
+    data = [arc.cpd for arc in model.arcs if isinstance(arc.cpd, Rows)]
+    return any(rows.cells.min() < 0 or not all(r.complete for r in rows.reals) for rows in data)
+
+
+def _observes_reals(model: Model) -> bool:
+    return any(isinstance(arc.cpd, Point | Rows) and arc.cpd.reals for arc in model.arcs)
 
 
 def _suspects(solution: Solution, reliefs: Mapping[str, float] | None) -> Iterator[str]:
     model = solution.model
+    if model.has_reals:
+        return
     at_zero = " at gamma 0" if model.effective_gamma else ""
     # With a factor or disbelief, agreement need not score 0, and a conflict can.
-    plain = all(np.all(a.beta >= 0) and not isinstance(a.cpd, Factor) for a in model.arcs)
+    plain = all(
+        np.all(a.beta >= 0) and not isinstance(a.cpd, Factor | Potential) for a in model.arcs
+    )
     if reliefs:
         yield prose(
             f"Without these suspects, the rest are consistent{at_zero}.\n"

@@ -94,6 +94,8 @@ def _finite(value: Any) -> Any:
     """JSON has no infinite numbers, so they become the strings "inf" and "-inf"."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 

@@ -26,8 +26,20 @@ def bracket(solution: Solution) -> str:
     return f"between {float(lower) + 0.0:.8g} and {float(upper) + 0.0:.8g}"
 
 
+def sampled(solution: Solution) -> str:
+    """A value and its standard error, to two digits of that error."""
+    if not math.isfinite(solution.stderr):
+        return f"{nats(solution.value)} ± an unknown amount"
+    if solution.stderr < 1e-5:
+        return f"{nats(solution.value)} ± {solution.stderr:.1g}"
+    places = max(0, 1 - math.floor(math.log10(solution.stderr)))
+    return f"{round(solution.value, places) + 0.0:.{places}f} ± {solution.stderr:.{places}f}"
+
+
 def verdict(solution: Solution) -> str:
     """The value, and how far it can be trusted."""
+    if solution.kind == "variational":
+        return f"at most {sampled(solution)} nats (a sampled upper bound, ± its standard error)"
     if solution.kind == "local":
         proven = f"; the true value is {bracket(solution)}" if solution.lower > -math.inf else ""
         return (

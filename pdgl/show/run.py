@@ -1,12 +1,16 @@
 """What `pdgl run` prints: the inconsistency before and after, and the arcs that moved."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from pdgl.engines.interface import Solution
-from pdgl.ir import Arc, Factor, Guide, Model, Table
+from pdgl.ir import Arc, Factor, Formula, Guide, Model, Point, Table
+from pdgl.ir.arrays import Floats
+from pdgl.ir.errors import listed
+from pdgl.ir.formulas import parameters_of
+from pdgl.ir.names import member_name, unique_names
 from pdgl.show.console import MOST_ARCS, bold, prose, table
 from pdgl.show.numbers import cell_name, move, verdict
 
@@ -30,6 +34,33 @@ def changes(before: Model, after: Model) -> list[Change]:
     return sorted((c for c in found if c and c.size > UNCHANGED), key=lambda c: -c.size)
 
 
+def moved_params(before: Model, after: Model) -> dict[str, tuple[Floats, Floats]]:
+    """The old and new value of each param that moved. Two files may have one name each."""
+    old, new = (parameters_of(arc.cpd for arc in model.arcs) for model in (before, after))
+    names = unique_names(param.name for param in new)
+    pairs = {name: (a.value, b.value) for name, a, b in zip(names, old, new, strict=True)}
+    return {name: (a, b) for name, (a, b) in pairs.items() if np.abs(b - a).max() > UNCHANGED}
+
+
+def _largest(arc: str, moves: Iterable[tuple[str, Floats, Floats]]) -> Change | None:
+    """The number that moved most, among named tensors with their old and new values."""
+    found = []
+    for name, old, new in moves:
+        index = np.unravel_index(np.abs(new - old).argmax(), new.shape)
+        label = member_name(name, map(int, index)) if index else name
+        size = float(abs(new[index] - old[index]))
+        found.append(Change(arc, size, f"{label}: {move(old[index], new[index])}"))
+    return max(found, key=lambda change: change.size, default=None)
+
+
+def _observed(model: Model, arc: Arc, point: Point) -> dict[str, Floats]:
+    return {
+        model.variables[arc.targets[0, column]].name: np.array(value.tolist())
+        for columns, values, _ in point.reals
+        for column, value in zip(columns, values, strict=True)
+    }
+
+
 def _change(model: Model, old: Arc, new: Arc) -> Change | None:
     match old.cpd, new.cpd:
         case (Table(first) | Factor(first), Table(second) | Factor(second)):
@@ -43,6 +74,12 @@ def _change(model: Model, old: Arc, new: Arc) -> Change | None:
             cell = divmod(int((moves + UNCHANGED * (rises > 0)).argmax()), width)
             description = f"{cell_name(model, new, *cell)}: {move(a[cell], b[cell])}"
             return Change(new.name, float(moves[cell]), description)
+        case Formula(), Formula():
+            pairs = zip(parameters_of([old.cpd]), parameters_of([new.cpd]), strict=True)
+            return _largest(new.name, ((b.name, a.value, b.value) for a, b in pairs))
+        case Point() as seen, Point() as point:
+            earlier, later = _observed(model, new, seen), _observed(model, new, point)
+            return _largest(new.name, ((name, earlier[name], later[name]) for name in later))
         case Guide(None), Guide(Model()):
             return Change(new.name, 1.0, "fitted to the posterior")
     return None
@@ -53,6 +90,7 @@ def run_report(
     after: Solution | None,
     steps: int,
     moved: list[Change],
+    params: Mapping[str, tuple[Floats, Floats]],
     output: str | None,
 ) -> Iterator[str]:
     """A solution is None where the whole model is too wide to solve."""
@@ -65,6 +103,19 @@ def run_report(
         yield prose("Nothing changed.")
     if len(moved) > MOST_ARCS:
         yield prose(f"{len(moved) - MOST_ARCS:,} more arcs changed. --json lists them all.")
+    if params:
+        lines = [
+            [name, _values(old), _values(new)]
+            for name, (old, new) in list(params.items())[:MOST_ARCS]
+        ]
+        yield table(["Param", "Before", "After"], lines, numeric=[])
+    if len(params) > MOST_ARCS:
+        yield prose(f"{len(params) - MOST_ARCS:,} more params changed. --json lists them all.")
     yield prose(
         f"Saved to {output}." if output else "Not saved. Add -o OUT.pdgl to keep the result."
     )
+
+
+def _values(values: Floats) -> str:
+    numbers = listed((f"{number + 0.0:.6g}" for number in values.flat), 4)
+    return f"[{numbers}]" if values.ndim else numbers

@@ -20,11 +20,22 @@ SUPPORTS = {
     **dict.fromkeys(["boolean", "nonnegative_integer", "positive_integer"], (0, 0)),
     **dict.fromkeys(["greater_than", "greater_than_eq", "less_than"], (1, 0)),
     **dict.fromkeys(["interval", "half_open_interval", "integer_interval"], (2, 0)),
-    **dict.fromkeys(["simplex", "one_hot", "ordered_vector", "sphere"], (0, 1)),
-    **dict.fromkeys(["positive_definite", "lower_cholesky", "corr_cholesky"], (0, 2)),
-    "corr_matrix": (0, 2),
+    **dict.fromkeys(["integer", "softplus_positive"], (0, 0)),
+    **dict.fromkeys(["simplex", "one_hot", "sphere"], (0, 1)),
+    **dict.fromkeys(["ordered_vector", "positive_ordered_vector"], (0, 1)),
+    **dict.fromkeys(["positive_definite", "positive_semidefinite", "corr_matrix"], (0, 2)),
+    **dict.fromkeys(["lower_cholesky", "corr_cholesky", "lower_triangular"], (0, 2)),
+    **dict.fromkeys(["softplus_lower_cholesky", "unit_lower_cholesky"], (0, 2)),
+    **dict.fromkeys(["square", "symmetric"], (0, 2)),
+    "multinomial": (1, 1),
 }
 """Each support that a file can name: how many bounds it takes, and how many axes it needs."""
+
+_SYNONYMS = {
+    "interval(0, 1)": "unit_interval",
+    "greater_than(0)": "positive",
+    "greater_than_eq(0)": "nonnegative",
+}
 
 
 def described(shape: Shape) -> str:
@@ -78,7 +89,8 @@ def _support(source: Source, trait: tree.Trait, shape: Shape) -> str:
     if len(shape) < axes or (axes == 2 and shape[-1] != shape[-2]):
         needed = "a vector, such as `shape(3)`" if axes == 1 else "a square, such as `shape(3, 3)`"
         raise source.error(at, f"{name} needs {needed}, but this is {described(shape)}.")
-    return name + (f"({', '.join(map(words.digits, bounds))})" if bounds else "")
+    text = name + (f"({', '.join(map(words.digits, bounds))})" if bounds else "")
+    return _SYNONYMS.get(text, text)
 
 
 def read_values(source: Source, value: tree.Text | tree.Values, depth: int = 0) -> Floats:
