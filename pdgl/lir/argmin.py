@@ -54,7 +54,7 @@ class Argmin:
         plate = any(isinstance(arc.cpd, Points) for arc in problem.selection.arcs)
         for part in problem.tables:
             if part.is_full:
-                self._classify(part, plate and problem.row_axis(part) is None)
+                self._classify(part, plate and part not in problem.per_row)
 
     @property
     def starts_from_solution(self) -> bool:

@@ -1,6 +1,7 @@
 """From a control mask to the members and parameters of the seen arcs that move, and how fast."""
 
 import math
+import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
@@ -8,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
-from pdgl import ir
 from pdgl.dsl.arcs import Arc
-from pdgl.dsl.cpds import Cpd, Guide
+from pdgl.dsl.cpds import Cpd, Guide, Point
 from pdgl.dsl.data import Data
 from pdgl.dsl.foci import Mask
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.masks import arcs_named, index_of, last_of_each, picked
+from pdgl.dsl.operands import Operand
 from pdgl.dsl.tabular import Tabular
 from pdgl.ir import Error
 from pdgl.ir.arrays import Bools, Floats, Ints
@@ -34,8 +35,8 @@ class Seen(NamedTuple):
 
 def is_live(arc: Arc) -> bool:
     """Whether the arc's cpd gives the engine functions or tensors, and so has `movable` ones."""
-    if isinstance(arc.observed, ir.Point):
-        return bool(arc.observed.reals)
+    if isinstance(arc.cpd, Point):
+        return arc.reading is not None
     return not isinstance(arc.cpd, Tabular | Guide | Data)
 
 
@@ -52,27 +53,20 @@ def controlled(
     for arc in arcs:
         seen_of.setdefault(arc.cpd, []).append(arc)
     requests: dict[Cpd, list[_Request]] = {}
-    holders: dict[Tensor, Cpd] = {}
-    by_cpd: dict[Tensor, list[_Request]] = {}
-    by_parameter: dict[Tensor, list[_Request]] = {}
-    for key, given in _entries(mask):
+    live: list[tuple[Any, Cpd, _Request]] = []
+    for key, given in _entries(layout, mask):
         named = arcs_named(layout, key)
         rate = _checked_rate(given, named[0])
         for cpd, codes in _requested(key, named, seen_of, count, strict=rate > 0):
             if isinstance(cpd, Tabular | Guide):
                 requests.setdefault(cpd, []).append((codes, rate))
-                continue
-            parameters, asked = (
-                ([key], by_parameter) if isinstance(key, Tensor) else (cpd.movable(), by_cpd)
-            )
-            for parameter in parameters:
-                holders.setdefault(parameter, cpd)
-                asked.setdefault(parameter, []).append((codes, rate))
-    _check_unshared(seen_of, requests, holders)
+            else:
+                live.append((key, cpd, (codes, rate)))
+    by_parameter = _by_parameter(live, seen_of)
+    _check_unshared(seen_of, requests, by_parameter)
     movables: dict[int, list[Movable]] = {}
-    for parameter, cpd in holders.items():
-        asked_of_it = by_cpd.get(parameter, []) + by_parameter.get(parameter, [])
-        for problem, part in _movables(seen_of[cpd][0], parameter, asked_of_it, count):
+    for parameter, (arc, asked) in by_parameter.items():
+        for problem, part in _movables(arc, parameter, asked, count):
             movables.setdefault(problem, []).append(part)
     rates = {cpd: _last_rates(asked) for cpd, asked in requests.items()}
     seen = [
@@ -106,10 +100,11 @@ def check_separate(seen: Iterable[Seen], movables: Iterable[Sequence[Movable]]) 
             )
 
 
-def _entries(mask: Mask) -> Iterator[tuple[Any, Any]]:
-    """Each key with its χ. A torch module that is not a cpd stands for its parameters."""
+def _entries(layout: Layout, mask: Mask) -> Iterator[tuple[Any, Any]]:
+    """Each key with its χ. A layer of some cpd's module stands for its parameters."""
     for key, given in mask.items() if isinstance(mask, Mapping) else ((k, math.inf) for k in mask):
-        is_layer = isinstance(key, nn.Module) and not isinstance(key, Cpd)
+        is_module = isinstance(key, nn.Module) and not isinstance(key, Operand)
+        is_layer = is_module and not any(cpd.stands_for(key) for cpd in layout.uses)
         for each in (is_layer and list(key.parameters())) or [key]:
             yield each, given
 
@@ -157,11 +152,6 @@ def _requested(
     """
     movable = [arc for arc in named if _can_move(arc)]
     if strict and not movable:
-        if is_live(named[0]):
-            raise Error(
-                f"{named[0].name} has no parameters to control. A function's are not found: make "
-                "it a torch module that holds them, and write cpd(module)."
-            )
         raise Error(
             f"{named[0].name} is an observation or data, and has no parameters to control. "
             "To move a hard belief, state it as a table with beta=inf."
@@ -176,7 +166,7 @@ def _requested(
     if (index := index_of(key)) is None or not found:
         return found
     ((cpd, seen),) = found
-    if not (isinstance(cpd, Tabular) and cpd.leading):
+    if not (cpd.leading):
         raise Error(
             f"The members of {movable[0].name} share their parameters, so part of it cannot move "
             "alone. Control all of it, or give its numbers a leading axis."
@@ -189,15 +179,50 @@ def _requested(
 
 
 def _can_move(arc: Arc) -> bool:
-    return isinstance(arc.cpd, Tabular | Guide) or (is_live(arc) and bool(arc.cpd.movable()))
+    return isinstance(arc.cpd, Tabular | Guide) or is_live(arc)
+
+
+def _by_parameter(
+    live: list[tuple[Any, Cpd, _Request]], seen_of: dict[Cpd, list[Arc]]
+) -> dict[Tensor, tuple[Arc, list[_Request]]]:
+    """From what each key asks of a live cpd, to each parameter's arc and what is asked of it."""
+    of_cpd: dict[Cpd, list[_Request]] = {}
+    for key, cpd, request in live:
+        if not isinstance(key, Tensor):
+            of_cpd.setdefault(cpd, []).append(request)
+    # `movable` may recast a cpd's numbers, so one that is to stay still is not asked.
+    movable: dict[Cpd, list[Any]] = {
+        cpd: cpd.movable() if _last_rates(asked)[1].any() else list(cpd.parameters())
+        for cpd, asked in of_cpd.items()
+    }
+    found: dict[Tensor, tuple[Arc, list[_Request]]] = {}
+    for key, cpd, request in sorted(live, key=lambda entry: isinstance(entry[0], Tensor)):
+        arc, parameters = seen_of[cpd][0], [key] if isinstance(key, Tensor) else movable[cpd]
+        is_glob = isinstance(key, str) and all(key != own.name for own in seen_of[cpd])
+        if request[1] > 0 and not parameters and not is_glob:
+            raise Error(
+                f"{arc.name} has no parameters to control. Those that a function uses are not "
+                "found: put them in a torch module, and write cpd(module)."
+            )
+        for parameter in parameters:
+            if index_of(key) is not None and not _leading(cpd, parameter):
+                raise Error(
+                    f"The members of {arc.name} share a parameter of the shape "
+                    f"{tuple(parameter.shape)}, so part of it cannot move alone. Control all of "
+                    f"it, or give the parameter the leading axes {cpd.leading}."
+                )
+            found.setdefault(parameter, (arc, []))[1].append(request)
+    return found
 
 
 def _movables(
     arc: Arc, parameter: Tensor, asked: list[_Request], count: int | None
 ) -> Iterator[tuple[int, Movable]]:
     """For each problem, the part of `parameter` with finite control and the part with full."""
-    path = next(path for path, own in arc.cpd.named_parameters() if own is parameter)
-    name, leading = f"{arc.name} ({path})", _leading(arc.cpd)
+    path = next((path for path, own in arc.cpd.named_parameters() if own is parameter), "")
+    # pdgl's own layers, which hold the user's module or numbers, would mean nothing to the user.
+    path = re.sub(r"^(function|parts)\.|^real\d+\.value$|\.(value|free)$", "", path)
+    name, leading = f"{arc.name}'s {path or 'value'}", _leading(arc.cpd, parameter)
     codes, rates = _last_rates(asked if leading else [(c % (count or 1), r) for c, r in asked])
     slots, problems = np.divmod(codes, count or 1)
     for problem in np.unique(problems).tolist():
@@ -206,8 +231,8 @@ def _movables(
                 yield problem, Movable(name, parameter, rates[chosen], slots[chosen], leading)
 
 
-def _leading(cpd: Cpd) -> tuple[int, ...]:
-    return getattr(cpd, "leading", ())
+def _leading(cpd: Cpd, parameter: Tensor) -> tuple[int, ...]:
+    return cpd.leading if parameter.shape[: len(cpd.leading)] == cpd.leading else ()
 
 
 def _by_speed(rates: Floats) -> list[Bools]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,54 +22,79 @@ _RELATIVE_ERROR, _ABSOLUTE_ERROR = 1e-6, 1e-7
 # In a narrower type than float64, they are these multiples of its rounding error.
 _RELATIVE_ROUNDINGS, _ABSOLUTE_ROUNDINGS = 100, 10
 
-# An explicit method needs about χ steps however little is left to do. An implicit one needs a
-# Jacobian, which costs a solve for each number, so it pays only for few numbers under a large χ.
-_STIFF_RATE_PER_NUMBER, _MOST_IMPLICIT_NUMBERS = 20.0, 2000
+# An explicit method needs about χ × curvature steps however little is left to do. An implicit one
+# needs a Jacobian, which costs a solve for each number, so it pays only for few numbers.
+_STIFF_SOLVES_PER_NUMBER, _MOST_IMPLICIT_NUMBERS = 20.0, 2000
+
+_PATIENCE = 100
+"""The solves that the explicit method gets in any case."""
 
 
 def flow(problem: Problem, keep_up: Callable[[], None]) -> None:
     """Follow the flow with an adaptive solver. `keep_up` settles whatever has full control."""
-    vector = Vector(problem.finite)
-    if not vector.size:
-        return
-    rates = vector.pack([part.rates for part in problem.finite])
-    fastest = float(rates.max())
-    stiff = vector.size < min(fastest / _STIFF_RATE_PER_NUMBER, _MOST_IMPLICIT_NUMBERS)
-    faults: list[str] = []
+    if (vector := Vector(problem.finite)).size:
+        _Flow(problem, vector, keep_up).follow()
 
-    def field(_: float, displacement: Floats) -> Floats:
-        if np.isnan(displacement).any():
-            return displacement
-        if displacement.any() or vector.has_moved:
-            vector.move_to(displacement)
-        try:
-            keep_up()
-            return -rates * vector.gradient(problem.velocity()[1])
-        except Error as error:
-            if stiff or not vector.has_moved:
-                raise
-            faults.append(error.message)  # The trial may only have overshot: NaN shortens it.
-            return np.full(vector.size, math.nan)
 
-    rounding, scale = _rounding(problem), 1 + np.abs(vector.start)
-    options: dict[str, Any] = {
-        "rtol": max(_RELATIVE_ERROR, _RELATIVE_ROUNDINGS * rounding),
-        "atol": np.maximum(_ABSOLUTE_ERROR, _ABSOLUTE_ROUNDINGS * rounding * scale),
-    }
-    if not stiff:
-        options["first_step"] = min(1.0, 0.5 / fastest)
-    elif rounding:  # LSODA's own differences are too small for the parameters to register.
-        nudge = math.sqrt(rounding) * scale
-        options["jac"] = lambda t, y: np.atleast_2d(approx_fprime(y, lambda z: field(t, z), nudge))
-    solver = (LSODA if stiff else RK45)(field, 0.0, np.zeros(vector.size), 1.0, **options)
-    while solver.status == "running":
-        if (failure := solver.step()) is not None:
-            raise Error(
-                f"The gradient flow of {problem.finite[0].name} failed at time {solver.t:.3g}: "
-                f"{faults[-1] if faults else failure} Lower the control, or use an optimizer."
+class _Flow:
+    def __init__(self, problem: Problem, vector: Vector, keep_up: Callable[[], None]) -> None:
+        self._problem, self._vector, self._keep_up = problem, vector, keep_up
+        self._rates = vector.pack([part.rates for part in problem.finite])
+        self._fault: str | None = None
+        rounding, scale = _rounding(problem), 1 + np.abs(vector.start)
+        self._nudges = math.sqrt(rounding) * scale if rounding else None
+        self._tolerances = {
+            "rtol": max(_RELATIVE_ERROR, _RELATIVE_ROUNDINGS * rounding),
+            "atol": np.maximum(_ABSOLUTE_ERROR, _ABSOLUTE_ROUNDINGS * rounding * scale),
+        }
+
+    def follow(self) -> None:
+        """Start explicitly unless χ alone rules that out, and change over if it proves slow."""
+        size, fastest = self._vector.size, float(self._rates.max())
+        budget = _STIFF_SOLVES_PER_NUMBER * size if size < _MOST_IMPLICIT_NUMBERS else math.inf
+        if fastest > budget:
+            solver = self._implicit(0.0, np.zeros(size))
+        else:
+            first = min(1.0, 0.5 / fastest)
+            solver = RK45(
+                self._trial, 0.0, np.zeros(size), 1.0, first_step=first, **self._tolerances
             )
-        report("gradient flow", float(solver.t), 1.0)
-    vector.move_to(solver.y)
+        while solver.status == "running":
+            if isinstance(solver, RK45) and solver.t < 0.5 and solver.nfev > _PATIENCE + budget:
+                solver = self._implicit(solver.t, solver.y)
+            if (failure := solver.step()) is not None:
+                raise Error(
+                    f"The gradient flow of {self._problem.finite[0].name} failed at time "
+                    f"{solver.t:.3g}: {self._fault or failure} Lower the control, or use an "
+                    "optimizer."
+                )
+            report("gradient flow", float(solver.t), 1.0)
+        self._vector.move_to(solver.y)
+
+    def _field(self, _: float, displacement: Floats) -> Floats:
+        if displacement.any() or self._vector.has_moved:
+            self._vector.move_to(displacement)
+        self._keep_up()
+        return -self._rates * self._vector.gradient(self._problem.velocity()[1])
+
+    def _trial(self, time: float, displacement: Floats) -> Floats:
+        """The field, or NaN where the model is invalid, which makes RK45 try a shorter step."""
+        if not np.isnan(displacement).any():
+            try:
+                return self._field(time, displacement)
+            except Error as error:
+                if not self._vector.has_moved:
+                    raise
+                self._fault = error.message
+        return np.full(len(displacement), math.nan)
+
+    def _implicit(self, time: float, displacement: Floats) -> Any:
+        def jacobian(time: float, at: Floats) -> Floats:
+            return np.atleast_2d(approx_fprime(at, partial(self._field, time), self._nudges))
+
+        # LSODA's own differences are too small to register in a narrow type.
+        own = None if self._nudges is None else jacobian
+        return LSODA(self._field, time, displacement, 1.0, jac=own, **self._tolerances)
 
 
 def _rounding(problem: Problem) -> float:

@@ -35,7 +35,7 @@ class Buffers:
         self._learns: dict[nn.Module, bool] = {}
         for cpd in cpds:
             for module in cpd.modules():
-                if module._buffers:
+                if _buffers(module):
                     own = list(module.parameters()) or list(cpd.parameters())
                     learns = bool(own) and all(parameter in moving for parameter in own)
                     self._learns[module] = learns or self._learns.get(module, False)
@@ -63,8 +63,16 @@ def _saved(modules: Iterable[nn.Module]) -> _Saved:
     return [
         (module, name, buffer, buffer.detach().clone())
         for module in modules
+        for name, buffer in _buffers(module)
+    ]
+
+
+def _buffers(module: nn.Module) -> list[tuple[str, Tensor]]:
+    """Those that a call could change."""
+    return [
+        (name, buffer)
         for name, buffer in module._buffers.items()
-        if buffer is not None and buffer.layout == torch.strided
+        if buffer is not None and buffer.numel() and buffer.layout == torch.strided
     ]
 
 

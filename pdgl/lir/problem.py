@@ -16,6 +16,7 @@ from pdgl.dsl.bridge import value_of
 from pdgl.dsl.cpds import Guide
 from pdgl.dsl.data import Batch, Data
 from pdgl.dsl.foci import Optimizer
+from pdgl.dsl.gaussians import Gaussian
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.selection import Selection, is_whole
 from pdgl.dsl.tabular import Tabular
@@ -90,10 +91,25 @@ class Problem:
         self.full = [part for part in self.moving if part.is_full]
         self.finite = [part for part in self.moving if not part.is_full]
 
-        cpds = dict.fromkeys(arc.cpd for arc in self.live.values())
-        self._unfollowed = {parameter: False for cpd in cpds for parameter in cpd.parameters()}
-        self.buffers = Buffers(cpds, {part.parameter() for part in movables})
-        self._held = tuple(self.guides.keys() - self.fitted.keys() - self.guide_rates.keys())
+        self.per_row: dict[Part, tuple[int, int]] = {}
+        """For each per-row parameter, its axis of rows, and the row variable."""
+        for slots in self.tables if self.data else ():
+            self._note_if_per_row(slots, next(iter(slots.arcs.values())))
+
+        by_parameter: dict[Tensor, list[Movable]] = {}
+        for movable in movables:
+            by_parameter.setdefault(movable.parameter(), []).append(movable)
+        controlled = {*self.fitted, *self.guide_rates, *(i for t in self.tables for i in t.arcs)}
+        self._unfollowed: dict[Tensor, bool] = {}
+        for i, arc in self.live.items():
+            for parameter in arc.cpd.parameters():
+                self._unfollowed[parameter] = False
+                for part in by_parameter.get(parameter, ()):
+                    controlled.add(i)
+                    if isinstance(arc.cpd, Gaussian):
+                        self._note_if_per_row(part, arc)
+        self.buffers = Buffers({arc.cpd for arc in self.live.values()}, by_parameter)
+        self._controlled = frozenset(controlled)
 
         self.is_sampled = False
         self.learner: Learner | None = None
@@ -106,7 +122,8 @@ class Problem:
     @contextmanager
     def underway(self, seed: int, sampling: Sampling) -> Iterator[None]:
         """Start a step. Autograd follows what moves, whether or not it asks to, and no more."""
-        self._seed, self._sampling = seed, replace(sampling, held=self._held)
+        held, controlled = self.guides.keys() - self._controlled, self._controlled or None
+        self._seed, self._sampling = seed, replace(sampling, held=held, controlled=controlled)
         self.learner, self.learnt, self.lesson = None, [], None
         self.buffers.begin()
         with following(self._unfollowed | {part.parameter(): True for part in self.moving}):
@@ -206,8 +223,8 @@ class Problem:
         del gradients[len(self.finite) :]
         heft = math.prod(batch.heft() for batch in self.batches)
         for i, (part, gradient) in enumerate(zip(self.finite, gradients, strict=True)):
-            if gradient is not None and (found := self.row_axis(part)) is not None:
-                gradients[i] = self._by_own_row(part, gradient, *found)
+            if gradient is not None and part in self.per_row:
+                gradients[i] = self._by_own_row(part, gradient)
             elif gradient is not None and heft != 1:
                 gradients[i] = gradient * heft
         return solution.value, gradients
@@ -217,20 +234,21 @@ class Problem:
         """Whether the automatic guides are to take one step, and lack the gradient for it."""
         return bool(self.learnt) and self.lesson is None and not (self.full or self.fitted)
 
-    def row_axis(self, part: Part) -> tuple[int, int] | None:
-        """For a per-row parameter, which source is a row variable, and that variable."""
-        if not isinstance(part, Slots):
-            return None
-        sources = next(iter(part.arcs.values())).sources[0].tolist()
-        return next(((axis, v) for axis, v in enumerate(sources) if v in self.data), None)
+    def _note_if_per_row(self, part: Part, arc: Arc) -> None:
+        """The numbers of tables and Gaussians start with an axis for each finite source."""
+        sources = [v for v in arc.sources[0].tolist() if not self.selection.variables[v].space]
+        for axis, (source, size) in enumerate(zip(sources, part.sizes, strict=False)):
+            if source in self.data and size == self.selection.arcs[self.data[source][0]].cpd.count:
+                self.per_row.setdefault(part, (axis, source))
 
-    def _by_own_row(self, part: Any, gradient: Tensor, axis: int, row: int) -> Tensor:
+    def _by_own_row(self, part: Part, gradient: Tensor) -> Tensor:
         """The gradient of the mean, over each row's share of it."""
+        axis, row = self.per_row[part]
         cpds = (self._model.arcs[i].cpd for i in self.data[row])
         masses = row_masses([cpd for cpd in cpds if isinstance(cpd, ir.Rows)])
-        picks = next(iter(part.arcs.values())).picks()
+        picks = self.selection.arcs[self.data[row][0]].picks()
         shares = np.ones(part.sizes[axis])
-        shares[slice(None) if not picks or picks[axis] is None else picks[axis]] = masses
+        shares[slice(None) if not picks or picks[0] is None else picks[0]] = masses
         shares = np.where(shares > 0, shares, 1.0).reshape(-1, *[1] * (len(part.sizes) - axis - 1))
         return gradient / torch.from_numpy(shares).to(gradient)
 

@@ -116,17 +116,18 @@ class _Runner:
             )
         try:
             move = self._moves.get(focus) or self._prepare(focus)
-            readings, moved = move.take(self._seed)
+            solutions, moved = move.take(self._seed)
         except Error as error:
             error.message = (
                 f"Step {index}{f' ({focus.name})' if focus.name else ''}: {error.message}"
             )
             raise
+        names = (problem.selection.names for problem in move.problems)
         self._still_batches = self._still_batches + bool(move.batches) if moved <= _SETTLED else 0
         settled = moved <= _SETTLED and all(
             self._still_batches * batch.size >= batch.count for batch in move.batches
         )
-        step = Step(index, readings, moved, settled)
+        step = Step(index, list(zip(solutions, names, strict=True)), moved, settled)
         self.trace.values.append(step.value)
         self.trace.moved.append(moved)
         self.trace.foci.append(focus.name)

@@ -17,7 +17,6 @@ from pdgl.lir.optimisers import steppers
 from pdgl.lir.posteriors import freeze_guides, posterior_now, refit_distance
 from pdgl.lir.problem import Problem
 from pdgl.lir.seeds import fresh_seed
-from pdgl.lir.trace import Reading
 
 
 class Move:
@@ -37,14 +36,14 @@ class Move:
         self.batches: list[Batch] = []
         """Those that the last step advanced."""
 
-    def take(self, seed: int) -> tuple[list[Reading], float]:
-        """Returns each problem's value before the move, and how far any number moved."""
+    def take(self, seed: int) -> tuple[list[Solution], float]:
+        """Returns each problem's solution before the move, and how far any number moved."""
         old_fits = {g: g.posterior for problem in self.problems for g in problem.guides.values()}
         fits: dict[Guide, ir.Guide] = {}
-        readings, ends = [], {}
+        solutions, ends = [], {}
         try:
             for problem, argmin in zip(self.problems, self._argmins, strict=True):
-                readings.append(self._resolve(problem, argmin, seed, fits))
+                solutions.append(self._resolve(problem, argmin, seed, fits))
                 if problem is not self.problems[-1]:
                     for part in problem.moving:  # The next problem sees the same parameters.
                         ends[part] = part.snapshot()
@@ -72,11 +71,11 @@ class Move:
         self.batches = _batches_to_advance(self.problems)
         for batch in self.batches:
             batch.advance()
-        return readings, max(distances, default=0.0)
+        return solutions, max(distances, default=0.0)
 
     def _resolve(
         self, problem: Problem, argmin: Argmin, seed: int, fits: dict[Guide, ir.Guide]
-    ) -> Reading:
+    ) -> Solution:
         optimizer, sampling = problem.optimizer or self._optimizer, self._sampling
         optimisers = [] if optimizer is None else steppers(problem, optimizer, self._states)
         searches = any(o.needs_closure for o in optimisers) if optimisers else problem.finite
@@ -84,7 +83,6 @@ class Move:
             sampling = replace(sampling, purpose="settle", seed=fresh_seed())
         with problem.underway(seed, sampling):
             before = _start(problem, argmin.starts_from_solution or bool(optimisers))
-            reading = Reading.of(before, problem.selection.names)
             refits = problem.is_sampled and bool(problem.fitted)
             if refits and problem.finite:
                 problem.fit_guides()
@@ -102,7 +100,8 @@ class Move:
                 problem.fit_guides()
             elif problem.fitted and not refits:
                 fits.update(dict.fromkeys(problem.fitted.values(), posterior_now(problem)))
-        return reading
+        before.loss = None  # Its `Step` must not keep the autograd graph alive.
+        return before
 
 
 def _start(problem: Problem, precise: bool) -> Solution:
@@ -147,7 +146,7 @@ def _batches_to_advance(problems: Sequence[Problem]) -> list[Batch]:
     """
     batches: dict[Data, Batch] = {}
     for problem in (problem for problem in problems if problem.batches):
-        per_row = [problem.row_axis(part) is not None for part in problem.moving]
+        per_row = [part in problem.per_row for part in problem.moving]
         for position in *problem.fitted, *problem.guide_rates:
             targets = problem.selection.arcs[position].targets[0]
             spaces = [problem.selection.variables[target].space for target in targets]

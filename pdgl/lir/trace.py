@@ -1,32 +1,14 @@
 """What a run tells its schedule after each step, and its caller at the end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
 from pdgl.engines import Solution
 from pdgl.ir import Error
-
-
-class Reading(NamedTuple):
-    """One problem's value before a move, and the way to its blame, by the model's names."""
-
-    value: float
-    blame: Callable[[], list[tuple[str, float]]]
-
-    @staticmethod
-    def of(solution: Solution, names: list[str]) -> "Reading":
-        """A solution that holds an autograd graph is read at once, and let go."""
-        blame = partial(_blame, solution, names)
-        return Reading(solution.value, blame if solution.loss is None else blame().copy)
-
-
-def _blame(solution: Solution, names: list[str]) -> list[tuple[str, float]]:
-    blame = solution.blame()
-    return [(name, blame[arc.name]) for name, arc in zip(names, solution.model.arcs, strict=True)]
 
 
 class Step:
@@ -38,18 +20,20 @@ class Step:
     """
 
     def __init__(
-        self, index: int, readings: Sequence[Reading], moved: float, settled: bool
+        self, index: int, solved: Sequence[tuple[Solution, list[str]]], moved: float, settled: bool
     ) -> None:
-        self.index, self.moved, self.settled, self._readings = index, moved, settled, readings
-        self.value = float(sum(reading.value for reading in readings))
+        """`solved` has each problem's solution, with the model's name for each of its arcs."""
+        self.index, self.moved, self.settled, self._solved = index, moved, settled, solved
+        self.value = float(sum(solution.value for solution, _ in solved))
 
     @cached_property
     def blame(self) -> dict[str, float]:
         """β·KL before the move, for each arc that was seen."""
         total: dict[str, float] = {}
-        for reading in self._readings:
-            for name, blame in reading.blame():
-                total[name] = total.get(name, 0.0) + blame
+        for solution, names in self._solved:
+            blame = solution.blame()
+            for name, arc in zip(names, solution.model.arcs, strict=True):
+                total[name] = total.get(name, 0.0) + blame[arc.name]
         return total
 
     def __repr__(self) -> str:
