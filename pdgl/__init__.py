@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pdgl.dsl.data import Data as Data
     from pdgl.dsl.data import Points as Points
     from pdgl.dsl.explain import explain as explain
+    from pdgl.dsl.explicit import explicit as explicit
     from pdgl.dsl.files import load as load
     from pdgl.dsl.files import loads as loads
     from pdgl.dsl.files import save as save
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from pdgl.dsl.functions import deterministic as deterministic
     from pdgl.dsl.functions import factor as factor
     from pdgl.dsl.gaussians import Gaussian as Gaussian
+    from pdgl.dsl.independence import independent as independent
     from pdgl.dsl.pdg import PDG as PDG
     from pdgl.dsl.result import Result as Result
     from pdgl.dsl.result import inconsistency as inconsistency
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from pdgl.lir.scheduler import run as run
     from pdgl.lir.trace import Step as Step
     from pdgl.lir.trace import Trace as Trace
+    from pdgl.pyro.export import to_pyro as to_pyro
     from pdgl.pyro.importing import from_pyro as from_pyro
 
 _EXPORTS = {
@@ -45,10 +48,12 @@ _EXPORTS = {
     "dsl.cpds": ["Guide", "Point", "hard"],
     "dsl.data": ["Data", "Points"],
     "dsl.explain": ["explain"],
+    "dsl.explicit": ["explicit"],
     "dsl.files": ["load", "loads", "save"],
     "dsl.foci": ["Focus", "together"],
     "dsl.functions": ["cpd", "deterministic", "factor"],
     "dsl.gaussians": ["Gaussian"],
+    "dsl.independence": ["independent"],
     "dsl.pdg": ["PDG"],
     "dsl.result": ["Result", "inconsistency"],
     "dsl.schedules": ["cycle", "focus", "shuffle"],
@@ -57,6 +62,7 @@ _EXPORTS = {
     "ir.errors": ["Error", "LimitError"],
     "lir.scheduler": ["run"],
     "lir.trace": ["Step", "Trace"],
+    "pyro.export": ["to_pyro"],
     "pyro.importing": ["from_pyro"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -1,1 +1,3 @@
 """The way in and out of Pyro."""
+
+from pdgl.pyro.cpds import params as params
