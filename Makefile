@@ -14,7 +14,7 @@ test: .venv/ready
 	$(BIN)/pytest -q
 
 bench: .venv/ready
-	$(BIN)/python tests/benchmarks/run.py
+	$(BIN)/python tests/benchmarks/run.py $(SUBJECTS)
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

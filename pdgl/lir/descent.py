@@ -17,6 +17,8 @@ from pdgl.lir.problem import Problem, infinite
 
 CONVERGED, STALLED, MOST_SOLVES = 1e-9, 1e-14, 20_000
 
+_SOLVES_IN_A_ROUND = 200
+
 _RUNAWAY = 1e9
 """A value that falls by this many times its size has no minimum."""
 
@@ -59,13 +61,14 @@ class _Descent:
         self._start = self._best = self._evaluated(np.zeros(vector.size))
 
     def run(self) -> None:
-        while True:  # Invalid trials mislead the search, so it starts afresh while it gains.
+        """Invalid trials and changes of scale mislead L-BFGS, so it restarts while it gains."""
+        options = {"ftol": STALLED, "gtol": CONVERGED, "maxfun": _SOLVES_IN_A_ROUND}
+        while self._solves < MOST_SOLVES:
             origin, self._fault = self._best, None
-            options = {"ftol": STALLED, "gtol": CONVERGED, "maxfun": MOST_SOLVES - self._solves}
             minimize(
                 self._objective, origin.displacement, method="L-BFGS-B", jac=True, options=options
             )
-            if self._fault is None or self._best is origin or self._solves >= MOST_SOLVES:
+            if origin.value - self._best.value <= STALLED * max(1.0, abs(origin.value)):
                 break
         self._check_is_minimum()
         if self._vector.has_moved:

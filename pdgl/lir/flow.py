@@ -1,5 +1,6 @@
 """Finite control: dθ/dt = −χ ⊙ ∇θ inconsistency, for one unit of time."""
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -29,6 +30,8 @@ _STIFF_SOLVES_PER_NUMBER, _MOST_IMPLICIT_NUMBERS = 20.0, 2000
 _PATIENCE = 100
 """The solves that the explicit method gets in any case."""
 
+_STEPS_BETWEEN_CHECKS = 25
+
 
 def flow(problem: Problem, keep_up: Callable[[], None]) -> None:
     """Follow the flow with an adaptive solver. `keep_up` settles whatever has full control."""
@@ -42,6 +45,7 @@ class _Flow:
         self._rates = vector.pack([part.rates for part in problem.finite])
         self._fault: str | None = None
         rounding, scale = _rounding(problem), 1 + np.abs(vector.start)
+        self._rounding = rounding
         self._nudges = math.sqrt(rounding) * scale if rounding else None
         self._tolerances = {
             "rtol": max(_RELATIVE_ERROR, _RELATIVE_ROUNDINGS * rounding),
@@ -59,7 +63,11 @@ class _Flow:
             solver = RK45(
                 self._trial, 0.0, np.zeros(size), 1.0, first_step=first, **self._tolerances
             )
-        while solver.status == "running":
+        for done in itertools.count(1):
+            if solver.status != "running" or (
+                done % _STEPS_BETWEEN_CHECKS == 0 and self._rests(solver)
+            ):
+                break
             if isinstance(solver, RK45) and solver.t < 0.5 and solver.nfev > _PATIENCE + budget:
                 solver = self._implicit(solver.t, solver.y)
             if (failure := solver.step()) is not None:
@@ -87,6 +95,17 @@ class _Flow:
                     raise
                 self._fault = error.message
         return np.full(len(displacement), math.nan)
+
+    def _rests(self, solver: Any) -> bool:
+        """Whether the field is no more than its own rounding error, which χ would only magnify."""
+        if not self._rounding:
+            return False
+        at, random = solver.y, np.random.default_rng(0)
+        error = _ABSOLUTE_ROUNDINGS * self._rounding * np.abs(self._vector.start + at)
+        here, *near = (
+            self._trial(0, at + error * k * random.normal(size=len(at))) for k in (0, 1, 1, 1)
+        )
+        return bool((np.abs(here) <= np.abs(np.array(near) - here).max(axis=0)).all())
 
     def _implicit(self, time: float, displacement: Floats) -> Any:
         def jacobian(time: float, at: Floats) -> Floats:

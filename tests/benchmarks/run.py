@@ -1,169 +1,23 @@
-"""pdgl beside Clarabel on the reference families, and pdgl alone on long chains and real files.
+"""Run the benchmarks: all of them, or the subjects named."""
 
-pdgl's time is one `inconsistency(m)` on a new model: lowering, planning, solving and certifying.
-Clarabel's is its solver alone, without building its matrices. Each is the best of REPEATS.
-"""
-
-import multiprocessing
-import os
 import platform
-import resource
-import statistics
-import subprocess
 import sys
-import tempfile
-import time
+from importlib import import_module
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
-import numpy as np
-from shared import DATA, SHARED, reference
+from shared import SHARED
 
-import pdgl
-
-SEEDS = range(100, 105)
-GAMMAS = 0.0, 0.01, 0.5, 1.0
-REPEATS = 3
-FAMILIES = "tangle", "ktree", "chain", "grid", "stiff", "second_opinions"
-
-
-def build(problem):
-    variables = {name: pdgl.Var(name, size) for name, size in problem["variables"].items()}
-    parts = []
-    for arc in problem["arcs"]:
-        p = pdgl.Table(arc["table"], name=arc["name"]).weighted(arc["beta"], arc["alpha"])
-        sources, targets = (tuple(variables[v] for v in arc[end]) for end in ("sources", "targets"))
-        parts.append(sources >> p >> targets if sources else p >> targets)
-    return pdgl.PDG(parts, gamma=problem["gamma"])
-
-
-def network(path, gamma):
-    model = pdgl.load(path).to_ir()
-    names = np.array([variable.name for variable in model.variables])
-    arcs = [
-        {
-            "name": arc.name,
-            "sources": names[arc.sources[0]].tolist(),
-            "targets": names[arc.targets[0]].tolist(),
-            "table": np.exp(arc.cpd.log[0]),
-            "alpha": 1.0,
-            "beta": 1.0,
-        }
-        for arc in model.arcs
-    ]
-    sizes = {variable.name: len(variable.states) for variable in model.variables}
-    return {"variables": sizes, "arcs": arcs, "gamma": gamma}
-
-
-def make_problem(family, seed, gamma):
-    families = reference("families")
-    if family == "second_opinions":
-        return families.second_opinions(seed, network(DATA / "bif/alarm.bif.gz", gamma))
-    problem = getattr(families, family)(seed, gamma=gamma)
-    # The oracle counts the entropy of a variable that no arc touches, and pdgl does not.
-    used = {v for arc in problem["arcs"] for v in arc["sources"] + arc["targets"]}
-    return {**problem, "variables": {v: n for v, n in problem["variables"].items() if v in used}}
-
-
-def timed(problem):
-    model = build(problem)
-    start = time.perf_counter()
-    result = pdgl.inconsistency(model)
-    taken = time.perf_counter() - start
-    if result.kind != "certified":
-        sys.exit(f"Not certified: {result}")
-    return taken, result
-
-
-def against_clarabel():
-    print(f"{'family':16}{'gamma':>6}{'pdgl ms':>10}{'Clarabel ms':>13}{'ratio':>8}{'least':>8}")
-    everything, unsolved, furthest = [], 0, 0.0
-    for family in FAMILIES:
-        for gamma in GAMMAS:
-            times = []
-            for seed in SEEDS:
-                problem = make_problem(family, seed, gamma)
-                ours = [timed(problem) for _ in range(REPEATS)]
-                theirs = [reference("conic").solve(problem) for _ in range(REPEATS)]
-                times.append((min(t for t, _ in ours), min(a.solver_seconds for a in theirs)))
-                truth, value = theirs[0].value, ours[0][1].value.item()
-                if theirs[0].status == "Solved":
-                    furthest = max(furthest, abs(value - truth) / max(1, abs(truth)))
-                else:
-                    unsolved += 1
-            ratios = [theirs / ours for ours, theirs in times]
-            ours, theirs = (1e3 * statistics.geometric_mean(t) for t in zip(*times, strict=True))
-            row = f"{ours:10.2f}{theirs:13.1f}{theirs / ours:8.1f}{min(ratios):8.1f}"
-            print(f"{family:16}{gamma:6}{row}", flush=True)
-            everything += ratios
-    mean = statistics.geometric_mean(everything)
-    print(
-        f"{len(everything)} problems: {mean:.1f} times faster, and at least {min(everything):.1f}."
-    )
-    print(f"Clarabel fell short of its tolerance on {unsolved}; the rest agree to {furthest:.0e}.")
-
-
-def long_chain(length):
-    timed(reference("families").chain(0, n=3))
-    problem = reference("families").chain(0, n=length)
-    start = time.perf_counter()
-    solving, _ = timed(problem)
-    building = time.perf_counter() - start - solving
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    return building, solving, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
-
-
-def long_chains():
-    print(f"\n{'chain':>8}{'build s':>10}{'solve s':>10}{'peak MB':>10}  (each in a new process)")
-    for length in 1000, 10_000, 30_000:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            building, solving, peak = pool.apply(long_chain, [length])
-        print(f"{length:8}{building:10.2f}{solving:10.2f}{peak:10.0f}", flush=True)
-
-
-def write_rows(path, model, count, missing):
-    draws, random = pdgl.inconsistency(model, seed=0).sample(count), np.random.default_rng(0)
-    columns = [np.array(model.variables[name].states)[np.asarray(draws[name])] for name in draws]
-    cells = np.where(random.random((count, len(columns))) < missing, "", np.stack(columns, axis=1))
-    path.write_text("\n".join(map(",".join, [list(draws), *cells.tolist()])))
-    return path
-
-
-def seconds(arguments, environment=None):
-    command, start = [Path(sys.executable).with_name("pdgl"), *arguments], time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True, env=environment)
-    return time.perf_counter() - start
-
-
-def commands(folder):
-    alarm, pair = (
-        DATA / "bif/alarm.bif.gz",
-        [DATA / f"dialects/alarm.{e}" for e in ("bif", "bifxml")],
-    )
-    full = write_rows(folder / "full.csv", pdgl.load(alarm), 100_000, 0.0)
-    holes = write_rows(folder / "holes.csv", pdgl.load(alarm), 1000, 0.2)
-    jobs = {
-        "check, two copies of alarm": ["check", *pair],
-        "the same, no suspects": ["check", *pair, "--no-suspects"],
-        "run, to repair one copy": ["run", *pair, "--control", "alarm.bifxml.*"],
-        "query, all of pigs": ["query", DATA / "bif/pigs.bif.gz"],
-        "check, alarm and 100,000 rows": ["check", alarm, full],
-        "check, alarm and 1,000 rows, 20% missing": ["check", alarm, holes],
-    }
-    print(f"\n{'whole process':44}{'s':>6}")
-    for name, arguments in jobs.items():
-        best = min(seconds(arguments) for _ in range(2))
-        print(f"{name:44}{best:6.1f}", flush=True)
-    uncached = {**os.environ, "NUMBA_CACHE_DIR": str(folder / "kernels")}
-    print(f"{'the first job, compiling the kernels':44}{seconds(['check', *pair], uncached):6.1f}")
-
+NEEDS_SHARED = {"training": False, "finite": True, "commands": True}
 
 if __name__ == "__main__":
-    if not SHARED.is_dir():
-        sys.exit(f"The benchmarks need the reference solver and data in {SHARED}.")
-    print(f"Python {platform.python_version()} on {platform.machine()}\n")
-    against_clarabel()
-    long_chains()
-    with tempfile.TemporaryDirectory() as scratch:
-        commands(Path(scratch))
+    subjects = sys.argv[1:] or list(NEEDS_SHARED)
+    if not set(subjects) <= NEEDS_SHARED.keys():
+        sys.exit(f"Choose from: {', '.join(NEEDS_SHARED)}.")
+    print(f"Python {platform.python_version()} on {platform.machine()}")
+    for subject in subjects:
+        if NEEDS_SHARED[subject] and not SHARED.is_dir():
+            sys.exit(f"The {subject} benchmarks need the reference solver and data in {SHARED}.")
+        print()
+        import_module(subject).main()
