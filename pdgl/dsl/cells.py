@@ -45,6 +45,13 @@ def columns_of(rows: Dataset) -> list[Column]:
     return [(None, _array(rows))]
 
 
+def row_count(columns: Sequence[Column]) -> int:
+    counts = sorted({len(values) for _, values in columns})
+    if len(counts) != 1 or counts[0] == 0:
+        raise Error(f"Data needs columns with one number of rows, above 0; it has {counts}.")
+    return counts[0]
+
+
 def _lone(values: Any) -> Any:
     return values.array.copy() if isinstance(values, pd.Series) else _array(values)
 

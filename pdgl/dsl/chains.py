@@ -119,6 +119,15 @@ def stating(made: PDG) -> PDG:
     return made
 
 
+def replacing(made: PDG) -> PDG:
+    """`made`, whose arcs take the place of those that they came from in a `@model` body."""
+    if (body := _body.get()) is not None:
+        origins = {arc.origin for arc in made.layout.arcs.values()}
+        for i, piece in enumerate(body.pieces):
+            body.pieces[i] = piece._replace(arcs=[a for a in piece.arcs if a.origin not in origins])
+    return stating(made)
+
+
 def _collect(run_body: Callable[[], Any]) -> list[Piece]:
     body = _Body()
     token = _body.set(body)

@@ -51,6 +51,12 @@ def grid_of(leading: tuple[int, ...]) -> Ints:
     return np.arange(math.prod(leading)).reshape(leading)
 
 
+def reach_of(index: tuple[Any, ...] | None) -> tuple[int, ...]:
+    """The leading axes that hold every place that `index` picks."""
+    parts = [np.asarray(part) for part in index or ()]
+    return tuple(max(1, int(part.max()) + 1) for part in parts if part.dtype.kind in "iu")
+
+
 class Cpd(Operand, Holder):
     """What an arc claims. A cpd on several arcs shares its parameters among them."""
 

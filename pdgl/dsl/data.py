@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,12 +10,14 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.caches import Cache
-from pdgl.dsl.cells import Column, Dataset, columns_of, encode, positions_of
+from pdgl.dsl.cells import Column, Dataset, columns_of, encode, positions_of, row_count
 from pdgl.dsl.cpds import Cpd, Precedence
+from pdgl.dsl.loaders import Stream
 from pdgl.dsl.reals import Cut, check_values, cuts_of, floating, numbers_of
 from pdgl.dsl.tensors import (
     Numbers,
@@ -29,6 +32,7 @@ from pdgl.dsl.variables import End, Scope, Var
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.errors import suggestion
+from pdgl.ir.states import relabelled
 
 
 class _Kept(NamedTuple):
@@ -39,12 +43,20 @@ class _Kept(NamedTuple):
     complete: bool
 
 
+class _Reading(NamedTuple):
+    """The targets that each batch of a loader must fit, as the arc stated them."""
+
+    targets: Sequence[Variable]
+    arrays: dict[str, tuple[int, ...]]
+
+
 class Data(Cpd):
     """The empirical distribution of a DataFrame, an array or a tuple of them. It is hard.
 
     It is a table over the row variable `index`, with hard arcs from that to each row's cells. A
     missing cell is no claim. `weights` is a number for each row, or the heading of a column. With
-    `batch`, that many consecutive rows are at hand at a time, wrapping round at the end.
+    `batch`, that many consecutive rows are at hand at a time, wrapping round at the end. A
+    DataLoader gives its own batches.
     """
 
     default_beta = math.inf
@@ -55,7 +67,7 @@ class Data(Cpd):
 
     def __init__(
         self,
-        rows: Dataset,
+        rows: Dataset | DataLoader[Any],
         weights: Numbers | pd.Series | str | None = None,
         batch: int | None = None,
         index: str | Var = "row",
@@ -63,15 +75,19 @@ class Data(Cpd):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        self.columns = columns_of(rows)
+        self.stream = Stream(rows) if isinstance(rows, DataLoader) else None
+        self.columns = [] if isinstance(rows, DataLoader) else columns_of(rows)
+        if self.stream is not None and (batch is not None or weights is not None):
+            raise Error(
+                "A DataLoader makes its own batches, so it takes neither batch nor weights."
+            )
         numbers = self._pop_column(weights) if isinstance(weights, str) else weights
-        counts = sorted({len(values) for _, values in self.columns})
-        if len(counts) != 1 or counts[0] == 0:
-            raise Error(f"Data needs columns with one number of rows, above 0; it has {counts}.")
         if batch is not None and not is_count(batch):
             raise Error(f"batch must be a number of rows, 1 or more, not {batch!r}.")
-        self.count: int = counts[0]
+        self.count: int = row_count(self.columns if self.stream is None else self.stream.at(0))
         self.batch: int | None = None if batch is None else min(int(batch), self.count)
+        if self.stream is not None:
+            self.batch, self.count = self.count, max(self.count, self.stream.count or 0)
         self.index = Var(index.name if isinstance(index, Var) else index, self.count)
         self.register_buffer("batches_done", torch.tensor(0))
         self._keep_weights(numbers)
@@ -115,6 +131,9 @@ class Data(Cpd):
             self._blocks(),
             scope.variables[1:],
         )
+        if self.stream is not None:
+            arc = arc.but(reading=_Reading(targets, scope.arrays))
+            return arc.but(observed=replace(self._loaded(arc, self.stream), reals=()))
         if not any(target.space for target in targets):
             return arc.but(observed=ir.Rows(encode(arc.name, blocks, targets), weights, self.plate))
         cuts = cuts_of(arc.name, blocks, targets, scope.arrays)
@@ -124,8 +143,11 @@ class Data(Cpd):
 
     def lower(self, arc: Arc) -> ir.Cpd:
         """The same arrays for as long as the rows and weights stay the same."""
+        if self.stream is not None:
+            return self._loaded(arc, self.stream)
         whole, batch = arc.observed, arc.orders[0] if arc.orders else None
-        assert isinstance(whole, ir.Rows) and not isinstance(batch, np.ndarray)
+        assert isinstance(whole, ir.Rows)
+        assert not isinstance(batch, np.ndarray)
         if batch is None and self.weights is None and arc.reading is None:
             return whole
         rows = slice(None) if batch is None else batch.window()
@@ -148,10 +170,27 @@ class Data(Cpd):
             self._at_hand[key] = stamp, made, tensors  # The tensors, so that their ids stay theirs.
         return self._at_hand[key][1]
 
+    def stated(self, arc: Arc) -> ir.Cpd:
+        """All the rows, which for a DataLoader are one pass over it."""
+        if self.stream is None:
+            return self.lower(arc)
+        if self.stream.count is None:
+            raise Error(f"{arc.name} has a DataLoader of no known length, so it has no last row.")
+        parts = [self._read(arc, blocks, self.stream.like) for blocks in self.stream.one_pass()]
+        reals = tuple(
+            ir.Reals(
+                each[0].columns, torch.cat([r.values for r in each]), all(r.complete for r in each)
+            )
+            for each in zip(*(part.reals for part in parts), strict=True)
+        )
+        return ir.Rows(np.concatenate([part.cells for part in parts]), None, self.plate, reals)
+
     def movable(self) -> list[nn.Parameter]:
         return []
 
     def typical(self) -> tuple[Precedence, Tensor] | None:
+        if self.stream is not None:
+            return (Precedence.TENSOR, self.stream.like) if self.stream.has_reals else None
         precedence = Precedence.TENSOR if self._from_tensors else Precedence.LITERAL
         return None if self._typical is None else (precedence, self.get_buffer(self._typical))
 
@@ -167,6 +206,34 @@ class Data(Cpd):
 
     def extra_repr(self) -> str:
         return ", ".join(filter(None, [f"{self.count} rows", super().extra_repr()]))
+
+    def _loaded(self, arc: Arc, stream: Stream) -> ir.Rows:
+        """The loader's batch at hand."""
+        blocks, orders = stream.at(int(self.batches_done)), (arc.orders or [None])[1:]
+        key = arc.origin, *(o.tobytes() if isinstance(o, np.ndarray) else None for o in orders)
+        known = self._at_hand.get(key)
+        if known is None or known[0] is not blocks or known[1] is not stream.like:
+            part = ir.Part(None, self.count, float(self.count))
+            known = blocks, stream.like, replace(self._read(arc, blocks, stream.like), part=part)
+            self._at_hand[key] = known
+        return known[2]
+
+    def _read(self, arc: Arc, blocks: list[Column], like: Tensor) -> ir.Rows:
+        name, (targets, arrays) = f"{arc.name}, in a batch of its loader", arc.reading
+        reals = []
+        if any(target.space for target in targets):
+            cuts = cuts_of(name, blocks, targets, arrays)
+            cells = finite_cells(name, cuts, blocks)
+            for cut in (cut for cut in cuts if cut.is_real):
+                values = cut.shaped(numbers_of(name, cut, blocks), len(cells))
+                complete = check_values(name, values, cut.targets, is_data=True)
+                reals.append(ir.Reals(cut.columns, values.to(like), complete))
+        else:
+            cells = encode(name, blocks, targets)
+        for column, order in enumerate((arc.orders or [None])[1:]):
+            if isinstance(order, np.ndarray):
+                cells[:, column] = relabelled(cells[:, column], order)
+        return ir.Rows(cells, None, self.plate, tuple(reals))
 
     def _blocks(self) -> list[Column]:
         return [
@@ -235,19 +302,31 @@ def _reals(rows: slice | Ints, count: int, kept: _Kept, tensor: Tensor) -> ir.Re
 class Batch:
     """The rows at hand of one data set: of all the `Data` whose rows line up."""
 
-    is_loaded = False
-    """Whether the rows come from a DataLoader."""
-
     def __init__(self, parts: Sequence[Data]) -> None:
+        self.is_loaded = any(part.stream is not None for part in parts)
+        if self.is_loaded and len(set(parts)) > 1:
+            raise Error(
+                "The rows of a DataLoader cannot line up with other data. Let the loader give all "
+                "the columns, as in Data(loader) >> (X, Y), or give each its own `index`."
+            )
         sizes = sorted({part.batch for part in parts if part.batch is not None})
         if len(sizes) > 1:
             raise Error(
                 f"Data whose rows line up must share one batch size, not {sizes[0]} and {sizes[1]}."
                 " If they are separate data sets, give each its own `index`."
             )
-        self.parts, self.size, self.count = parts, sizes[0], len(parts[0])
+        self.parts, self._size, self.count = parts, sizes[0], len(parts[0])
+
+    @property
+    def size(self) -> int:
+        """A loader's batches may differ in size."""
+        stream = self.parts[0].stream if self.is_loaded else None
+        return self._size if stream is None else len(stream.at(self._done())[0][1])
 
     def rows(self) -> Ints:
+        """The numbers of the rows at hand. A loader's have none, and count from 0."""
+        if self.is_loaded:
+            return np.arange(self.size)
         return (self._done() * self.size + np.arange(self.size)) % self.count
 
     def window(self) -> slice | Ints:
@@ -259,6 +338,16 @@ class Batch:
         weights = self._weights()
         total = self.count if weights is None else weights.sum()
         return ir.Part(self.rows(), self.count, float(total))
+
+    def check_total(self, variables: Sequence[Variable]) -> None:
+        """A shared variable's prior is weighed against all the rows, so they must be counted."""
+        data = self.parts[0]
+        if data.plate and data.stream is not None and data.stream.count is None:
+            for shared in (v for v in variables if v.space and v.space.shared):
+                raise Error(
+                    f"{shared.name} is shared by all the rows, but the DataLoader cannot say how "
+                    "many there are. Give its data set a __len__, and the loader a batch_size."
+                )
 
     def heft(self) -> float:
         """The mean weight of the rows at hand, over that of all the rows."""

@@ -12,7 +12,8 @@ from torch.distributions import Distribution
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
-from pdgl.dsl.cpds import Precedence
+from pdgl.dsl.closures import portable, referred
+from pdgl.dsl.cpds import Cpd, Precedence
 from pdgl.dsl.functional import Functional as Functional
 from pdgl.dsl.operands import Operand, kind_of
 from pdgl.dsl.quantities import Quantity
@@ -22,7 +23,10 @@ from pdgl.ir import Error
 
 
 class Function(Functional):
-    """A function or a module of batched values."""
+    """A function or a module of batched values.
+
+    The modules and parameters that a plain function names are its own, as a module's parts are.
+    """
 
     function: Callable[..., Any]
 
@@ -34,13 +38,11 @@ class Function(Functional):
             own if name is None and own.isidentifier() else name, torch.get_default_dtype()
         )
         self.function, self.kind = function, kind
-        pyro_modules = [part for part in self.modules() if hasattr(part, "_pyro_samples")]
-        if sampled := [name for part in pyro_modules for name in part._pyro_samples]:
-            raise Error(
-                f"{type(function).__name__} draws its {sampled[0]} from a prior, which a cpd would "
-                "hide from the model. Use from_pyro, or plain parameters and explicit(m, p)."
-            )
-        self._uses_pyro = bool(pyro_modules)
+        self._gather()
+
+    def attach(self, arc: Arc, scope: Scope, index: tuple[Any, ...] | None) -> Arc:
+        self._gather()
+        return super().attach(arc, scope, index)
 
     def forward(self, *values: Any) -> Any:
         if (own := self._own_tensor()) is not None:
@@ -60,8 +62,34 @@ class Function(Functional):
 
     def movable(self) -> list[nn.Parameter]:
         """Those that the user has not frozen, unless all are."""
+        self._gather()
         every = [parameter for parameter in self.parameters() if parameter.is_floating_point()]
         return [parameter for parameter in every if parameter.requires_grad] or every
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"function": portable(self.function)} if "function" in state else state
+
+    def _gather(self) -> None:
+        """Find what the function names. A name may get its value after the function is written."""
+        if not isinstance(self.function, nn.Module):
+            self._modules.clear()
+            self._parameters.clear()
+            for i, part in enumerate(dict.fromkeys(referred(self.function))):
+                if isinstance(part, nn.Parameter):
+                    self._parameters[f"uses{i}"] = part
+                elif all(
+                    m is not self and (isinstance(m, Cpd) or not isinstance(m, Operand))
+                    for m in part.modules()
+                ):
+                    self._modules[f"uses{i}"] = part
+        pyro_modules = [part for part in self.modules() if hasattr(part, "_pyro_samples")]
+        if sampled := [name for part in pyro_modules for name in part._pyro_samples]:
+            raise Error(
+                f"{self.name or 'A module'} draws its {sampled[0]} from a prior, which a cpd would "
+                "hide from the model. Use from_pyro, or plain parameters and explicit(m, p)."
+            )
+        self._uses_pyro = bool(pyro_modules)
 
     def _own_tensor(self) -> Tensor | None:
         if not self._modules and not self._parameters:

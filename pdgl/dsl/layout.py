@@ -136,11 +136,12 @@ class Layout:
 
     def _data_sets(self) -> dict[int, Batch]:
         """Check that the data lines up, and find the batch, if any, of each row variable."""
-        check_rows(ir.Model(tuple(self.variables), tuple(arc.lower() for arc in self.data)))
         sets: dict[int, list[Any]] = {}
         for arc in self.data:
             sets.setdefault(int(arc.sources[0, 0]), []).append(arc.cpd)
-        return {row: Batch(parts) for row, parts in sets.items() if any(p.batch for p in parts)}
+        batches = {row: Batch(parts) for row, parts in sets.items() if any(p.batch for p in parts)}
+        check_rows(ir.Model(tuple(self.variables), tuple(arc.lower() for arc in self.data)))
+        return batches
 
 
 @cache
@@ -164,7 +165,7 @@ def _reordered(arc: Arc, orders: dict[int, Ints], variables: Sequence[Variable])
         return arc
     if isinstance(arc.observed, ir.Rows) and by_axis[0] is not None:
         raise Error(f"The index of {arc.name} must list the rows in order. Use `data.index`.")
-    if arc.observed is not None:
+    if arc.observed is not None and getattr(arc.cpd, "stream", None) is None:
         return arc.but(observed=_relabelled(arc.observed, by_axis))
     return arc.but(
         orders=tuple(

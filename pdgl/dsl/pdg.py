@@ -96,7 +96,12 @@ class PDG(Operand, nn.Module):
             else:
                 lowered = replace(lowered, cpd=arc.cpd.stated(arc))
             arcs.append(lowered)
-        model = ir.Model(tuple(layout.variables), tuple(arcs), layout.gamma, layout.schedule)
+        variables = list(layout.variables)
+        for arc in layout.data:  # A pass over a loader may drop its last rows.
+            rows, index = arcs[arc.position].cpd, arc.sources[0, 0]
+            if isinstance(rows, ir.Rows) and len(rows.cells) != len(variables[index].states):
+                variables[index] = ir.Variable(variables[index].name, ir.Numbered(len(rows.cells)))
+        model = ir.Model(tuple(variables), tuple(arcs), layout.gamma, layout.schedule)
         return model if model.is_tabular else replace(model, like=layout.like())
 
     @property

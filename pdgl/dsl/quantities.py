@@ -42,11 +42,29 @@ class Quantity(Holder):
     def is_free(self) -> bool:
         return "free" in self._parameters
 
+    @property
+    def is_literal(self) -> bool:
+        """Whether `value` is a parameter of its own."""
+        return "value" in self._parameters and not self.is_users
+
+    def refill(self, numbers: Tensor) -> None:
+        """Hold these numbers unconstrained. A parameter of its own stays the same object, since an
+        optimiser may hold it."""
+        own = self.value if self.is_literal else nn.Parameter(numbers.new_empty(0), False)
+        if numbers is not own:
+            own.data = numbers.detach().clone(memory_format=torch.contiguous_format)
+        self.value, self.is_users = own, False
+        self.release()
+        if self.is_free:
+            own.data, self.free = self.free.data, own
+
     def movable(self) -> list[nn.Parameter]:
         """The user's own parameter, or else an unconstrained one. Whole numbers have none."""
-        if not self.is_users and self._can_move():
+        if not self._can_move():
+            return []
+        if not self.is_users:
             self.release()
-        return list(self.parameters()) if self._can_move() else []
+        return list(self.parameters())
 
     def release(self) -> None:
         """Hold the numbers as an unconstrained parameter, parting with any tensor behind them."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from pdgl import engines, ir
 from pdgl.dsl.arcs import Arc
-from pdgl.dsl.data import Batch
+from pdgl.dsl.data import Batch, Data
 from pdgl.dsl.layout import Cache, Layout
 from pdgl.ir import Error, Numbered, Variable
 
@@ -36,7 +36,7 @@ class Selection:
         self.gamma, self.layout, self._plans = gamma, layout, home.plans
         self.names = [arc.name for arc in arcs]
         batches = {row: b for row, b in layout.batches.items() if batched or b.is_loaded}
-        self.arcs = [_batched(arc, batches) for arc in arcs] if batches else list(arcs)
+        self.arcs = [at_hand(arc, batches) for arc in arcs] if batches else list(arcs)
         context = tuple(layout.variables[len(home.variables) :])
         places: Sequence[int]
         if whole:
@@ -54,6 +54,8 @@ class Selection:
         self._sizes: tuple[tuple[int, int], ...] = ()
         self._held: engines.Plan | None = None
         self._resize()
+        for batch in self._batches.values():
+            batch.check_total(self.variables)
 
     def lower(self) -> ir.Model:
         """The model with the present numbers."""
@@ -125,10 +127,13 @@ def _signature(arc: Arc) -> tuple[Any, ...]:
     return arc.name, type(arc.cpd), scopes, arc.slots.tobytes()
 
 
-def _batched(arc: Arc, batches: dict[int, Batch]) -> Arc:
+def at_hand(arc: Arc, batches: dict[int, Batch]) -> Arc:
     """`arc`, reading only the rows at hand along each axis that is a row variable."""
+    if not batches:
+        return arc
     scopes = np.hstack([arc.sources, arc.targets])
-    if not (on_rows := np.isin(scopes, list(batches))).any():
+    on_rows = np.isin(scopes, list(batches))
+    if not on_rows.any() or isinstance(arc.lower().cpd, ir.Independence):
         return arc
     orders = list(arc.orders or [None] * scopes.shape[1])
     for axis in np.flatnonzero(on_rows.any(axis=0)).tolist():
@@ -137,7 +142,12 @@ def _batched(arc: Arc, batches: dict[int, Batch]) -> Arc:
                 f"{arc.name} is a belief about all the rows of data, so they cannot come in "
                 "batches. Leave out batch=."
             )
-        orders[axis] = batches[int(scopes[0, axis])]
+        orders[axis] = batch = batches[int(scopes[0, axis])]
+        if batch.is_loaded and not isinstance(arc.cpd, Data):
+            raise Error(
+                f"{arc.name} depends on the row's number, but the rows of a DataLoader have none. "
+                "Give the data as tensors, with batch=."
+            )
     return arc.but(orders=tuple(orders))
 
 

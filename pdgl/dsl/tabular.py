@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
-from pdgl.dsl.cpds import Cpd, grid_of
+from pdgl.dsl.cpds import Cpd, grid_of, reach_of
 from pdgl.dsl.literals import Written, WrittenTable, snapshot
 from pdgl.dsl.tensors import as_array, as_tensor, is_live, log_keeping_zeros
 from pdgl.dsl.variables import End, Scope
@@ -195,7 +195,7 @@ class Tabular(Cpd):
         sizes = tuple(len(axis.states) for axis in axes)
         claims, by_name, entries = None, False, {}
         if written is None:
-            leading = _reach(index)
+            leading = reach_of(index)
             check_table_size(name, leading + sizes)
             numbers = self._default(name, leading + sizes, len(axes) - scope.source_count)
         elif isinstance(written, np.ndarray) and written.shape == sizes:
@@ -273,9 +273,3 @@ class Tabular(Cpd):
 
 def _empty_parameter() -> nn.Parameter:
     return nn.Parameter(torch.empty(0, dtype=torch.float64), requires_grad=False)
-
-
-def _reach(index: tuple[Any, ...] | None) -> tuple[int, ...]:
-    """The leading axes that hold every place that `index` picks."""
-    parts = [np.asarray(part) for part in index or ()]
-    return tuple(max(1, int(part.max()) + 1) for part in parts if part.dtype.kind in "iu")

@@ -1,0 +1,94 @@
+"""The batches of a DataLoader, one at a time."""
+
+from collections.abc import Iterator, Mapping, Sized
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
+
+from pdgl.dsl.cells import Column, columns_of, row_count
+from pdgl.dsl.tensors import Holder
+from pdgl.ir import Error
+
+
+class Stream(Holder):
+    """A loader that starts again whenever it ends. Its real numbers follow `to`, as `like` does."""
+
+    like: Tensor
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        super().__init__()
+        self.loader = loader
+        self._batches: Iterator[Any] | None = None
+        self._number, self._blocks = -1, list[Column]()
+        tensors = (values for _, values in self.at(0) if isinstance(values, Tensor))
+        first = next((t for t in tensors if t.is_floating_point()), None)
+        self.has_reals = first is not None
+        self.register_buffer(
+            "like", torch.empty(0) if first is None else first.new_empty(0), persistent=False
+        )
+
+    @property
+    def count(self) -> int | None:
+        """The rows in one pass, if the loader can say."""
+        is_iterable = isinstance(self.loader.dataset, IterableDataset)
+        rows = self.loader.dataset if is_iterable else self.loader.sampler
+        # With no batch size, the data set's items are whole batches.
+        return len(rows) if isinstance(rows, Sized) and self.loader.batch_sampler else None
+
+    def at(self, number: int) -> list[Column]:
+        """The batch that comes after this many."""
+        if number != self._number:
+            self._blocks, self._number = _blocks(self._fetch(number)), number
+        return self._blocks
+
+    def one_pass(self) -> Iterator[list[Column]]:
+        with torch.random.fork_rng([]):  # Reading the data should not change a later shuffle.
+            yield from map(_blocks, self.loader)
+
+    def _fetch(self, number: int) -> Any:
+        skipped = number - self._number - 1
+        if self._batches is None or skipped < 0:
+            self._batches, skipped = self._passes(), number
+            with suppress(TypeError):  # It has no length.
+                skipped %= len(self.loader) or 1
+        try:
+            return next(islice(self._batches, skipped, None))
+        except BaseException:
+            self._batches = None
+            raise
+
+    def _passes(self) -> Iterator[Any]:
+        while True:
+            batches = iter(self.loader)
+            if (first := next(batches, None)) is None:
+                raise Error("The DataLoader gives no batch. Its data must be there on every pass.")
+            yield first
+            yield from batches
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_batches": None}
+
+
+def _blocks(batch: Any) -> list[Column]:
+    """Torch collates a tuple of fields as a list, and text as a tuple."""
+    blocks: list[Column]
+    if isinstance(batch, Mapping):
+        blocks = [(str(key), _field(values)) for key, values in batch.items()]
+    elif isinstance(batch, list | tuple) and not isinstance(batch[0], str):
+        blocks = [(None, _field(values)) for values in batch]
+    else:
+        blocks = [(None, _field(batch))]
+    row_count(blocks)
+    return blocks
+
+
+def _field(values: Any) -> Any:
+    if isinstance(values, Tensor) and values.ndim:
+        return values
+    if isinstance(values, list | tuple) and all(isinstance(part, Tensor) for part in values):
+        return torch.stack(values, 1)  # A field that is a list is collated item by item.
+    return columns_of(list(values) if isinstance(values, tuple) else values)[0][1]
