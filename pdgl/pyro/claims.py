@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
-from pyro.distributions import Unit
 from torch import Tensor
 
 from pdgl.pyro.distributions import has_mask, log_weight, logits
@@ -74,8 +73,10 @@ class Claims:
         value, given = site.fields["value"], self._sources(site, "value")
         subsamples = {s.name for s in self._run.sites.values() if s.kind == "subsample"}
         is_data = all(latent.name in subsamples for latent in given) and not value.requires_grad
-        has_density = "point" not in site.fields and not isinstance(site.fields["bare"], Unit)
-        if is_data and has_density and value.numel() and not site.in_guide:
+        # A factor's value is empty, and a hidden Markov distribution may leave its length open.
+        shape = site.fields["whole"].batch_shape + site.fields["whole"].event_shape
+        has_density = "point" not in site.fields and value.numel() and value.shape == shape
+        if is_data and has_density and not site.in_guide:
             claim = self._scored(site)
             if claim.form == "distribution":
                 yield Claim(f"data.{site.name}", site, "value", ("value",), beta=math.inf)

@@ -47,7 +47,7 @@ class Computation(Holder):
         values: dict[Ref, Any] = {ref: held[key] for ref, key in self._keys.items()}
         given = dict(zip(self._part.latents, latents, strict=True))
         drawn = tuple(ref for ref, value in given.items() if len(value) > 1)
-        values.update({ref: value[0] for ref, value in given.items() if ref not in drawn})
+        values.update({ref: value.squeeze(0) for ref, value in given.items() if ref not in drawn})
         if drawn not in self._splits:
             self._splits[drawn] = self._part.split(drawn)
         once, each = self._splits[drawn]
@@ -61,7 +61,11 @@ class Computation(Holder):
             perform(each, own)
             return fill(self.outputs if self.is_distribution else self.output, own)
 
-        results = self._over_draws(for_one_draw, [given[ref] for ref in drawn])
+        # Casts need no vmap, whose own cost is that of some twenty small operations.
+        inputs = [given[ref] for ref in drawn]
+        if not self.is_distribution and all(step.function is Tensor.to for step in each):
+            return for_one_draw(*inputs).unflatten(0, lead)
+        results = self._over_draws(for_one_draw, inputs)
         if not self.is_distribution:
             return results.unflatten(0, lead)
         build = stacked if self._is_stackable else PerDraw

@@ -101,6 +101,7 @@ def params(model: PDG, *, unconstrained: bool = False) -> dict[str, Tensor]:
 
 
 def _by_draw(value: Tensor, draws: int, rows: int) -> Tensor:
-    if value.shape[1] == 1 and (rows == 1 or len(value) == 1):
-        return value[:, 0]
-    return value.expand(draws, rows, *value.shape[2:]).flatten(0, 1)
+    """[draw · row, *shape], or [1, *shape] if it is the same for all."""
+    if value.shape[:2] not in ((1, 1), (draws, rows)):
+        value = value.expand(draws, rows, *value.shape[2:])
+    return value.flatten(0, 2)

@@ -1,9 +1,12 @@
 """Writing a program's tensor operations to a tape, and noting what a tape cannot hold."""
 
+import linecache
 import operator
+import os
 import traceback
 import weakref
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,17 +20,22 @@ from torch.distributions import Distribution, Transform
 from torch.distributions.constraints import Constraint
 from torch.overrides import TorchFunctionMode
 
+from pdgl.dsl.tensors import is_live
+from pdgl.pyro.aliases import gathered, on_a_copy, places_in, scattered, storage_of, written_by
 from pdgl.pyro.tape import Blueprint, Bound, Ref, Tape, leaves, refs_in
 
 _METADATA = {"__get__", "__len__", "__repr__", "__dir__", "dim", "size", "numel", "nelement"}
 _METADATA |= {"ndimension", "stride", "type", "element_size", "get_device", "result_type"}
 _METADATA |= {"is_floating_point", "is_complex", "is_contiguous", "is_same_size", "retain_grad"}
 _FROM_SHAPE = {"zeros_like", "ones_like", "empty_like", "new_zeros", "new_ones", "new_empty"}
+_RESHAPES = {"expand", "reshape"}
 _READS_SHAPE = {"shape", "__len__", "size", "numel", "nelement", "unbind", "split", "chunk"}
 _RAGGED = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"}
-_IN_PLACE = {f"__{op}__" for op in ("setitem", "iand", "ior", "ixor", "ilshift", "irshift")}
 _REBUILT = (Distribution, pyro.distributions.Distribution, Transform, Constraint)
-_LIBRARIES = tuple(str(Path(file).parent) for file in (torch.__file__, pyro.__file__, __file__))
+_CHECKS = torch.distributions.distribution.__file__
+_LIBRARIES = tuple(
+    f"{Path(file).parent}{os.sep}" for file in (torch.__file__, pyro.__file__, __file__)
+)
 
 RANDOM = (
     "it depends on random numbers that no `pyro.sample` draws{}. Draw them with `pyro.sample`, "
@@ -60,10 +68,13 @@ class Recorder(TorchFunctionMode):
         self.faults: dict[Ref, str] = {}
         """Why a value cannot be computed again. That matters only if a site depends on it."""
         self._varying: dict[int, _Seen] = {}
+        # These four go by storage.
         self._constants: dict[int, dict[int, _Seen]] = {}
-        self._writes: dict[int, list[Tensor]] = {}
-        self._ragged: set[Ref] = set()
-        self._owned: set[int] = set()
+        self._wholes: dict[int, Tensor] = {}
+        self._writes = Counter[int]()
+        self._owned: set[int] = set()  # Those of parameters.
+        self._moving: set[int] = set()  # Views whose place varies.
+        self._ragged: set[Ref] = set()  # Values whose shape varies.
         self._is_paused = False
 
     @contextmanager
@@ -76,7 +87,7 @@ class Recorder(TorchFunctionMode):
 
     def track(self, tensor: Tensor, ref: Ref) -> Ref:
         """Take `tensor` to be the value at `ref` from now on. Call it while paused."""
-        self._varying[id(tensor)] = _Seen(tensor, ref, len(self._writes.get(_storage(tensor), ())))
+        self._varying[id(tensor)] = _Seen(tensor, ref, self._writes[storage_of(tensor)])
         return ref
 
     def template(self, value: Any) -> Any:
@@ -109,54 +120,64 @@ class Recorder(TorchFunctionMode):
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         inputs = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-        written = _written(name, args, kwargs)
-        if name == "__setitem__":
-            self._accept_write_through(args[0], args[2])
         self._note_slices(args)
         varies = any(map(self._varies, inputs))
         arguments: Any = self.template((args, kwargs)) if varies else ((), {})
-        if written is not None:
+        if (written := written_by(name, args, kwargs)) is not None:
+            whole = self._whole(written)
+            before = self._ref(whole) if varies else None
             self._keep_constants(written)
 
         state = _random_state()
         result = func(*args, **kwargs)
         if kwargs.get("generator") is not None or state != _random_state():
             ref = self._fault(RANDOM.format(f" (`{name}`{_place()})"))
-        elif not varies or (name in _FROM_SHAPE and self._ragged.isdisjoint(refs_in(arguments))):
+        elif not varies:
             return result
-        elif written is not None:
-            ref = self._write(func, written, *arguments)
-        else:
-            if name == "__get__":  # Name the attribute, as in `x.T`.
-                self._note_shape(func.__self__.__name__, arguments)
-            self._note_shape(name, arguments)
-            if not any(isinstance(leaf, Tensor) for leaf in leaves(result)):
-                if name not in _METADATA:
-                    self._escape(arguments, _spelled(name))
+        elif written is None:
+            if (found := self._step(func, name, args, arguments, result)) is None:
                 return result
-            ref = self.tape.call(func, *arguments[0], **arguments[1])
-            has_axes = not isinstance(result, Tensor) or result.ndim
-            if has_axes and self._is_ragged(name, args, arguments):
-                self._ragged.add(ref)
-        if written is not None:
-            self._writes.setdefault(_storage(written), []).append(written)
-        self._track_all(result if written is None else written, ref, inputs)
+            ref = found
+        elif "out" in kwargs:
+            ref = self._fault(f"it depends on a result given through `out=`{_place()}")
+        else:
+            ref = self.tape.call(on_a_copy, func, *arguments[0], **arguments[1])
+        if written is None:
+            self._track_all(result, ref, inputs)
+        else:
+            self._write(written, ref, whole, before)
         return result
 
+    def _step(self, func: Any, name: str, args: Any, arguments: Any, result: Any) -> Ref | None:
+        """Record a call that changes nothing, unless its result is a constant or no tensor."""
+        inherits = not self._ragged.isdisjoint(refs_in(arguments))
+        if inherits and (func.__self__.__name__ if name == "__get__" else name) in _READS_SHAPE:
+            self._escape(arguments, "a shape that depends on values")
+        if not any(isinstance(leaf, Tensor) for leaf in leaves(result)):
+            if name not in _METADATA:
+                self._escape(arguments, _spelled(name))
+            return None
+        if name in _FROM_SHAPE and not inherits:
+            return None
+        if name in _RESHAPES and args and result.shape == args[0].shape and not inherits:
+            return arguments[0][0]  # Plates expand what has their shape already.
+        ref = self.tape.call(func, *arguments[0], **arguments[1])
+        if getattr(result, "ndim", 1) and (inherits or self._selects(name, args)):
+            self._ragged.add(ref)
+        return ref
+
     def _varies(self, tensor: Tensor) -> bool:
-        return (
-            id(tensor) in self._varying
-            or tensor.requires_grad
-            or isinstance(tensor, nn.Parameter)
-            or _storage(tensor) in self._writes
-        )
+        return id(tensor) in self._varying or is_live(tensor) or storage_of(tensor) in self._writes
 
     def _ref(self, tensor: Tensor) -> Ref:
-        seen, storage = self._varying.get(id(tensor)), _storage(tensor)
-        if len(self._writes.get(storage, ())) > (seen.writes if seen else 0):
+        seen, storage = self._varying.get(id(tensor)), storage_of(tensor)
+        if self._writes[storage] > (seen.writes if seen else 0):
+            whole = self._whole(tensor)
+            if tensor is not whole and (places := self._places(whole, tensor)):
+                return self.track(tensor, self.tape.call(gathered, self._ref(whole), places))
             return self._fault(
-                f"it reads a tensor{_place()} that was changed in place through another view of "
-                "it. Index once, as in `x[i, j] = y`, or build it with `torch.stack`"
+                f"it reads a tensor{_place()} that was changed in place through a view that a "
+                "latent value picks. Assign to it, as in `x[k] = x[k] + y`"
             )
         if isinstance(tensor.grad_fn, BackwardCFunction):
             return self._fault(
@@ -165,7 +186,7 @@ class Recorder(TorchFunctionMode):
             )
         if seen:
             return seen.ref
-        if self._varies(tensor):
+        if is_live(tensor):
             self._owned.add(storage)
             return self.track(tensor, self.tape.hold(tensor))
         known = self._constants.setdefault(storage, {})
@@ -180,34 +201,43 @@ class Recorder(TorchFunctionMode):
                 if ref in self._ragged:
                     self._ragged.add(item)
                 self._track_all(part, item, inputs)
-        elif isinstance(result, Tensor):
-            # `x.to(y)` may return x itself, which depends on y no more than it did.
-            is_input = any(result is tensor for tensor in inputs)
-            if is_input and ref not in self.faults and not self._writes.get(_storage(result)):
-                return
-            if not torch.is_grad_enabled() and not is_input:
-                ref = self.tape.call(Tensor.detach, ref)
-            self.track(result, ref)
+        # `x.to(y)` may return x itself, which depends on y no more than it did.
+        elif isinstance(result, Tensor) and not any(result is tensor for tensor in inputs):
+            storage = storage_of(result)
+            if not any(storage_of(tensor) == storage for tensor in inputs):
+                self._wholes.setdefault(storage, result)
+            elif id(inputs[0]) in self._moving or any(map(self._is_varying_index, inputs[1:])):
+                self._moving.add(id(result))
+            self.track(
+                result, ref if torch.is_grad_enabled() else self.tape.call(Tensor.detach, ref)
+            )
 
-    def _write(self, func: Any, written: Tensor, args: Any, kwargs: dict[str, Any]) -> Ref:
-        if _storage(written) in self._owned:
+    def _is_varying_index(self, tensor: Tensor) -> bool:
+        return not tensor.is_floating_point() and self._varies(tensor)
+
+    def _whole(self, tensor: Tensor) -> Tensor:
+        """The tensor that it is a view of, or else itself."""
+        base = tensor if tensor._base is None else tensor._base
+        return self._wholes.setdefault(storage_of(tensor), base)
+
+    def _places(self, whole: Tensor, view: Tensor) -> Ref | None:
+        places = None if id(view) in self._moving else places_in(whole, view)
+        return None if places is None else self.tape.hold(places)
+
+    def _write(self, written: Tensor, ref: Ref, whole: Tensor, before: Ref | None) -> None:
+        """`written` is now `ref`. It is a view of `whole`, which was `before`."""
+        if storage_of(written) in self._owned:
             self.escapes.append(Escape([], f"changes a parameter in place{_place()}"))
-        if "out" in kwargs:
-            return self._fault(f"it depends on a result given through `out=`{_place()}")
-        return self.tape.call(on_a_copy, func, *args, **kwargs)
-
-    def _accept_write_through(self, target: Tensor, value: Any) -> None:
-        """`x[i] += y` writes through a view and then assigns the view, which alone does as much."""
-        writes = self._writes.get(_storage(target))
-        if writes and writes[-1] is value and value is not target:
-            writes.pop()
-            if not writes:
-                del self._writes[_storage(target)]
-            self.track(value, self._varying[id(value)].ref)
+        self._writes[storage_of(written)] += 1
+        self.track(written, ref)
+        if written is not whole and before is None:  # Random numbers, among constants.
+            self.track(whole, ref)
+        elif written is not whole and (places := self._places(whole, written)):
+            self.track(whole, self.tape.call(scattered, before, places, ref))
 
     def _keep_constants(self, written: Tensor) -> None:
         """Copy the constants on the tape that a write is about to change."""
-        for seen in self._constants.pop(_storage(written), {}).values():
+        for seen in self._constants.pop(storage_of(written), {}).values():
             self.tape.tensors[seen.ref] = seen.tensor.clone()
 
     def _note_slices(self, args: Any) -> None:
@@ -217,51 +247,23 @@ class Recorder(TorchFunctionMode):
                 if any(map(self._varies, ends)):
                     self._escape(self.template(ends), "the end of a slice")
 
-    def _is_ragged(self, name: str, args: Any, arguments: Any) -> bool:
-        """Whether latent values or parameters may decide the shape of a call's result."""
+    def _selects(self, name: str, args: Any) -> bool:
+        """Whether latent values or parameters decide the shape of a call's result."""
         indices = leaves(args[1]) if name == "__getitem__" else ()
         masks = [part for part in indices if isinstance(part, Tensor) and part.dtype is torch.bool]
-        selects = name in _RAGGED or (name == "where" and len(args) == 1)
-        inherits = not self._ragged.isdisjoint(refs_in(arguments))
-        return selects or inherits or any(map(self._varies, masks))
-
-    def _note_shape(self, name: str, arguments: Any) -> None:
-        if name in _READS_SHAPE and not self._ragged.isdisjoint(refs_in(arguments)):
-            self._escape(arguments, "a shape that depends on values")
+        is_search = name in _RAGGED or (name == "where" and len(args) == 1)
+        return is_search or any(map(self._varies, masks))
 
     def _escape(self, arguments: Any, what: str) -> None:
-        """Distributions read values only to check them, and a check changes no result."""
-        callers = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
-        caller = next(file for file in callers if not file.startswith(_LIBRARIES[2]))
-        if not caller.endswith(str(Path("torch", "distributions", "distribution.py"))):
+        """Assertions and distributions read values only to check them, which changes no result."""
+        file, line = _caller(_LIBRARIES[-1:])
+        if file != _CHECKS and not linecache.getline(file, line).lstrip().startswith("assert "):
             self.escapes.append(Escape(refs_in(arguments), f"turns {{}} into {what}{_place()}"))
 
     def _fault(self, reason: str) -> Ref:
         ref = self.tape.new()
         self.faults[ref] = reason
         return ref
-
-
-def on_a_copy(function: Callable[..., Any], target: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
-    """What an in-place `function` makes of `target`, which stays as it is."""
-    copy = target.clone()
-    for other in leaves((args, kwargs)):
-        if isinstance(other, Tensor):  # Under vmap, this gives the copy an axis for the draws.
-            copy = copy + other.new_zeros((), dtype=copy.dtype)
-    function(copy, *args, **kwargs)
-    return copy
-
-
-def _written(name: str, args: Any, kwargs: dict[str, Any]) -> Tensor | None:
-    """The tensor that a call changes in place."""
-    in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
-    changes = (in_place and name != "requires_grad_") or kwargs.get("inplace")
-    target = args[0] if changes and args else kwargs.get("out")
-    return target if isinstance(target, Tensor) else None
-
-
-def _storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata if tensor.layout is torch.strided else id(tensor)
 
 
 def _random_state() -> list[bytes]:
@@ -281,9 +283,13 @@ def _spelled(name: str) -> str:
     return spellings.get(name, f"plain Python with `.{name}()`")
 
 
+def _caller(skipped: tuple[str, ...]) -> tuple[str, int]:
+    """The innermost file and line that are running outside some folders."""
+    places = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
+    return next((place for place in places if not place[0].startswith(skipped)), ("?", 0))
+
+
 def _place() -> str:
     """The line of the user's program that is running."""
-    for frame, line in traceback.walk_stack(None):
-        if not frame.f_code.co_filename.startswith(_LIBRARIES):
-            return f" at {Path(frame.f_code.co_filename).name}:{line}"
-    return ""
+    file, line = _caller(_LIBRARIES)
+    return f" at {Path(file).name}:{line}"

@@ -49,6 +49,11 @@ class Latent:
     def is_array(self) -> bool:
         return self.states is not None and self.draw.numel() > 1
 
+    @property
+    def state_count(self) -> int:
+        """0 if it is real."""
+        return 0 if self.states is None else len(self.states)
+
     def value(self) -> Tensor:
         return (self.draw if self.states is None else self.states[self.draw]).clone()
 
@@ -118,10 +123,10 @@ class Run(Messenger):  # type: ignore[misc]
         if isinstance(msg["fn"], Distribution):
             self._line_up(msg)
         with self.recorder.paused() if self.recorder else nullcontext():
-            self._check_escapes(msg["name"])
             if site_is_subsample(msg):
                 self._subsample(msg)
             else:
+                self._check_escapes(msg["name"])
                 self._sample(msg)
 
     def _line_up(self, msg: dict[str, Any]) -> None:

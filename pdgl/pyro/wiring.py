@@ -83,7 +83,7 @@ class Wiring:
                 shape = tuple(site.fields["value"].shape)
                 made: Any = Real(name, shape, support=self._support(site), shared=True)
             else:
-                made = Var(name, len(latent.states))
+                made = Var(name, latent.state_count)
                 made = made.array(*latent.draw.shape) if latent.is_array else made
             self._variables[name] = made
         return self._variables[name]
@@ -105,9 +105,8 @@ class Wiring:
         if claim.form in ("logits", "potential"):
             trials = [[trial.latents[each.name] for each in latents] for trial in self._trials]
             picks = picks_of(computation, trials, at, _members(claim))
-        assert latent.states is not None
-        count, states = latent.draw.numel(), len(latent.states)
-        if picks is None and latent.hidden and states**count > _MOST_JOINT_STATES:
+        count = latent.draw.numel()
+        if picks is None and latent.hidden and latent.state_count**count > _MOST_JOINT_STATES:
             raise claim.site.refusal(
                 f"it mixes the {count} entries of {latent.name!r}, whose joint states are too many "
                 f"to sum out. Let each entry of its batch read only its own entry of "

@@ -7,7 +7,6 @@ import torch
 from pyro.distributions import Delta
 from pyro.infer import Trace_ELBO
 from pyro.poutine.util import prune_subsample_sites
-from pytest import approx
 from torch.distributions import kl_divergence
 
 from pdgl import from_pyro, inconsistency
@@ -79,5 +78,5 @@ def assert_matches_pyro(model, guide=None, args=(), elbo=None, tolerance=1e-9):
     """`elbo` is an enumerating one, or else `Trace_ELBO`. Returns the import."""
     elbo = ClosedForms() if elbo is None or type(elbo) is Trace_ELBO else elbo
     m, found, expected = paired(model, guide, args, elbo, seeds=2)
-    assert found.numpy() == approx(expected.numpy(), rel=tolerance, abs=100 * tolerance)
+    torch.testing.assert_close(found, expected, rtol=tolerance, atol=100 * tolerance)
     return m

@@ -11,8 +11,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyro import poutine
+from pyro.contrib import gp
 from pyro.infer import TraceEnum_ELBO, config_enumerate
-from pyro.infer.autoguide import AutoDelta, AutoMultivariateNormal, AutoNormal
+from pyro.infer.autoguide import (
+    AutoDelta,
+    AutoLowRankMultivariateNormal,
+    AutoMultivariateNormal,
+    AutoNormal,
+)
 from pyro.infer.reparam import LocScaleReparam
 from pyro.nn import PyroModule, PyroParam
 from pyro_programs.peer import assert_matches_pyro
@@ -171,7 +177,9 @@ def hierarchy():
         pyro.sample("y", dist.Normal(z, 1.0), obs=YS)
 
 
-@pytest.mark.parametrize("auto", [AutoNormal, AutoDelta, AutoMultivariateNormal])
+@pytest.mark.parametrize(
+    "auto", [AutoNormal, AutoDelta, AutoLowRankMultivariateNormal, AutoMultivariateNormal]
+)
 @pytest.mark.parametrize("config", [{}, {"z": LocScaleReparam()}], ids=["plain", "decentred"])
 def test_pyros_automatic_guides(auto, config):
     model = poutine.reparam(hierarchy, config)
@@ -234,6 +242,19 @@ def filled(x):
     return out.mul_(0.5) + before
 
 
+def through_views(x):
+    grid = x * torch.ones(2, 2) + YS.view(2, 2)
+    row = grid[0]
+    grid.view(-1)[::3] += x
+    grid.T[1][0] = x**2
+    return grid.flatten() * row.sum()
+
+
+def asserted(x):
+    assert x.isfinite()
+    return x * YS
+
+
 def stopped(x):
     with torch.no_grad():
         frozen = 3 * x
@@ -242,6 +263,8 @@ def stopped(x):
 
 OPERATIONS = {
     "changes in place": filled,
+    "changes through views": through_views,
+    "an assertion": asserted,
     "stopped gradients": stopped,
     "several results": lambda x: torch.stack([x * YS, -YS]).T.max(1).values.float().to(x),
     "a branch by where": lambda x: torch.where(x > 0, x, YS),
@@ -340,6 +363,36 @@ def test_a_site_that_mixes_a_few_hidden_entries_takes_them_all():
 
     evidence = torch.stack([*map(log_joint, itertools.product([0.0, 1.0], repeat=3))]).logsumexp(0)
     assert inconsistency(from_pyro(model)).value.item() == approx(-evidence.item())
+
+
+def test_rows_may_index_the_hidden_state_of_their_group():
+    groups, ys = torch.randint(29, (90,)), torch.randn(90)
+
+    def model():
+        with pyro.plate("groups", 30):
+            z = pyro.sample("z", dist.Categorical(torch.ones(3)))
+        with pyro.plate("rows", 90):
+            pyro.sample("y", dist.Normal(YS[z][groups], 1.0), obs=ys)
+
+    by_row = dist.Normal(YS[:3], 1.0).log_prob(ys[:, None])
+    evidence = (torch.zeros(30, 3).index_add(0, groups, by_row) - math.log(3)).logsumexp(1).sum()
+    assert inconsistency(from_pyro(model)).value.item() == approx(-evidence.item())
+
+
+def test_distributions_with_inner_structure():
+    def model():
+        moves = pyro.sample("moves", dist.Dirichlet(torch.ones(2, 2)).to_event(1))
+        sounds = dist.Normal(pyro.param("locs", torch.tensor([0.0, 2.0])), 1.0)
+        pyro.sample("chain", dist.DiscreteHMM(torch.zeros(2), moves.log(), sounds), obs=YS)
+        with pyro.plate("rows", 4):
+            pyro.sample("mixed", dist.MixtureSameFamily(dist.Categorical(moves[0]), sounds), obs=YS)
+
+    assert_matches_pyro(model, AutoLowRankMultivariateNormal(model))
+
+
+def test_a_gaussian_process_from_pyros_own_library():
+    process = gp.models.GPRegression(torch.linspace(0, 1, 4), YS, gp.kernels.RBF(1))
+    assert_matches_pyro(process.model, process.guide)
 
 
 def coin_mixture():

@@ -53,7 +53,7 @@ def hooked(x, k, w):
 
 def through_a_view(x, k, w):
     grid = torch.zeros(2, 2)
-    grid[0][1] = x
+    grid[k % 2][1] = x
     return grid.sum()
 
 
@@ -88,7 +88,7 @@ MEANS = {
     "a counter": (counted, "another run gives it other numbers"),
     "a custom gradient": (lambda x, k, w: Reversed.apply(x), "autograd.Function"),
     "a hook": (hooked, "register_hook|its gradient"),
-    "a view": (through_a_view, "changed in place through another view"),
+    "a view": (through_a_view, "changed in place through a view"),
 }
 
 
