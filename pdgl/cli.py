@@ -134,7 +134,9 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument("--latex", action="store_true", help="print LaTeX in place of text")
     explain.set_defaults(seed=0, samples=None)
     for sub in check, query, run:
-        sub.add_argument("--seed", type=int, default=0, metavar="N", help="for all that is random")
+        sub.add_argument(
+            "--seed", type=int, default=0, metavar="N", help="for draws and `random` blocks"
+        )
         sub.add_argument("--samples", type=int, metavar="N", help="draws for a sampled value")
     for sub in parsers:
         sub.add_argument("--gamma", type=float, metavar="G", help="the weight of structure")
@@ -166,9 +168,9 @@ def _read(options: argparse.Namespace) -> Model:
 def _solved(model: "Model | PDG", options: argparse.Namespace) -> "Solution":
     """Only a model with reals or formulas needs torch."""
     if isinstance(model, Model) and model.is_tabular:
-        from pdgl.engines import plan
+        from pdgl.engines import solve
 
-        return plan(model).solve(model, seed=options.seed)
+        return solve(model)
     from pdgl import PDG, inconsistency
 
     raised = PDG.from_ir(model) if isinstance(model, Model) else model

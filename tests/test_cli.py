@@ -321,11 +321,98 @@ def test_the_manual_shows_what_the_commands_print(call):
     Path("examples").symlink_to(EXAMPLES)
     manual = (EXAMPLES.parent / "docs/command-line.md").read_text("utf-8")
     sessions = re.findall(r"```console\n\$ pdgl (\w+) (examples/\S+)(.*)\n([^`]+)```", manual)
-    assert len(sessions) == 3
+    assert len(sessions) == 6
 
     def rough(text):
         """The last digits depend on where the solver stops."""
-        return re.sub(r"(\.\d\d)\d+", r"\1", re.sub(r"between \S+ and \S+|─+", "", text))
+        short = re.sub(r"(\.\d\d)\d+", r"\1", re.sub(r"between \S+ and \S+|─+|± \d\S*", "", text))
+        return re.sub(" +", " ", short)
 
     for command, file, options, printed in sessions:
         assert rough(call(command, Path(file), *options.split()).out) == rough(printed)
+
+
+APART = "real X; p >> X = normal(0, 1); q >> X = laplace(3, 1)\n"
+LINE = """
+real X, Y; param slope = 0; param noise: positive = 1
+X >> line >> Y = normal(slope * X, noise)
+rows >> (X, Y) = points { 1, 2.5; 2, 3.5; 3, 6.5 }
+"""
+
+
+def test_a_variational_value_is_shown_as_a_sampled_bound(call):
+    answer = call("check", "real X; p >> X = normal(0, 1); q >> X = normal(3, 1)", "--json").json
+    assert (answer["kind"], answer["suspects"]) == ("variational", None)
+    assert answer["value"] == pytest.approx(9 / 4, abs=4 * answer["stderr"] + 1e-3)
+    out = call("check", APART).out
+    assert re.search(r"at most [\d.]+ ± [\d.]+ nats \(a sampled upper bound", out)
+    assert not re.search("certified|consistent|suspects", out.partition("\n")[2], re.IGNORECASE)
+
+
+def test_the_seed_and_the_samples_set_the_draws(call):
+    options = [("--seed", 0), (), ("--seed", 1), ("--samples", 20)]
+    first, again, other, few = (call("check", APART, "--json", *o).json for o in options)
+    assert first["value"] == again["value"] != other["value"]
+    assert few["stderr"] > 3 * first["stderr"]
+    assert call("check", APART, "--samples", 0).status == 2
+
+
+def test_max_passes_only_a_bound_that_is_clearly_below(call):
+    answer = call("check", APART, "--json").json
+    for errors, status in (4, 0), (1, 3), (-20, 3):
+        most = answer["value"] + errors * answer["stderr"]
+        assert call("check", APART, "--max", most).status == status
+
+
+def test_observed_reals_are_checked_exactly(call):
+    answer = call("check", LINE, "--json").json
+    expected = (math.log(2 * math.pi) + (2.5**2 + 3.5**2 + 6.5**2) / 3) / 2
+    assert (answer["kind"], answer["stderr"]) == ("certified", 0)
+    assert answer["value"] == pytest.approx(expected)
+    assert "not sought" in call("check", LINE, "--suspects").err
+
+
+def test_formulas_over_finite_variables_have_suspects(call):
+    text = "var X: a, b; p >> X = bernoulli(0.1); q >> X { 0.5, 0.5 }"
+    answer = call("check", text, "--json").json
+    assert answer["value"] == pytest.approx(TWO_NATS, abs=1e-6)
+    assert answer["suspects"] in (["p"], ["q"])
+
+
+def test_query_summarises_real_variables(call):
+    text = """
+        var K: a, b; real X; real V: shape(2); real G: positive
+        k >> K { 0.25, 0.75 }; K >> x >> X = normal([-1, 3][K], 2)
+        v >> V = normal([1, 2], [3, 4]); g >> G = gamma(1, 2)
+    """
+    found = call("query", text, "--json").json["marginals"]
+    assert found["K"] == pytest.approx({"a": 0.25, "b": 0.75}, abs=0.01)
+    assert (found["X"]["mean"], found["X"]["std"]) == pytest.approx((2, math.sqrt(7)), abs=0.05)
+    assert found["V"] == {"mean": [1, 2], "std": [3, 4]}
+    assert found["G"]["quantiles"]["0.5"] == pytest.approx(math.log(2) / 2, abs=0.01)
+    given = call("query", text, "--json", "--given", "K=a", "--of", "X").json["marginals"]["X"]
+    assert given["quantiles"]["0.95"] == pytest.approx(-1 + 2 * 1.645, abs=0.15)
+    assert re.search(r"V\[1\] +2 +4\n", call("query", text).out)
+    assert "point(1)" in call("query", text, "--given", "X=1").err
+
+
+def test_run_shows_and_saves_the_params(call):
+    done = call("run", LINE, "--control", "line", "-o", "out.pdgl")
+    assert re.search(r"slope +0 +2\.0714", done.out)
+    answer = call("run", LINE, "--control", "line", "--json").json
+    assert answer["params"]["slope"] == pytest.approx(29 / 14, rel=1e-5)
+    assert call("check", Path("out.pdgl"), "--json").json["value"] == pytest.approx(answer["after"])
+
+
+def test_run_moves_an_observed_real(call):
+    text = "real X; p >> X = normal(3, 1); seen >> X = point(1)"
+    assert "X: 1 -> 3" in call("run", text, "--control", "seen").out
+
+
+@pytest.mark.parametrize("command", ["check", "query", "run", "explain"])
+def test_an_extern_needs_python(call, command):
+    done = call(command, "real X; net >> X = extern")
+    assert (done.status, "m.pdgl:1:20: net is extern, so this model needs Python" in done.err) == (
+        2,
+        1,
+    )

@@ -38,7 +38,7 @@ _ON_LAST_AXES: dict[str, Callable[[Tensor], Tensor]] = {
 
 def padded(value: Tensor, lead: int, axes: int) -> Tensor:
     """`value` with axes of length 1 after its leading ones, up to `axes` in all."""
-    return value.reshape(*value.shape[:lead], *[1] * (axes - value.ndim), *value.shape[lead:])
+    return value.reshape(value.shape[:lead] + (1,) * (axes - value.ndim) + value.shape[lead:])
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ import numpy as np
 from pdgl import ir
 from pdgl.dsl import functions
 from pdgl.dsl.arcs import Arc
-from pdgl.dsl.cpds import Cpd, Guide, Point, Use, as_use
+from pdgl.dsl.cpds import Cpd, Guide, Use, as_use
 from pdgl.dsl.data import Data
 from pdgl.dsl.formulas import Formula, Param
 from pdgl.dsl.functional import Functional
+from pdgl.dsl.points import Point
 from pdgl.dsl.tables import Factor, Table
 from pdgl.dsl.variables import Scope
 from pdgl.formats.language.words import default_confidences

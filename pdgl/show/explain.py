@@ -10,7 +10,7 @@ import numpy as np
 
 from pdgl.engines.derivation import Derivation, Source, Term, term_of
 from pdgl.ir import Model
-from pdgl.show.notation import LATEX, PLAIN, Notation
+from pdgl.show.notation import LATEX, PLAIN, Notation, is_unnamed
 
 MOST_LINES = 8
 """The terms of one kind, or the lines of one section, that are shown."""
@@ -81,7 +81,7 @@ class Explanation:
 
     def _sections(self, notation: Notation) -> Iterator[tuple[str, list[Line]]]:
         found = self.derivation
-        yield self._headline(), list(_loss(found.terms, notation))
+        yield self._headline(), list(_loss(found, notation))
         sections = {
             "Where μ gets each variable": [_source(s, notation) for s in found.sources],
             "Hard arcs, which μ must meet": [
@@ -118,24 +118,31 @@ class Explanation:
         return " ".join([f"At gamma {found.gamma:g} ({engine}), the inconsistency {claim}", *steps])
 
 
-def _loss(terms: Sequence[Term], notation: Notation) -> Iterator[Line]:
+def _loss(found: Derivation, notation: Notation) -> Iterator[Line]:
     """A line for each term, but for those past the first few of their kind."""
-    totals, seen = Counter(term.kind for term in terms), Counter[str]()
-    for i, term in enumerate(terms):
-        seen[term.kind] += 1
-        whole = term.kind == "entropy" and not term.targets
-        if seen[term.kind] <= MOST_LINES or totals[term.kind] == MOST_LINES + 1 or whole:
-            line = notation.signed(term, first=not i)
-            notes = [
-                _alike(term.members).strip(),
-                "w differs by row or member" * (term.weight is None),
-            ]
-            yield f"{'' if i else '  '}{line}", "; ".join(filter(None, notes))
-        elif seen[term.kind] == MOST_LINES + 1:
-            rest = sum(t.kind == term.kind and bool(t.targets) for t in terms) - MOST_LINES
-            yield "+ " + notation.text(f"{rest:,} more such terms"), ""
-    if not terms:
+    given = {(source.arc, source.targets): source.sources for source in found.sources if source.arc}
+    observed = {name for s in found.sources if s.method == "observed" for name in s.targets}
+    kinds = [(term.kind, bool(term.targets)) for term in found.terms]  # H(all) is its own kind.
+    totals, counts = Counter(kinds), Counter[tuple[str, bool]]()
+    for i, (term, kind) in enumerate(zip(found.terms, kinds, strict=True)):
+        counts[kind] += 1
+        if counts[kind] <= MOST_LINES or totals[kind] == MOST_LINES + 1:
+            seen = given.get((term.guide or "", term.targets))
+            line = notation.signed(term, first=not i, seen=seen)
+            yield line if i else f"  {line}", "; ".join(_remarks(term, observed))
+        elif counts[kind] == MOST_LINES + 1:
+            yield "+ " + notation.text(f"{totals[kind] - MOST_LINES:,} more such terms"), ""
+    if not found.terms:
         yield "  0", ""
+
+
+def _remarks(term: Term, observed: set[str]) -> Iterator[str]:
+    if term.members > 1:
+        yield _alike(term.members).strip()
+    if term.weight is None:
+        yield "w differs by row or by member"
+    if term.kind == "entropy" and term.targets and observed >= {*term.targets, *term.sources}:
+        yield "fixed by the data"
 
 
 def _alike(members: int) -> str:
@@ -143,5 +150,8 @@ def _alike(members: int) -> str:
 
 
 def _source(source: Source, notation: Notation) -> Line:
-    words = _METHODS[source.method].format(source.arc or "an automatic guide")
+    arc = source.arc or "an automatic guide"
+    unnamed = source.arc is not None and is_unnamed(arc, source.targets + source.sources)
+    words = _METHODS[source.method].format("its cpd" if unnamed else arc)
+    words = "observed" if unnamed and source.method == "observed" else words
     return notation.scope(source.targets, source.sources), words

@@ -12,7 +12,7 @@ MOST_NAMES = 4
 
 _LATEX_SIGNS = {c: f"\\{c}" for c in "#$%&_{}"} | {c: f"{{{c}}}" for c in "<>|"}
 _LATEX_SIGNS |= {"\\": r"\backslash ", "^": r"\hat{}", "~": r"{\sim}", "μ": r"\mu ", "−": "{-}"}
-_LATEX_SIGNS |= {"…": r"\ldots ", "γ": r"\gamma ", "β": r"\beta ", "α": r"\alpha ", "≤": r"\le "}
+_LATEX_SIGNS |= {"…": r"\ldots ", "γ": r"\gamma ", "β": r"\beta ", "α": r"\alpha ", "≤": r"\leq "}
 _LATEX_SIGN = re.compile(f"([{re.escape(''.join(_LATEX_SIGNS))}])")
 
 
@@ -24,6 +24,12 @@ def latex_text(text: str) -> str:
     """
     pieces = filter(None, _LATEX_SIGN.split(printable(text, "")))
     return "".join(_LATEX_SIGNS.get(piece, rf"\text{{{piece}}}") for piece in pieces)
+
+
+def is_unnamed(arc: str, variables: Names) -> bool:
+    """Whether the arc has only the name of its variables, as `Y|X` has."""
+    parts = re.split("[|,]", re.sub(r"\[.*?]|#\d+$", "", arc))
+    return set(parts) == {variable.partition("[")[0] for variable in variables}
 
 
 @dataclass(frozen=True)
@@ -44,8 +50,11 @@ class Notation:
         """The terms on one line."""
         return " ".join(self.signed(term, first=not i) for i, term in enumerate(terms)) or "0"
 
-    def signed(self, term: Term, *, first: bool = False) -> str:
-        """A term after its sign. A disbelieved arc's −E[−log p] is written E[log p]."""
+    def signed(self, term: Term, *, first: bool = False, seen: Names | None = None) -> str:
+        """A term after its sign. A disbelieved arc's −E[−log p] is written E[log p].
+
+        `seen` is what the guide of a divergence is given, if that is not the term's sources.
+        """
         weight = term.weight
         negative, surprise = (weight or 0) < 0, term.kind in ("surprise", "auxiliary")
         if weight is None:
@@ -53,11 +62,11 @@ class Notation:
         else:
             factor = "" if abs(weight) == 1 else self.text(f"{abs(weight):.6g}") + self.times
         if surprise:
-            cpd = "r" if term.kind == "auxiliary" else self._cpd(term.arc, term, "p")
-            log = self.log % f"{cpd}({self.scope(term.targets, term.sources)})"
+            arc, letter = (None, "r") if term.kind == "auxiliary" else (term.arc, "p")
+            log = self.log % self._cpd(arc, letter, term.targets, term.sources)
             body = self.mean % (log if negative else self.minus + log)
         else:
-            body = self._entropy(term) if term.kind == "entropy" else self._divergence(term)
+            body = self._entropy(term) if term.kind == "entropy" else self._divergence(term, seen)
         if negative and not surprise:
             return f"{self.minus}{'' if first else ' '}{factor}{body}"
         return f"{'' if first else '+ '}{factor}{body}"
@@ -69,20 +78,19 @@ class Notation:
     def _entropy(self, term: Term) -> str:
         return f"H({self.scope(term.targets, term.sources) if term.targets else self.text('all')})"
 
-    def _divergence(self, term: Term) -> str:
-        scope = self.scope(term.targets, term.sources)
-        guide = self.mu if term.guide is None else self._cpd(term.guide, term, "q")
-        cpd = self._cpd(term.arc, term, "p")
-        divergence = self.divergence % (f"{guide}({scope})", f"{cpd}({scope})")
-        return self.mean % divergence if term.sources else divergence
+    def _divergence(self, term: Term, seen: Names | None) -> str:
+        seen = term.sources if seen is None else seen
+        guide = self._cpd(term.guide, "q" if term.guide else self.mu, term.targets, seen)
+        divergence = self.divergence % (guide, self._cpd(term.arc, "p", term.targets, term.sources))
+        return self.mean % divergence if term.sources or seen else divergence
 
-    def _cpd(self, arc: str | None, term: Term, letter: str) -> str:
-        """An arc that is named after its variables goes by a letter."""
-        name, mark, repeat = (arc or "").partition("#")
-        stems = {variable.partition("[")[0] for variable in term.targets + term.sources}
-        if arc and {part.partition("[")[0] for part in re.split("[|,]", name)} != stems:
-            return self.text(arc)
-        return letter + self.text(mark + repeat)
+    def _cpd(self, arc: str | None, letter: str, targets: Names, sources: Names) -> str:
+        """`net(Y | X)`. An arc that is named after its variables goes by a letter."""
+        if arc is None or is_unnamed(arc, targets + sources):
+            name = letter + self.text("".join((arc or "").partition("#")[1:]))
+        else:
+            name = self.text(arc)
+        return f"{name}({self.scope(targets, sources)})"
 
     def _names(self, names: Names) -> str:
         shown = names if len(names) <= MOST_NAMES else (*names[:2], "…", names[-1])
@@ -104,7 +112,7 @@ LATEX = Notation(
     text=latex_text,
     mu=r"\mu",
     minus="-",
-    at_most=r"\le",
+    at_most=r"\leq",
     given=r" \mid ",
     times=r"\,",
     mean=r"\mathbb{E}\big[%s\big]",

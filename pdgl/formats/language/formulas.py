@@ -69,7 +69,7 @@ class FormulaReader:
         if not written.factor and len(self.variables) > self.source_count + 1:
             message = "A formula has one target. For several numbers, declare `real X: shape(2)`."
             raise self.source.error(at, message)
-        where, slots = self.source.location(at), self._slots or 1
+        where, slots = self.source.location(_first(node).at), self._slots or 1
         return Formula(kind=kind, variables=self.variables, where=where, body=body, slots=slots)
 
     def _log_potential(self, node: tree.Node) -> Expression:
@@ -209,7 +209,7 @@ class FormulaReader:
         references = written.references if isinstance(written, tree.Choice) else [written]
         name, at = references[0].name
         with self.source.blaming(at):
-            if name == "member" and name not in self.scopes:
+            if name == "member":
                 if self._slots not in (None, size):
                     raise Error(f"`member` counts {self._slots} items elsewhere and {size} here.")
                 self._slots = size

@@ -93,7 +93,7 @@ def _hint(before: str, rest: str, expected: list[str]) -> str:
             return hint
     if "`>>`" in expected and (nearest := _nearest(before.strip(), _STATEMENTS)):
         return nearest
-    if "an operator" in expected and re.match(r"[\w.(]", rest):
+    if "an operator" in expected and before.strip() and re.match(r"[\w.(]", rest):
         return "Put an operator or a comma between two values, as in `2 * X`."
     spaced = re.search(r'[\w"%] +$', before) and re.match(r'[-\w."]', rest)
     if spaced and "`,`" in expected:

@@ -38,7 +38,10 @@ def symbol(name: str) -> str:
 
 def values_text(values: Floats) -> str:
     """A number, or nested lists of them."""
-    return f"[{', '.join(map(values_text, values))}]" if values.ndim else digits(values.item())
+    if not values.ndim:
+        return digits(values.item())
+    items = map(values_text, values) if values.ndim > 1 else map(digits, values.tolist())
+    return f"[{', '.join(items)}]"
 
 
 def traits_text(owner: str, space: Space) -> str:
@@ -57,7 +60,9 @@ def param_text(param: Parameter, name: str) -> str:
         raise Error(f"The param {name} is infinite or NaN, which a file cannot hold.")
     filled = value.size > 9 and (value == value.flat[0]).all()
     traits = traits_text(name, Space(value.shape if filled else (), param.support))
-    return f"param {spell(name)}{traits} = {values_text(value.ravel()[0] if filled else value)}"
+    return (
+        f"param {spell(name)}{traits} = {digits(value.flat[0]) if filled else values_text(value)}"
+    )
 
 
 class FormulaWriter:
