@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pdgl.dsl.chains import model as model
     from pdgl.dsl.cpds import Guide as Guide
-    from pdgl.dsl.cpds import Point as Point
     from pdgl.dsl.cpds import hard as hard
     from pdgl.dsl.data import Data as Data
     from pdgl.dsl.data import Points as Points
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from pdgl.dsl.gaussians import Gaussian as Gaussian
     from pdgl.dsl.independence import independent as independent
     from pdgl.dsl.pdg import PDG as PDG
+    from pdgl.dsl.points import Point as Point
     from pdgl.dsl.result import Result as Result
     from pdgl.dsl.result import inconsistency as inconsistency
     from pdgl.dsl.schedules import cycle as cycle
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "dsl.chains": ["model"],
-    "dsl.cpds": ["Guide", "Point", "hard"],
+    "dsl.cpds": ["Guide", "hard"],
     "dsl.data": ["Data", "Points"],
     "dsl.explain": ["explain"],
     "dsl.explicit": ["explicit"],
@@ -55,6 +55,7 @@ _EXPORTS = {
     "dsl.gaussians": ["Gaussian"],
     "dsl.independence": ["independent"],
     "dsl.pdg": ["PDG"],
+    "dsl.points": ["Point"],
     "dsl.result": ["Result", "inconsistency"],
     "dsl.schedules": ["cycle", "focus", "shuffle"],
     "dsl.tables": ["Factor", "Table"],

@@ -175,7 +175,7 @@ def _attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, tuple):
         return getattr(owner, name, None)
     found = inspect.getattr_static(owner, name, None)
-    method = found.fget if isinstance(found, property) else found
+    method: Any = found.fget if isinstance(found, property) else found
     is_bound = isinstance(method, FunctionType) and name not in getattr(owner, "__dict__", ())
     return MethodType(method, owner) if is_bound else found
 

@@ -1,4 +1,4 @@
-"""Rows of data as arcs, and the batch of them that is at hand."""
+"""Rows of data as arcs."""
 
 import math
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
+from pdgl.dsl.batches import Batch as Batch
 from pdgl.dsl.caches import Cache
 from pdgl.dsl.cells import Column, Dataset, columns_of, encode, positions_of, row_count
 from pdgl.dsl.cpds import Cpd, Precedence
@@ -26,11 +27,11 @@ from pdgl.dsl.tensors import (
     copy_numbers,
     is_count,
     is_live,
-    log_keeping_zeros,
 )
 from pdgl.dsl.variables import End, Scope, Var
+from pdgl.engines.variational.laws import log_keeping_zeros
 from pdgl.ir import Error, Variable
-from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.arrays import Ints
 from pdgl.ir.errors import suggestion
 from pdgl.ir.states import relabelled
 
@@ -154,8 +155,10 @@ class Data(Cpd):
         weights = None if self.weights is None else as_array(self.weights)[rows]
         tensors: list[Any] = [self._buffers[kept.buffer] for kept in arc.reading or ()]
         key = whole, batch is None
-        stamp = [a.tobytes() if isinstance(a, np.ndarray) else a for a in (rows, weights)]
-        stamp += [(id(t), t._version, t.requires_grad and object()) for t in tensors]
+        stamp: list[Any] = [
+            a.tobytes() if isinstance(a, np.ndarray) else a for a in (rows, weights)
+        ]
+        stamp += map(_stamp, tensors)
         if key not in self._at_hand or self._at_hand[key][0] != stamp:
             if weights is not None:
                 weights = weights.copy()
@@ -166,7 +169,7 @@ class Data(Cpd):
                     )
             cells = whole.cells if batch is None else whole.cells[rows]
             reals = tuple(map(partial(_reals, rows, len(cells)), arc.reading or (), tensors))
-            made = ir.Rows(cells, weights, whole.plate, reals, batch and batch.part())
+            made = ir.Rows(cells, weights, whole.plate, reals, batch.part() if batch else None)
             self._at_hand[key] = stamp, made, tensors  # The tensors, so that their ids stay theirs.
         return self._at_hand[key][1]
 
@@ -252,7 +255,7 @@ class Data(Cpd):
             return _Kept(cut, buffer, complete)
         buffer += "" if cut.span is None else f":{cut.span.start}:{cut.span.stop}"
         self.register_buffer(buffer, numbers, persistent=False)
-        if numbers.is_floating_point() and numbers.dtype is torch.float64:
+        if numbers.dtype is torch.float64:
             self._typical = self._typical or buffer
         return _Kept(cut._replace(span=None), buffer, complete)
 
@@ -292,75 +295,15 @@ def finite_cells(name: str, cuts: Sequence[Cut], blocks: Sequence[Column]) -> In
     return cells
 
 
+def _stamp(tensor: Tensor) -> object:
+    """Equal for as long as what was made from the tensor can serve again. A graph never can."""
+    if tensor.requires_grad or tensor.is_inference():
+        return object()
+    return id(tensor), tensor._version, torch.is_inference_mode_enabled()
+
+
 def _reals(rows: slice | Ints, count: int, kept: _Kept, tensor: Tensor) -> ir.Reals:
     cut = kept.cut
     values = tensor[rows] if cut.span is None else tensor[rows, cut.span]
     values = cut.shaped(floating(values), count)
     return ir.Reals(cut.columns, values, kept.complete or not values.isnan().any())
-
-
-class Batch:
-    """The rows at hand of one data set: of all the `Data` whose rows line up."""
-
-    def __init__(self, parts: Sequence[Data]) -> None:
-        self.is_loaded = any(part.stream is not None for part in parts)
-        if self.is_loaded and len(set(parts)) > 1:
-            raise Error(
-                "The rows of a DataLoader cannot line up with other data. Let the loader give all "
-                "the columns, as in Data(loader) >> (X, Y), or give each its own `index`."
-            )
-        sizes = sorted({part.batch for part in parts if part.batch is not None})
-        if len(sizes) > 1:
-            raise Error(
-                f"Data whose rows line up must share one batch size, not {sizes[0]} and {sizes[1]}."
-                " If they are separate data sets, give each its own `index`."
-            )
-        self.parts, self._size, self.count = parts, sizes[0], len(parts[0])
-
-    @property
-    def size(self) -> int:
-        """A loader's batches may differ in size."""
-        stream = self.parts[0].stream if self.is_loaded else None
-        return self._size if stream is None else len(stream.at(self._done())[0][1])
-
-    def rows(self) -> Ints:
-        """The numbers of the rows at hand. A loader's have none, and count from 0."""
-        if self.is_loaded:
-            return np.arange(self.size)
-        return (self._done() * self.size + np.arange(self.size)) % self.count
-
-    def window(self) -> slice | Ints:
-        """The rows at hand, as a slice unless they wrap round."""
-        start = self._done() * self.size % self.count
-        return slice(start, start + self.size) if start + self.size <= self.count else self.rows()
-
-    def part(self) -> ir.Part:
-        weights = self._weights()
-        total = self.count if weights is None else weights.sum()
-        return ir.Part(self.rows(), self.count, float(total))
-
-    def check_total(self, variables: Sequence[Variable]) -> None:
-        """A shared variable's prior is weighed against all the rows, so they must be counted."""
-        data = self.parts[0]
-        if data.plate and data.stream is not None and data.stream.count is None:
-            for shared in (v for v in variables if v.space and v.space.shared):
-                raise Error(
-                    f"{shared.name} is shared by all the rows, but the DataLoader cannot say how "
-                    "many there are. Give its data set a __len__, and the loader a batch_size."
-                )
-
-    def heft(self) -> float:
-        """The mean weight of the rows at hand, over that of all the rows."""
-        weights = self._weights()
-        return 1.0 if weights is None else float(weights[self.rows()].mean() / weights.mean())
-
-    def advance(self) -> None:
-        done = self._done() + 1
-        for part in self.parts:
-            part.batches_done.fill_(done)
-
-    def _weights(self) -> Floats | None:
-        return next((as_array(p.weights) for p in self.parts if p.weights is not None), None)
-
-    def _done(self) -> int:
-        return max(int(part.batches_done) for part in self.parts)

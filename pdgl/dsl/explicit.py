@@ -14,13 +14,14 @@ from torch.func import functional_call
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.chains import replacing
-from pdgl.dsl.cpds import Cpd, Point, Precedence
+from pdgl.dsl.cpds import Cpd, Precedence
 from pdgl.dsl.draws import Item, Shape, by_draw
 from pdgl.dsl.functional import Functional, logits_of
 from pdgl.dsl.functions import Function
 from pdgl.dsl.layout import Piece
 from pdgl.dsl.masks import arcs_named, index_of
 from pdgl.dsl.pdg import PDG, as_model
+from pdgl.dsl.points import Point
 from pdgl.dsl.tabular import Tabular
 from pdgl.dsl.variables import Real, Scope
 from pdgl.ir import Error, Variable
@@ -159,7 +160,7 @@ class Explicit(Functional):
         return found[0] if len(found) == 1 else tuple(found)
 
     def _shapes(self, count: int) -> list[Shape]:
-        """The shape of each result for one example: there is one for each target, or one for all."""
+        """Each result's shape for one example. There is one for each target, or one for all."""
         if self.kind is ir.Potential:
             return [()]
         shapes = [

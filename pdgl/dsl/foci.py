@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdgl.dsl.cpds import Cpd, Use
+from pdgl.dsl.cpds import Use
 from pdgl.dsl.operands import kind_of
 from pdgl.dsl.tensors import as_index
 from pdgl.ir import Error
@@ -17,7 +17,7 @@ from pdgl.ir import Error
 if TYPE_CHECKING:
     from pdgl.dsl.pdg import PDG
 
-Keys = Mapping[Any, Any] | Iterable[Any] | Cpd | Use
+Keys = Mapping[Any, Any] | Iterable[Any] | Callable[..., Any] | Use
 """A mask as it is written: a dict of weights, a list of keys, or a lone key."""
 
 Mask = Mapping[Any, Any] | tuple[Any, ...]

@@ -14,6 +14,7 @@ from pdgl.dsl.caches import Cache
 from pdgl.dsl.cpds import Cpd, Precedence
 from pdgl.dsl.data import Batch
 from pdgl.dsl.variables import End, Scope
+from pdgl.engines.variational.laws import log_keeping_zeros
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.states import same_states, state_order
@@ -48,7 +49,7 @@ class Functional(Cpd):
         return self.kind is ir.Potential
 
     def function_for(self, arc: Arc) -> Callable[..., Any]:
-        """The function of an arc. It may depend on the slots of the arc's members, if `leading`."""
+        """The function of an arc. Unless it is flat, it may depend on the members' slots."""
         return self.forward
 
     def typical(self) -> tuple[Precedence, Tensor] | None:
@@ -73,34 +74,33 @@ class Functional(Cpd):
     def lower(self, arc: Arc) -> ir.Cpd:
         if arc.lowered is not None:
             return arc.lowered.cpd
-        key: list[Hashable] = [arc.read_slots().tobytes() if self.leading else None]
+        key: list[Hashable] = [
+            arc.read_slots().tobytes() if self.leading or not self.flat else None
+        ]
         if arc.orders is not None:
             key += [o.tobytes() if isinstance(o, np.ndarray) else o for o in arc.orders]
             key.append(arc.sources.shape[1])
         if (found := self._lowered.get(tuple(key))) is None:
-            function = self.function_for(arc)
-            if arc.orders is not None:
-                function = _Reordered(function, self.kind, arc.orders, arc.sources.shape[1])
             if len(self._lowered) >= _LOWERINGS_KEPT:
                 self._lowered.popitem(last=False)
-            found = self._lowered[tuple(key)] = self.kind(function, self.flat)
+            found = self._lowered[tuple(key)] = self.kind(Lowered(self, arc), self.flat)
         return found
 
 
-class _Reordered:
-    """A function, for a model whose positions are not its own: `orders` maps them to its own."""
+class Lowered:
+    """The function of an arc. `orders` maps the model's positions to the cpd's own."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        kind: type[ir.Computed],
-        orders: Sequence[Ints | Batch | None],
-        source_count: int,
-    ) -> None:
-        self.function, self.kind, self.orders = function, kind, orders
-        self.source_count = source_count
+    def __init__(self, cpd: Functional, arc: Arc) -> None:
+        self.cpd, self.kind, self.function = cpd, cpd.kind, cpd.function_for(arc)
+        self.slots, self.orders, self.source_count = (
+            arc.read_slots(),
+            arc.orders,
+            arc.sources.shape[1],
+        )
 
     def __call__(self, *values: Tensor) -> Any:
+        if self.orders is None:
+            return self.function(*values)
         orders = [order.rows() if isinstance(order, Batch) else order for order in self.orders]
         result = self.function(*map(_looked_up, orders, values))
         of_targets = orders[self.source_count :]
@@ -127,10 +127,13 @@ def logits_of(result: Any, count: int) -> Tensor:
     """A finite target's logits, from themselves or from a distribution over `count` positions."""
     if not isinstance(result, Distribution):
         return torch.as_tensor(result)
+    if isinstance(result, Categorical | Bernoulli) and result._param is vars(result).get("probs"):
+        probs = result.probs  # Torch's logits turn a probability of 0 into a small one.
+        is_pair = isinstance(result, Bernoulli)
+        return log_keeping_zeros(torch.stack([1 - probs, probs], -1) if is_pair else probs)
     if isinstance(result, Categorical):
-        zeros = result.probs == 0 if "probs" in vars(result) else None
-        return result.logits if zeros is None else result.logits.masked_fill(zeros, -np.inf)
-    like = result.probs if isinstance(result, Bernoulli) else result.mean
+        return result.logits
+    like = result.mean
     positions = torch.arange(count).to(like).reshape(-1, *[1] * len(result.batch_shape))
     return result.log_prob(positions).movedim(0, -1)
 

@@ -1,9 +1,10 @@
 """`cpd`, `deterministic` and `factor`: the user's functions, modules and distributions as cpds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
 from itertools import chain
+from types import MethodType
 from typing import Any, overload
 
 import torch
@@ -12,6 +13,7 @@ from torch.distributions import Distribution
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
+from pdgl.dsl.caches import Cache
 from pdgl.dsl.closures import portable, referred
 from pdgl.dsl.cpds import Cpd, Precedence
 from pdgl.dsl.functional import Functional as Functional
@@ -50,23 +52,27 @@ class Function(Functional):
         if not self._uses_pyro:
             return self.function(*values)
         # Or it would put its parameters in Pyro's global store, and take others from there.
-        with import_module("pyro.settings").context(module_local_params=True):
+        pyro = import_module("pyro")
+        with pyro.get_param_store().scope(), pyro.poutine.block():
             return self.function(*values)
 
     def stands_for(self, key: object) -> bool:
-        return key is self.function or (not isinstance(key, nn.Module) and key == self.function)
+        # Control moves all of a cpd, so a module stands for a function only if it is all of it.
+        sole = [*self._modules.values(), *self._parameters.values()]
+        is_method = isinstance(key, MethodType) and key == self.function
+        return key is self.function or is_method or (len(sole) == 1 and sole[0] is key)
 
     def typical(self) -> tuple[Precedence, Tensor] | None:
         own = self._own_tensor()
         return (Precedence.FUNCTION, self.like) if own is None else (Precedence.MODULE, own)
 
     def movable(self) -> list[nn.Parameter]:
-        """Those that the user has not frozen, unless all are."""
         self._gather()
-        every = [parameter for parameter in self.parameters() if parameter.is_floating_point()]
-        return [parameter for parameter in every if parameter.requires_grad] or every
+        return _unfrozen(self.parameters())
 
     def __getstate__(self) -> dict[str, Any]:
+        for parameter in self.parameters() if self._uses_pyro else ():
+            vars(parameter).pop("unconstrained", None)  # Pyro's mark, which pickle cannot take.
         state = super().__getstate__()
         return state | {"function": portable(self.function)} if "function" in state else state
 
@@ -83,7 +89,9 @@ class Function(Functional):
                     for m in part.modules()
                 ):
                     self._modules[f"uses{i}"] = part
-        pyro_modules = [part for part in self.modules() if hasattr(part, "_pyro_samples")]
+        pyro_modules: list[Any] = [
+            part for part in self.modules() if hasattr(part, "_pyro_samples")
+        ]
         if sampled := [name for part in pyro_modules for name in part._pyro_samples]:
             raise Error(
                 f"{self.name or 'A module'} draws its {sampled[0]} from a prior, which a cpd would "
@@ -99,14 +107,16 @@ class Function(Functional):
 
 
 class Fixed(Functional):
-    """A distribution with no sources. It is built again from its tensors for every use."""
+    """A distribution with no sources. It is built again from its tensors whenever they change."""
+
+    recipe: Recipe | None
 
     def __init__(self, distribution: Distribution, name: str | None = None) -> None:
         super().__init__(name, torch.get_default_dtype())
-        self.title, self.identity = type(distribution).__name__, id(distribution)
+        self.title = type(distribution).__name__
         self.recipe, ingredients = recipe_of(distribution) or (None, [])
         self.opaque = distribution if self.recipe is None else None
-        self.parts, self.shapes = nn.ModuleDict(), []
+        self.parts, self.shapes, self._built = nn.ModuleDict(), [], Cache()
         for argument, value, support in ingredients:
             key = argument if not hasattr(self.parts, argument) else f"{argument}{len(self.parts)}"
             is_tensor = isinstance(value, Tensor)
@@ -117,7 +127,13 @@ class Fixed(Functional):
         if self.recipe is None:
             return self.opaque
         parts: Any = zip(self.parts.values(), self.shapes, strict=True)
-        return self.recipe.build([p if s is None else p.read().expand(s) for p, s in parts])
+        values = [p if s is None else p.read().expand(s) for p, s in parts]
+        if not all(map(_is_constant, values)):
+            return self.recipe.build(values)
+        stamp = torch.is_inference_mode_enabled(), [(v.dtype, v.tolist()) for v in values]
+        if self._built.get("stamp") != stamp:
+            self._built.update(made=self.recipe.build([v.clone() for v in values]), stamp=stamp)
+        return self._built["made"]
 
     def attach(self, arc: Arc, scope: Scope, index: tuple[Any, ...] | None) -> Arc:
         if scope.source_count:
@@ -134,9 +150,14 @@ class Fixed(Functional):
     def movable(self) -> list[nn.Parameter]:
         """The user's own parameters if it has any, and otherwise all its numbers."""
         parts = list(self.parts.values())
-        own = [p for p in parts if not isinstance(p, Quantity) or p.is_users]
-        if every := list(dict.fromkeys(p for part in own for p in part.parameters())):
-            return [parameter for parameter in every if parameter.requires_grad] or every
+        literal = {
+            p
+            for part in parts
+            if isinstance(part, Quantity) and not part.is_users
+            for p in part.parameters()
+        }
+        if own := _unfrozen(p for p in self.parameters() if p not in literal):
+            return own
         return [p for part in parts if isinstance(part, Quantity) for p in part.movable()]
 
     def extra_repr(self) -> str:
@@ -172,6 +193,18 @@ class _Maker:
 
     def __repr__(self) -> str:
         return f"<pdgl.{self.__name__}>"
+
+
+def _is_constant(value: Any) -> bool:
+    """Whether it has no gradient, and is quicker to compare than a distribution is to build."""
+    is_plain = isinstance(value, Tensor) and value.is_cpu and not value.requires_grad
+    return is_plain and value.numel() <= 256
+
+
+def _unfrozen(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
+    """Those that the user has not frozen, unless all are."""
+    every = [parameter for parameter in parameters if parameter.is_floating_point()]
+    return [parameter for parameter in every if parameter.requires_grad] or every
 
 
 def _cast(value: Any, like: Tensor) -> Any:

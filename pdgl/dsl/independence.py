@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,8 @@ def independent(*parts: PDG | Iterable[PDG], name: str = "independent") -> PDG:
     is_list = (
         len(parts) == 1 and isinstance(parts[0], Iterable) and not isinstance(parts[0], Operand)
     )
-    models = list(parts[0] if is_list else parts)  # type: ignore[arg-type]
+    given: Any = parts[0] if is_list else parts
+    models = list(given)
     whole = PDG(models)
     layout, sizes = whole.layout, [len(part.arcs) for part in models]
     owners: dict[int, tuple[int, Arc, int]] = {}

@@ -14,6 +14,7 @@ from pdgl.dsl.layout import Layout
 from pdgl.dsl.masks import arcs_named, index_of
 from pdgl.dsl.selection import at_hand
 from pdgl.dsl.tabular import Tabular
+from pdgl.engines.variational.laws import log_probability
 from pdgl.ir import Error
 from pdgl.ir.arrays import Bools, Ints
 
@@ -91,10 +92,6 @@ class _Observed:
 
     def log_probability(self, arc: Arc, cpd: ir.Computed, states: Ints) -> Tensor:
         """By [member, row]."""
-        from pdgl.engines.variational.laws import (
-            log_probability,
-        )  # A finite model needs none of it.
-
         like, scopes = self._layout.like(), np.hstack([arc.sources, arc.targets])
         values = []
         for position, column in enumerate(scopes.T.tolist()):

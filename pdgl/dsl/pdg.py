@@ -1,8 +1,9 @@
 """A probabilistic dependency graph as a torch module."""
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import isfunction
 from itertools import islice
 from numbers import Real
@@ -10,15 +11,17 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc, fixed
+from pdgl.dsl.cpds import Guide
 from pdgl.dsl.data import Data
 from pdgl.dsl.layout import Cache, Layout, Piece
 from pdgl.dsl.operands import Operand, kind_of
 from pdgl.dsl.raising import raised
 from pdgl.dsl.schedules import Block, from_file
+from pdgl.dsl.selection import at_hand
 from pdgl.dsl.variables import End, Var, with_constraint
 from pdgl.engines import Guides
 from pdgl.ir import Error
@@ -123,6 +126,11 @@ class PDG(Operand, nn.Module):
         stated = self.layout.schedule
         return from_file(stated) if stated is not None and stated.body else None
 
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        for guide in (cpd for cpd in self.layout.uses if isinstance(cpd, Guide)):
+            guide.restore = partial(_as_it_was, self.layout)
+        super()._load_from_state_dict(*arguments)
+
     def __getitem__(self, name: str) -> Any:
         """The cpd of the arc called `name`."""
         if not isinstance(name, str) or name not in self.layout.arcs:
@@ -159,6 +167,16 @@ class PDG(Operand, nn.Module):
         if arc.sources.size and not isinstance(arc.cpd, Data):
             text = f"{end(arc.sources[0])} >> {text}"
         return text + (f"  (and {len(arc.slots) - 1:,} like it)" if len(arc.slots) > 1 else "")
+
+
+def _as_it_was(layout: Layout, name: str, state: dict[str, Any], slots: Tensor) -> ir.Cpd | None:
+    """A copy of an arc's function with other parameters, for the members in these slots."""
+    if name not in layout.arcs:
+        return None
+    arc = at_hand(layout.arcs[name], layout.batches)
+    cpd = deepcopy(arc.cpd)
+    cpd.load_state_dict(state)
+    return cpd.requires_grad_(False).lower(arc.but(slots=slots.numpy()))
 
 
 def as_model(value: object) -> PDG:

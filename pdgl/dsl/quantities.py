@@ -27,7 +27,7 @@ class Quantity(Holder):
         self.support = support
         self.is_users = isinstance(given, nn.Parameter)
         """Whether `value` is a parameter that the user made."""
-        if is_live(given) and not self.is_users:
+        if not self.is_users and (is_live(given) or not given.is_floating_point()):
             self.register_buffer("value", given)
         else:
             self.value = given if self.is_users else nn.Parameter(given.clone(), False)

@@ -222,7 +222,7 @@ def _numeric(name: str, values: Any, target: Variable) -> Tensor:
             values = _parsed(name, values.astype(object), target)
         if values.dtype.kind in "fiub":
             plain = values.dtype in (np.float32, np.uint8) and values.flags.writeable
-            values = np.require(values, None if plain else np.float64, "WE")
+            values = values if plain else np.require(values, np.float64, ["W"])
             values = torch.from_numpy(values.copy() if min(values.strides) < 0 else values)
     if not isinstance(values, Tensor) or values.is_complex():
         raise Error(f"{name} gives {target.name} values of type {values.dtype}. Give real numbers.")

@@ -37,20 +37,16 @@ class Recipe:
 
     def __init__(self, made: Any, ingredients: list[Ingredient]) -> None:
         """Appends to `ingredients`. Raises AttributeError if `made` hides an argument."""
-        self.kind, self.arguments = type(made), {}
+        self.kind: Any = type(made)
+        self.arguments: dict[str, Any] = {}
         self.has_rsample = vars(made).get("has_rsample")
-        supports = getattr(made, "arg_constraints", {})
+        supports = getattr(type(made), "arg_constraints", None)
+        supports = supports if isinstance(supports, dict) else {}
+        if "_validate_args" in vars(made) and "validate_args" in _arguments(self.kind):
+            self.arguments["validate_args"] = made._validate_args
         for name in _given(made):
-            value = next(
-                (
-                    getattr(made, key)
-                    for key in (_ALIASES.get(name, name), f"_{name}")
-                    if hasattr(made, key)
-                ),
-                Recipe,
-            )
-            if value is Recipe:
-                raise AttributeError(name)
+            key = _ALIASES.get(name, name)
+            value = getattr(made, key if hasattr(made, key) else f"_{name}")
             support = supports.get(name, constraints.dependent)
             self.arguments[name] = self._step(Ingredient(name, value, support), ingredients)
 
@@ -75,12 +71,28 @@ class Recipe:
 def recipe_of(made: Distribution) -> tuple[Recipe, list[Ingredient]] | None:
     """None for a distribution that does not show all that it was built from."""
     ingredients: list[Ingredient] = []
-    with suppress(AttributeError, NotImplementedError, TypeError, ValueError):
+    with suppress(AttributeError, RuntimeError, TypeError, ValueError):
         recipe = Recipe(made, ingredients)
         again = recipe.build([ingredient.value for ingredient in ingredients])
-        if (again.batch_shape, again.event_shape) == (made.batch_shape, made.event_shape):
+        if _is_faithful(again, made):
             return recipe, ingredients
     return None
+
+
+def _is_faithful(again: Any, made: Any) -> bool:
+    """A user's own class may store something else under an argument's name."""
+    if isinstance(made, Tensor):
+        return again.shape == made.shape and torch.allclose(again, made)
+    if isinstance(made, list):
+        return all(map(_is_faithful, again, made))
+    if not isinstance(made, Distribution | Transform):
+        return again == made if isinstance(made, int | float | torch.Size) else True
+    is_known = type(made).__module__.startswith(("torch.", "pyro."))
+    return all(
+        _is_faithful(value, getattr(made, key))
+        for key, value in vars(again).items()
+        if not (is_known and isinstance(value, Tensor))
+    )
 
 
 def origin_of(name: str, stored: Tensor) -> Tensor:
@@ -122,7 +134,7 @@ def _built(step: Any, values: Sequence[Any]) -> Any:
 
 def _given(made: Any) -> list[str]:
     """The constructor's arguments. Of alternatives, the one that was given was stored first."""
-    names = [name for name in _arguments(type(made)) if name not in _IGNORED]
+    names = [name for name in _arguments(made.__class__) if name not in _IGNORED]
     holder = made
     for group in _ALTERNATIVES:
         if len(offered := group & set(names)) > 1:
@@ -136,5 +148,5 @@ def _given(made: Any) -> list[str]:
 
 
 @cache
-def _arguments(kind: type) -> list[str]:
-    return list(inspect.signature(kind.__init__).parameters)[1:]  # type: ignore[misc]
+def _arguments(kind: Any) -> list[str]:
+    return list(inspect.signature(kind.__init__).parameters)[1:]

@@ -96,7 +96,7 @@ def _unwrapped(constraint: Constraint) -> Constraint:
 
 def _bounds(constraint: Constraint) -> list[Any]:
     """Each bound as one number, or as nested lists where it varies."""
-    found = []
+    found: list[Any] = []
     for end in (getattr(constraint, name) for name in _ENDS if hasattr(constraint, name)):
         numbers = torch.as_tensor(end, dtype=torch.float64)
         if len(distinct := numbers.unique().tolist()) > 1:

@@ -1,6 +1,5 @@
 """Passing numbers between torch and NumPy."""
 
-import math
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -84,12 +83,6 @@ def as_index(index: Any) -> tuple[Any, ...]:
         )
     except ValueError:
         raise Error("An index has rows of unequal length. Pad them, with −1 in together.") from None
-
-
-def log_keeping_zeros(values: Tensor) -> Tensor:
-    """log(values), whose gradient at a zero is 0 instead of NaN."""
-    positive = values > 0
-    return torch.where(positive, torch.where(positive, values, 1.0).log(), -math.inf)
 
 
 def copyable(value: Any) -> Any:

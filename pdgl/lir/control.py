@@ -10,12 +10,13 @@ import numpy as np
 from torch import Tensor, nn
 
 from pdgl.dsl.arcs import Arc
-from pdgl.dsl.cpds import Cpd, Guide, Point
+from pdgl.dsl.cpds import Cpd, Guide
 from pdgl.dsl.data import Data
 from pdgl.dsl.foci import Mask
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.masks import arcs_named, index_of, last_of_each, picked
 from pdgl.dsl.operands import Operand
+from pdgl.dsl.points import Point
 from pdgl.dsl.tabular import Tabular
 from pdgl.ir import Error
 from pdgl.ir.arrays import Bools, Floats, Ints
@@ -201,8 +202,8 @@ def _by_parameter(
         is_glob = isinstance(key, str) and all(key != own.name for own in seen_of[cpd])
         if request[1] > 0 and not parameters and not is_glob:
             raise Error(
-                f"{arc.name} has no parameters to control. Those that a function uses are not "
-                "found: put them in a torch module, and write cpd(module)."
+                f"{arc.name} has no parameters to control. If its function uses some, hold them "
+                "in a torch module, and write cpd(module)."
             )
         for parameter in parameters:
             if index_of(key) is not None and not _leading(cpd, parameter):
@@ -221,7 +222,7 @@ def _movables(
     """For each problem, the part of `parameter` with finite control and the part with full."""
     path = next((path for path, own in arc.cpd.named_parameters() if own is parameter), "")
     # pdgl's own layers, which hold the user's module or numbers, would mean nothing to the user.
-    path = re.sub(r"^(function|parts)\.|^real\d+\.value$|\.(value|free)$", "", path)
+    path = re.sub(r"^(function|parts|uses\d+)\.|^uses\d+$|^real\d+\.value$|\.(value|free)$", "", path)
     name, leading = f"{arc.name}'s {path or 'value'}", _leading(arc.cpd, parameter)
     codes, rates = _last_rates(asked if leading else [(c % (count or 1), r) for c, r in asked])
     slots, problems = np.divmod(codes, count or 1)

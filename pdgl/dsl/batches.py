@@ -1,0 +1,81 @@
+"""The rows of a data set that are at hand."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pdgl import ir
+from pdgl.dsl.tensors import as_array
+from pdgl.ir import Error, Variable
+from pdgl.ir.arrays import Floats, Ints
+
+if TYPE_CHECKING:
+    from pdgl.dsl.data import Data
+
+
+class Batch:
+    """The rows at hand of one data set: of all the `Data` whose rows line up."""
+
+    def __init__(self, parts: Sequence["Data"]) -> None:
+        self.is_loaded = any(part.stream is not None for part in parts)
+        if self.is_loaded and len(set(parts)) > 1:
+            raise Error(
+                "The rows of a DataLoader cannot line up with other data. Let the loader give all "
+                "the columns, as in Data(loader) >> (X, Y), or give each its own `index`."
+            )
+        sizes = sorted({part.batch for part in parts if part.batch is not None})
+        if len(sizes) > 1:
+            raise Error(
+                f"Data whose rows line up must share one batch size, not {sizes[0]} and {sizes[1]}."
+                " If they are separate data sets, give each its own `index`."
+            )
+        self.parts, self._size, self.count = parts, sizes[0], len(parts[0])
+
+    @property
+    def size(self) -> int:
+        """A loader's batches may differ in size."""
+        stream = self.parts[0].stream if self.is_loaded else None
+        return self._size if stream is None else len(stream.at(self._done())[0][1])
+
+    def rows(self) -> Ints:
+        """The numbers of the rows at hand. A loader's have none, and count from 0."""
+        if self.is_loaded:
+            return np.arange(self.size)
+        return (self._done() * self.size + np.arange(self.size)) % self.count
+
+    def window(self) -> slice | Ints:
+        """The rows at hand, as a slice unless they wrap round."""
+        start = self._done() * self.size % self.count
+        return slice(start, start + self.size) if start + self.size <= self.count else self.rows()
+
+    def part(self) -> ir.Part:
+        weights = self._weights()
+        total = self.count if weights is None else weights.sum()
+        return ir.Part(self.rows(), self.count, float(total))
+
+    def check_total(self, variables: Sequence[Variable]) -> None:
+        """A shared variable's prior is weighed against all the rows, so they must be counted."""
+        data = self.parts[0]
+        if data.plate and data.stream is not None and data.stream.count is None:
+            for shared in (v for v in variables if v.space and v.space.shared):
+                raise Error(
+                    f"{shared.name} is shared by all the rows, but the DataLoader cannot say how "
+                    "many there are. Give its data set a __len__, and the loader a batch_size."
+                )
+
+    def heft(self) -> float:
+        """The mean weight of the rows at hand, over that of all the rows."""
+        weights = self._weights()
+        return 1.0 if weights is None else float(weights[self.rows()].mean() / weights.mean())
+
+    def advance(self) -> None:
+        done = self._done() + 1
+        for part in self.parts:
+            part.batches_done.fill_(done)
+
+    def _weights(self) -> Floats | None:
+        return next((as_array(p.weights) for p in self.parts if p.weights is not None), None)
+
+    def _done(self) -> int:
+        return max(int(part.batches_done) for part in self.parts)
