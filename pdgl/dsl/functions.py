@@ -19,7 +19,7 @@ from pdgl.dsl.cpds import Cpd, Precedence
 from pdgl.dsl.functional import Functional as Functional
 from pdgl.dsl.operands import Operand, kind_of
 from pdgl.dsl.quantities import Quantity
-from pdgl.dsl.recipes import origin_of, recipe_of
+from pdgl.dsl.recipes import Recipe, origin_of, recipe_of
 from pdgl.dsl.variables import Scope
 from pdgl.ir import Error
 

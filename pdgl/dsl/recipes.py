@@ -37,12 +37,13 @@ class Recipe:
 
     def __init__(self, made: Any, ingredients: list[Ingredient]) -> None:
         """Appends to `ingredients`. Raises AttributeError if `made` hides an argument."""
-        self.kind: Any = type(made)
+        kind: Any = type(made)
+        self.kind = kind
         self.arguments: dict[str, Any] = {}
         self.has_rsample = vars(made).get("has_rsample")
         supports = getattr(type(made), "arg_constraints", None)
         supports = supports if isinstance(supports, dict) else {}
-        if "_validate_args" in vars(made) and "validate_args" in _arguments(self.kind):
+        if "_validate_args" in vars(made) and "validate_args" in _arguments(kind):
             self.arguments["validate_args"] = made._validate_args
         for name in _given(made):
             key = _ALIASES.get(name, name)
@@ -134,7 +135,8 @@ def _built(step: Any, values: Sequence[Any]) -> Any:
 
 def _given(made: Any) -> list[str]:
     """The constructor's arguments. Of alternatives, the one that was given was stored first."""
-    names = [name for name in _arguments(made.__class__) if name not in _IGNORED]
+    kind: Any = type(made)
+    names = [name for name in _arguments(kind) if name not in _IGNORED]
     holder = made
     for group in _ALTERNATIVES:
         if len(offered := group & set(names)) > 1:
