@@ -222,7 +222,9 @@ def _movables(
     """For each problem, the part of `parameter` with finite control and the part with full."""
     path = next((path for path, own in arc.cpd.named_parameters() if own is parameter), "")
     # pdgl's own layers, which hold the user's module or numbers, would mean nothing to the user.
-    path = re.sub(r"^(function|parts|uses\d+)\.|^uses\d+$|^real\d+\.value$|\.(value|free)$", "", path)
+    path = re.sub(
+        r"^(function|parts|uses\d+)\.|^uses\d+$|^real\d+\.value$|\.(value|free)$", "", path
+    )
     name, leading = f"{arc.name}'s {path or 'value'}", _leading(arc.cpd, parameter)
     codes, rates = _last_rates(asked if leading else [(c % (count or 1), r) for c, r in asked])
     slots, problems = np.divmod(codes, count or 1)

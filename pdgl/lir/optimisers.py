@@ -17,6 +17,8 @@ from pdgl.lir.problem import Gradients, Problem
 _STAND_IN_FOR_ZERO = -1e4
 """A log whose exp is 0. Weight decay would turn −inf into NaN."""
 
+_FEWEST_FUSED, _FUSED_TYPES = 10_000, (torch.float32, torch.float64)
+
 
 def recipe_of(optimizer: Any) -> Hashable:
     """What identifies an optimiser, even one that a generator spells out anew at each step."""
@@ -77,7 +79,7 @@ class Stepper:
                 self._set(gradients)
                 self._optimiser.step(evaluate) if self.needs_closure else self._optimiser.step()
             for part in self._parts.values():
-                part.will_change()
+                part.will_change()  # Since the closure's last call.
                 part.moved()
         except BaseException:
             spoilt = set(self._keys)
@@ -102,13 +104,26 @@ def steppers(problem: Problem, optimizer: Any, states: Cache) -> list[Stepper]:
 
 
 def _make(optimizer: Any, parameters: list[Tensor], rate: float) -> torch.optim.Optimizer:
+    options = {"fused": True} if _can_fuse(optimizer, parameters) else {}
     try:
-        made = optimizer(parameters, lr=rate)
+        made = optimizer(parameters, lr=rate, **options)
     except (TypeError, ValueError) as error:
         raise Error(f"optimizer(parameters, lr={rate:g}) failed: {error}.") from error
     if not isinstance(made, torch.optim.Optimizer):
         raise Error(f"optimizer must make a torch optimiser, not a {type(made).__name__}.")
     return made
+
+
+def _can_fuse(optimizer: Any, parameters: list[Tensor]) -> bool:
+    """Whether it is Adam, on the CPU, with no kernel chosen. Torch's default one is slow there, and
+    its temporaries take as much memory as a step's way back does."""
+    kind, stated = getattr(optimizer, "func", optimizer), getattr(optimizer, "keywords", {})
+    return (
+        kind in (torch.optim.Adam, torch.optim.AdamW)
+        and stated.keys() <= {"lr", "betas", "eps", "weight_decay"}
+        and sum(p.numel() for p in parameters) >= _FEWEST_FUSED
+        and all(p.is_cpu and p.is_contiguous() and p.dtype in _FUSED_TYPES for p in parameters)
+    )
 
 
 def _as_grad(part: Part, parameter: Tensor, gradient: Tensor) -> Tensor:

@@ -16,6 +16,9 @@ from pdgl.dsl.tensors import as_array
 from pdgl.ir import Error
 from pdgl.ir.arrays import Floats, Ints
 
+_AT_ONCE = 2**17
+"""Differences are taken this many at a time, so that they stay in the cache."""
+
 _FULL, _ONLY_SLOT = np.array([math.inf]), np.zeros(1, dtype=np.int64)
 
 
@@ -52,6 +55,9 @@ class Part(ABC):
     def _distance_from(self, start: Any) -> float:
         """How far the slots are from a snapshot; not finite if they have become invalid."""
 
+    def _remembered(self) -> Any:
+        return self.snapshot()
+
     def read(self) -> Floats:
         return self.within(self.parameter())
 
@@ -66,7 +72,7 @@ class Part(ABC):
     def will_change(self) -> None:
         """Call this before changing the parameter in place."""
         if self._start is None:
-            self._start = self.snapshot()
+            self._start = self._remembered()
         self.changes += 1
         self._moved = None
 
@@ -139,6 +145,8 @@ class Slots(Part):
 class Movable(Part):
     """Any other parameter, kept in torch: all of it, or some slots along its `leading` axes."""
 
+    _spare: Tensor | None = None
+
     def __init__(
         self,
         name: str,
@@ -158,6 +166,13 @@ class Movable(Part):
     def snapshot(self) -> Tensor:
         return self._numbers().clone()
 
+    def _remembered(self) -> Tensor:
+        """Every step uses the same memory. Fresh pages would cost more than the copy does."""
+        numbers, spare = self._numbers(), self._spare
+        fits = spare is not None and (spare.dtype, spare.device) == (numbers.dtype, numbers.device)
+        self._spare = spare.copy_(numbers) if spare is not None and fits else numbers.clone()
+        return self._spare
+
     def _numbers(self) -> Tensor:
         numbers = self._parameter.detach()
         return numbers[self._index] if self._index else numbers
@@ -172,7 +187,11 @@ class Movable(Part):
 
 def displacement(old: Tensor, new: Tensor) -> float:
     """max |new − old|, where an infinite number that has stayed as it was counts as 0."""
-    quick = float((new - old).abs_().amax()) if old.numel() else 0.0
+    pairs: Any = [(old, new)] if old.numel() else []
+    if old.numel() > _AT_ONCE and new.is_cpu:
+        pairs = zip(*(tensor.reshape(-1).split(_AT_ONCE) for tensor in (old, new)), strict=True)
+    changes = [abs(end.item()) for before, after in pairs for end in (after - before).aminmax()]
+    quick = max(changes, default=0.0) if sum(changes) < math.inf else math.nan
     return quick if quick < math.inf else _largest_change(as_array(old), as_array(new))
 
 

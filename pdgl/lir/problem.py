@@ -109,7 +109,8 @@ class Problem:
                     if isinstance(arc.cpd, Gaussian):
                         self._note_if_per_row(part, arc)
         self.buffers = Buffers({arc.cpd for arc in self.live.values()}, by_parameter)
-        self._controlled = frozenset(controlled)
+        self.controlled = frozenset(controlled)
+        """The arcs that hold anything that moves."""
 
         self.is_sampled = False
         self.learner: Learner | None = None
@@ -122,8 +123,7 @@ class Problem:
     @contextmanager
     def underway(self, seed: int, sampling: Sampling) -> Iterator[None]:
         """Start a step. Autograd follows what moves, whether or not it asks to, and no more."""
-        held, controlled = self.guides.keys() - self._controlled, self._controlled or None
-        self._seed, self._sampling = seed, replace(sampling, held=held, controlled=controlled)
+        self._seed, self._sampling = seed, sampling
         self.learner, self.learnt, self.lesson = None, [], None
         self.buffers.begin()
         with following(self._unfollowed | {part.parameter(): True for part in self.moving}):

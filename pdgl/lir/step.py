@@ -32,7 +32,13 @@ class Move:
         """`sampling` is that of a step which solves once, with torch's own random numbers."""
         self.problems = problems
         self._argmins = [Argmin(problem) for problem in problems]
-        self._optimizer, self._states, self._sampling = optimizer, states, sampling
+        self._optimizer, self._states = optimizer, states
+        self._samplings = {
+            p: replace(
+                sampling, held=p.guides.keys() - p.controlled, controlled=p.controlled or None
+            )
+            for p in problems
+        }
         self.batches: list[Batch] = []
         """Those that the last step advanced."""
 
@@ -76,7 +82,7 @@ class Move:
     def _resolve(
         self, problem: Problem, argmin: Argmin, seed: int, fits: dict[Guide, ir.Guide]
     ) -> Solution:
-        optimizer, sampling = problem.optimizer or self._optimizer, self._sampling
+        optimizer, sampling = problem.optimizer or self._optimizer, self._samplings[problem]
         optimisers = [] if optimizer is None else steppers(problem, optimizer, self._states)
         searches = any(o.needs_closure for o in optimisers) if optimisers else problem.finite
         if problem.live and (searches or problem.full or problem.fitted):

@@ -8,6 +8,7 @@ Memory is measured with each in a process of its own, which has the same imports
 import itertools
 import statistics
 import time
+from functools import partial
 
 import pyro
 import pyro.distributions as dist
@@ -79,7 +80,7 @@ def loop(stepper, loss, *data):
     return lambda steps: [step() for _ in range(steps)]
 
 
-def vae_by_hand(pixels):
+def vae_by_hand(pixels, **options):
     encoder, decoder = layers(784, 400, 40), layers(20, 400, 784)
 
     def loss(x):
@@ -89,17 +90,22 @@ def vae_by_hand(pixels):
         divergence = ((mean.square() + std.square() - 1) / 2 - log_std).sum()
         return (binary_cross_entropy_with_logits(logits, x, reduction="sum") + divergence) / len(x)
 
-    return loop(Adam([*encoder.parameters(), *decoder.parameters()], lr=1e-3), loss, pixels)
+    return loop(Adam([*encoder.parameters(), *decoder.parameters()], 1e-3, **options), loss, pixels)
+
+
+fused_vae_by_hand = partial(vae_by_hand, fused=True)
 
 
 class Encoder(nn.Module):
+    """Here and in the decoder torch's own checks are off, since the loop by hand makes none."""
+
     def __init__(self):
         super().__init__()
         self.layers = layers(784, 400, 40)
 
     def forward(self, x):
         mean, log_std = self.layers(x).chunk(2, -1)
-        return Normal(mean, log_std.exp())
+        return Normal(mean, log_std.exp(), validate_args=False)
 
 
 class Decoder(nn.Module):
@@ -108,7 +114,7 @@ class Decoder(nn.Module):
         self.layers = layers(20, 400, 784)
 
     def forward(self, z):
-        return Bernoulli(logits=self.layers(z))
+        return Bernoulli(logits=self.layers(z), validate_args=False)
 
 
 def vae_in_pdgl(pixels):
@@ -176,19 +182,22 @@ def allocations(profiler):
 
 
 def show(title, ours, theirs):
-    print(f"{title:44}{ours:10.2f}{theirs:10.2f}{ours / theirs:8.2f}", flush=True)
+    print(f"{title:48}{ours:10.2f}{theirs:10.2f}{ours / theirs:8.2f}", flush=True)
 
 
 def main():
-    print(f"{'':44}{'pdgl':>10}{'peer':>10}{'ratio':>8}")
+    print(f"{'':48}{'pdgl':>10}{'peer':>10}{'ratio':>8}")
     for title, *entry in [
         ("eight schools, beside Pyro", schools, schools_in_pdgl, schools_in_pyro),
         ("VAE, beside torch", images, vae_in_pdgl, vae_by_hand),
+        ("VAE, beside torch with fused Adam", images, vae_in_pdgl, fused_vae_by_hand),
         ("classifier, beside torch", labelled, classifier_in_pdgl, classifier_by_hand),
     ]:
         times, losses = in_new_process(race, *entry)
         show(f"{title}: ms a step", *times)
         show("    the loss at the end", *losses)
-    ours, theirs = (in_new_process(memory, images, each) for each in (vae_in_pdgl, vae_by_hand))
-    show("VAE: peak MB of the process", ours[0], theirs[0])
-    show("VAE: peak MB of tensors, but for the data", ours[1], theirs[1])
+    ours = in_new_process(memory, images, vae_in_pdgl)
+    for title, peer in ("VAE", vae_by_hand), ("VAE, fused", fused_vae_by_hand):
+        theirs = in_new_process(memory, images, peer)
+        show(f"{title}: peak MB of the process", ours[0], theirs[0])
+        show(f"{title}: peak MB of tensors, but for data", ours[1], theirs[1])
