@@ -46,13 +46,14 @@ class Batch:
 
     def window(self) -> slice | Ints:
         """The rows at hand, as a slice unless they wrap round."""
-        start = self._done() * self.size % self.count
-        return slice(start, start + self.size) if start + self.size <= self.count else self.rows()
+        stop = self._done() * self._size % self.count + self._size
+        return slice(stop - self._size, stop) if stop <= self.count else self.rows()
 
-    def part(self) -> ir.Part:
+    def part(self, window: slice | Ints) -> ir.Part:
+        rows = np.arange(window.start, window.stop) if isinstance(window, slice) else window
         weights = self._weights()
         total = self.count if weights is None else weights.sum()
-        return ir.Part(self.rows(), self.count, float(total))
+        return ir.Part(rows, self.count, float(total))
 
     def check_total(self, variables: Sequence[Variable]) -> None:
         """A shared variable's prior is weighed against all the rows, so they must be counted."""
@@ -78,4 +79,4 @@ class Batch:
         return next((as_array(p.weights) for p in self.parts if p.weights is not None), None)
 
     def _done(self) -> int:
-        return max(int(part.batches_done) for part in self.parts)
+        return max(int(part.batches_done.item()) for part in self.parts)

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from pdgl.dsl.operands import kind_of
@@ -57,6 +58,10 @@ def _lone(values: Any) -> Any:
 
 
 def _array(rows: Any) -> Any:
+    if isinstance(rows, list) and rows and all(isinstance(row, Tensor) for row in rows):
+        if len({row.shape for row in rows}) > 1:
+            raise Error("The rows of data have unequal lengths. Pad the short ones.")
+        rows = torch.stack(rows)
     if isinstance(rows, Tensor) and rows.ndim and rows.numel():
         return rows if is_live(rows) or rows.nbytes > _LARGEST_COPY else rows.clone()
     if type(rows) is np.ndarray and rows.dtype.kind == "f" and rows.nbytes > _LARGEST_COPY:

@@ -112,6 +112,10 @@ class Cpd(Operand, Holder):
         """The logs that a solution's `slope` is taken against, as a function of the parameters."""
         raise NotImplementedError
 
+    def __repr__(self) -> str:
+        """One line, without the modules inside, since messages show it."""
+        return f"{type(self).__name__}({self.extra_repr()})"
+
     def extra_repr(self) -> str:
         return "" if self.name is None else f"name={self.name!r}"
 

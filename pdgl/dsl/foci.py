@@ -117,10 +117,17 @@ def together(*parts: Any) -> Together:
 def as_mask(mask: Keys) -> Mask:
     """A read-only copy of a dict of weights or a list of keys. A lone key is a list of one."""
     if isinstance(mask, Mapping):
-        return MappingProxyType(dict(mask))
+        return MappingProxyType({_key(key): weight for key, weight in mask.items()})
     if isinstance(mask, str | Tensor | torch.nn.Module) or not isinstance(mask, Iterable):
-        return (mask,)
-    return tuple(mask)
+        return (_key(mask),)
+    return tuple(map(_key, mask))
+
+
+def _key(key: Any) -> Any:
+    """A reading, such as a Gaussian's `std`, stands for the parameter behind it."""
+    if isinstance(key, Tensor) and hasattr(key, "quantity"):
+        return key.quantity.stored()
+    return key
 
 
 def _index_tensor(index: Any) -> Tensor:

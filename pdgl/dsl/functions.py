@@ -70,6 +70,11 @@ class Function(Functional):
         self._gather()
         return _unfrozen(self.parameters())
 
+    def extra_repr(self) -> str:
+        return super().extra_repr() or getattr(
+            self.function, "__name__", type(self.function).__name__
+        )
+
     def __getstate__(self) -> dict[str, Any]:
         for parameter in self.parameters() if self._uses_pyro else ():
             vars(parameter).pop("unconstrained", None)  # Pyro's mark, which pickle cannot take.

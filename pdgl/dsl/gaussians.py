@@ -75,24 +75,24 @@ class Gaussian(Functional):
 
     @property
     def mean(self) -> Tensor:
-        return self._read("mean").clone()
+        return self._shown("mean")
 
     @property
     def weights(self) -> Tensor | None:
         """[…, *the target's shape, number of the real sources]; None without real sources."""
-        return self._read("weights").clone() if "weights" in self.parts else None
+        return self._shown("weights") if "weights" in self.parts else None
 
     @property
     def std(self) -> Tensor:
         if "cov" in self.parts:
             return self.cov.diagonal(dim1=-2, dim2=-1).sqrt().reshape(self.mean.shape)
-        return self._read("std").clone() if "std" in self.parts else torch.zeros_like(self.mean)
+        return self._shown("std") if "std" in self.parts else torch.zeros_like(self.mean)
 
     @property
     def cov(self) -> Tensor:
         """[…, number of the target, number of the target]"""
         if "cov" in self.parts:
-            return self._read("cov").clone()
+            return self._shown("cov")
         return _flat(self.std.square(), self._shaped().event).diag_embed()
 
     def forward(self, *sources: Any) -> Any:
@@ -151,6 +151,9 @@ class Gaussian(Functional):
     def _read(self, role: str) -> Tensor:
         numbers = self.parts[role].read()
         return self._views[role].of(numbers) if self._views else numbers
+
+    def _shown(self, role: str) -> Tensor:
+        return self.parts[role].shown(self._read(role))
 
     def _own(self, role: str) -> None:
         """Give an argument unconstrained numbers of its own, for every slot and finite value."""

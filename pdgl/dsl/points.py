@@ -71,7 +71,7 @@ class Point(Cpd):
         """A tensor for like real targets, a list of states, or a dict by variable."""
         parts: Any = list(self._modules.values())
         if len(parts) == 1 and not self.states:
-            return parts[0].read()
+            return parts[0].shown(parts[0].read()) if parts[0].is_free else parts[0].read()
         if not parts:
             return self._listed()
         return self.states | {

@@ -35,6 +35,12 @@ class Quantity(Holder):
     def read(self) -> Tensor:
         return transform_to(self.support)(self.free) if self.is_free else self.value
 
+    def shown(self, numbers: Tensor) -> Tensor:
+        """A copy of numbers read from here, which in a mask stands for the parameter behind it."""
+        copy: Any = numbers.clone()
+        copy.quantity = self
+        return copy
+
     def stored(self) -> Tensor:
         return self.free if self.is_free else self.value
 

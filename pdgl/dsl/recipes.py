@@ -12,8 +12,12 @@ from torch.distributions import Distribution, Transform, constraints
 from torch.distributions.constraints import Constraint
 
 _IGNORED = "validate_args", "cache_size"
-_ALIASES = {"base_distribution": "base_dist"}
-_ALTERNATIVES = {"probs", "logits"}, {"covariance_matrix", "precision_matrix", "scale_tril"}
+_ALIASES = {"base_distribution": "base_dist", "mask": "_mask"}
+_ALTERNATIVES = (
+    {"probs", "logits"},
+    {"gate", "gate_logits"},
+    {"covariance_matrix", "precision_matrix", "scale_tril"},
+)
 
 # What constructors do to a parameter before they store it.
 _REARRANGEMENTS = "AccumulateGrad", "Expand", "Stack", "Select", "View", "Permute"
@@ -92,7 +96,7 @@ def _is_faithful(again: Any, made: Any) -> bool:
     return all(
         _is_faithful(value, getattr(made, key))
         for key, value in vars(again).items()
-        if not (is_known and isinstance(value, Tensor))
+        if not (is_known and (isinstance(value, Tensor) or key == "_inv"))
     )
 
 

@@ -71,8 +71,8 @@ def spelling_of(constraint: Constraint) -> str:
     return repr(constraint)
 
 
-def canonical(support: object, owner: str) -> tuple[str, Constraint]:
-    """The spelling and the constraint of a support that is given as either."""
+def canonical(support: object, owner: str, shape: tuple[int, ...]) -> tuple[str, Constraint]:
+    """The spelling and the constraint of a support that is given as either, checked."""
     constraint = constraint_of(support) if isinstance(support, str) else support
     if not isinstance(constraint, Constraint) or constraints.is_dependent(constraint):
         raise Error(
@@ -81,6 +81,14 @@ def canonical(support: object, owner: str) -> tuple[str, Constraint]:
         )
     constraint = _unwrapped(constraint)
     ends = [torch.as_tensor(end, dtype=torch.float64) for end in _bounds(constraint)]
+    if constraint.event_dim > len(shape):
+        needs = "a vector" if constraint.event_dim == 1 else "a matrix"
+        raise Error(f"The support {spelling_of(constraint)} needs {needs}. Give {owner} a shape.")
+    for end in ends:
+        if end.ndim > len(shape) or any(
+            n not in (1, m) for n, m in zip(end.shape[::-1], shape[::-1], strict=False)
+        ):
+            raise Error(f"{owner} has the shape {shape}, but a bound of shape {tuple(end.shape)}.")
     if len(ends) == 2 and not (ends[0] < ends[1] + constraint.is_discrete).all():
         raise Error(f"The support of {owner} is empty. Put the lower bound first.")
     text = spelling_of(constraint)

@@ -91,11 +91,9 @@ class Real(Var):
         sizes: Any = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
         if not all(map(is_count, sizes)):
             raise Error(f"The shape of {name} must be whole numbers, 1 or more, not {shape}.")
-        text, constraint = canonical(support, name)
-        if constraint.event_dim > len(sizes):
-            needs = "a vector" if constraint.event_dim == 1 else "a matrix"
-            raise Error(f"The support {text} needs {needs}. Give {name} a shape.")
-        space = Space(tuple(map(int, sizes)), text, bool(shared), constraint)
+        sizes = tuple(map(int, sizes))
+        text, constraint = canonical(support, name, sizes)
+        space = Space(sizes, text, bool(shared), constraint)
         self.ir = Variable.real(_checked_name(name), space)
 
     @property

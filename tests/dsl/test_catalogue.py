@@ -142,7 +142,7 @@ INVALID = {
     "zero batch": (lambda: Data([0], batch=0), "1 or more"),
     "weights shape": (lambda: Data([0, 1], weights=[1]), "one weight for each row"),
     "negative weights": (lambda: Data([0, 1], weights=[2, -1]) >> A, "0 or more"),
-    "extern": (lambda: pdgl.load("model.pdgl", net=1), "extern called net"),
+    "extern": (lambda: pdgl.loads("var A: a, b", net=1), "extern called net"),
 }
 
 

@@ -201,6 +201,7 @@ ONES = torch.ones(2)
 DISTRIBUTIONS = [
     dist.Independent(dist.Normal(ONES, 2.0), 1),
     dist.Beta(ONES * 2, 3.0),
+    dist.Gumbel(ONES, 2.0),
     dist.LogNormal(0.0, 1.0).expand([2]),
     dist.MultivariateNormal(ONES, precision_matrix=torch.tensor([[2.0, 1.0], [1.0, 2.0]])),
     dist.TransformedDistribution(dist.Exponential(ONES), dist.AffineTransform(-ONES, 2.0)),

@@ -118,6 +118,12 @@ def test_control_of_one_member_leaves_the_others():
     assert p.std.tolist() == approx([1, math.sqrt(2)], abs=1e-5)
 
 
+def test_control_can_name_one_argument():
+    p = Gaussian(0.0, std=1.0)
+    run(p >> X << Points([1.0, 7.0]), Focus(control=[p.std]), steps=1)
+    assert (p.mean.item(), p.std.item()) == (0, approx(5))
+
+
 def test_an_optimiser_can_be_given_the_parameters_from_the_start():
     p = Gaussian(0.0, std=1.0).requires_grad_()
     sgd = torch.optim.SGD(p.parameters(), 0.1)

@@ -93,6 +93,7 @@ def test_a_model_gives_back_its_variables():
         NUMBERS[::-1][::-1],
         NUMBERS.tolist(),
         torch.tensor(NUMBERS),
+        list(leaf(NUMBERS)),
         (NUMBERS[:, 0], torch.tensor(NUMBERS[:, 1:])),
         (NUMBERS[:, :1], NUMBERS[:, 1], NUMBERS[:, 2]),
         pd.DataFrame(NUMBERS),
@@ -214,6 +215,16 @@ def test_values_take_the_type_and_device_of_the_model(make, dtype):
         assert lowered(m.to("meta")).like.is_meta
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_a_model_moves_to_a_gpu():
+    m = (Points(NUMBERS, batch=4) >> (X, V)) + (Point(2.0) >> Scale << cpd(dist.Exponential(1.0)))
+    m += (Scale, X) >> Gaussian(cov=2.0, weights=1.0) >> V
+    before = value(m)
+    found = inconsistency(m.to("cuda")).value
+    assert found.is_cuda
+    assert found.item() == approx(before, rel=1e-5)
+
+
 def loaded(rows=7, **options):
     labels = torch.arange(rows) % 2
     return DataLoader(TensorDataset(torch.tensor(NUMBERS[:rows, 0]), labels), 3, **options)
@@ -286,6 +297,7 @@ INVALID = [
     (lambda: Real("X", support="interval(1)"), "Cannot read"),
     (lambda: Real("X", support=constraints.interval(1, 0)), "empty"),
     (lambda: Real("X", support=constraints.dependent), "fixed constraint"),
+    (lambda: Real("X", 3, support="greater_than([0, 1])"), "a bound of shape"),
     (lambda: Real("X", support="simplex"), "needs a vector"),
     (lambda: (Gaussian() >> X) + (Table() >> Var("X", 1)), "X is real .* and finite"),
     (lambda: (Gaussian() >> X) + (Gaussian() >> Real("X", 2)), r"shape \(\).*shape \(2,\)"),
