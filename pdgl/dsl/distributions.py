@@ -23,7 +23,11 @@ _OPTIONS = "self", "validate_args", "is_sparse", "coords", "lims", "num_quad_poi
 """Arguments that are not tensors. A file cannot set them."""
 
 _MATRICES = "covariance_matrix", "precision_matrix", "scale_tril"
-_TRIAL_VALUE = 1e4
+_RANKS = dict.fromkeys(_MATRICES, 2) | {"leaf_times": 1, "rate_grid": 1, "component_logits": 1}
+"""The axes of one value of an argument, where Pyro's constraint does not give them."""
+
+_TRIAL_VALUES = 0.5, 1e4
+"""Stand-ins for an argument that a source enters: one with an upper bound, and any other."""
 
 
 @cache
@@ -31,7 +35,8 @@ def classes() -> dict[str, Any]:
     """Pyro's class for each name that a file may use."""
     found = vars(import_module("pyro.distributions"))
     by_letters = {title.lower(): kind for title, kind in found.items() if isinstance(kind, type)}
-    return {name: by_letters[name.replace("_", "")] for name in DISTRIBUTIONS}
+    kinds = {name: by_letters.get(name.replace("_", "")) for name in DISTRIBUTIONS}
+    return {name: kind for name, kind in kinds.items() if kind is not None}
 
 
 @cache
@@ -41,6 +46,10 @@ def keywords_of(kind: type) -> dict[str, bool]:
     return {key: p.default is p.empty for key, p in offered.items() if key not in _OPTIONS}
 
 
+def shape_of(variable: Variable) -> tuple[int, ...]:
+    return () if variable.space is None else variable.space.shape
+
+
 class Law:
     """The distribution of `target` that a formula states."""
 
@@ -48,6 +57,8 @@ class Law:
         self, stated: formulas.Distribution, target: Variable, arc: str, where: Location | None
     ) -> None:
         self.name, self.target, self.arc, self.where = stated.name, target, arc, where
+        if stated.name not in classes():
+            raise Error(f"This version of Pyro has no {stated.name}. Upgrade it.", where)
         self.kind = classes()[stated.name]
         self.arguments = self._bound(stated.arguments)
         self.counts = {
@@ -71,22 +82,25 @@ class Law:
         values, fixed = self._values(value), {}
         for key, numbers in values.items():
             if numbers.ndim - lead < (rank := self._rank(key)):
-                shape = described(tuple(numbers.shape[lead:]))
-                message = f"{key} must be a {'vector' if rank == 1 else 'matrix'}, not {shape}."
+                given = described(tuple(numbers.shape[lead:]))
+                message = f"{key} must be a {'vector' if rank == 1 else 'matrix'}, not {given}."
                 raise Error(message, self.arguments[key].where)
             if not formulas.varies(self.arguments[key].value):
                 fixed[key] = numbers
             elif key in _MATRICES:
                 values[key] = torch.eye(*numbers.shape[-2:]).to(numbers).expand_as(numbers)
             else:
-                values[key] = torch.full_like(numbers, _TRIAL_VALUE)
+                values[key] = torch.full_like(
+                    numbers, _TRIAL_VALUES[not hasattr(self._constraint(key), "upper_bound")]
+                )
         self._check_values(fixed)
-        unchecked = {"validate_args": False} if len(fixed) < len(values) else {}
+        can_skip = "validate_args" in inspect.signature(self.kind.__init__).parameters
+        unchecked = {"validate_args": False} if can_skip and len(fixed) < len(values) else {}
         with self._explaining({}):
             axes = max(numbers.ndim - lead - self._rank(key) for key, numbers in values.items())
             made = self.kind(**self._aligned(values, lead, axes), **self.counts, **unchecked)
         found = (*made.batch_shape[lead:], *made.event_shape)
-        shape = () if self.target.space is None else self.target.space.shape
+        shape = shape_of(self.target)
         if self.target.space is None:
             self._check_states(made, found)
         elif len(found) > len(shape) or shape[len(shape) - len(found) :] != found:
@@ -99,6 +113,9 @@ class Law:
 
     def _aligned(self, values: Mapping[str, Tensor], lead: int, axes: int) -> dict[str, Tensor]:
         """Without leading axes, torch's own rules line the arguments up."""
+        if self.name.startswith("mixture_of"):  # These do not broadcast their arguments.
+            batch = torch.broadcast_shapes(*(numbers.shape[:lead] for numbers in values.values()))
+            values = {key: v.expand(batch + v.shape[lead:]) for key, v in values.items()}
         return {
             key: padded(numbers, lead, lead + axes + self._rank(key)) if lead else numbers
             for key, numbers in values.items()
@@ -128,7 +145,7 @@ class Law:
         number = argument.value.value if isinstance(argument.value, Constant) else np.zeros(2)
         if number.ndim or not 0 < number < 2**53 or number % 1:
             raise Error(f"{key} must be a whole number, written out.", argument.where)
-        if key == "dim" and (self.target.space and self.target.space.shape[-1:]) != (number,):
+        if key == "dim" and shape_of(self.target)[-1:] != (int(number),):
             message = f"{self.target.name} must be a square of {number:g} rows, to match dim."
             raise Error(message, argument.where)
         return int(number)
@@ -139,17 +156,22 @@ class Law:
         return constraints.real if constraints.is_dependent(found) else found
 
     def _rank(self, key: str) -> int:
-        return 2 if key in _MATRICES else self._constraint(key).event_dim
+        if self.name.startswith("mixture_of") and key in ("locs", "coord_scale"):
+            return 1 if key == "coord_scale" and self.name.endswith("covariance") else 2
+        return _RANKS.get(key, self._constraint(key).event_dim)
 
     def _check_values(self, values: Mapping[str, Tensor]) -> None:
         for key, numbers in values.items():
             if not (constraint := self._constraint(key)).check(numbers).all():
-                raise Error(
-                    f"In {self.arc}, the {key} of {self.name} is outside its support, "
-                    f"{spelling_of(constraint)}. Give its params and sources a support, or use a "
-                    "function such as softplus or sigmoid.",
-                    self.arguments[key].where,
-                )
+                argument = self.arguments[key]
+                fault = f"outside its support, {spelling_of(constraint)}."
+                if numbers.isnan().any():
+                    fault = "NaN. Check what log, sqrt, / and ^ are given."
+                elif not isinstance(argument.value, Constant):
+                    fault += " Give its params and sources a support, or use softplus or sigmoid."
+                elif key == "scale" and not numbers.any():
+                    fault += " For an exact value, write the formula alone, as in `= 2 * X`."
+                raise Error(f"In {self.arc}, the {key} of {self.name} is {fault}", argument.where)
 
     def _check_states(self, made: Distribution, found: tuple[int, ...]) -> None:
         name, count = self.target.name, len(self.target.states)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.arithmetic import Arithmetic, padded
-from pdgl.dsl.distributions import Law
+from pdgl.dsl.distributions import Law, shape_of
 from pdgl.dsl.functional import Functional
 from pdgl.dsl.quantities import Quantity
 from pdgl.dsl.supports import constraint_of
@@ -91,7 +91,7 @@ class Formula(Functional):
         if self.leading:
             raise Error(f"{self.name} differs from member to member, so only a model can call it.")
         tensors = [torch.as_tensor(value) for value in values]
-        lead = tensors[0].ndim - len(_shape(self._formula.variables[0])) if tensors else 0
+        lead = tensors[0].ndim - len(shape_of(self._formula.variables[0])) if tensors else 0
         return self._at(None, lead, *tensors)
 
     def function_for(self, arc: Arc) -> Callable[..., Any]:
@@ -132,16 +132,14 @@ class Formula(Functional):
             assert self._law is not None
             return self._law.at(arithmetic.value, lead)
         value = arithmetic.value(body)
-        shape = () if self.is_factor else _shape(self._formula.variables[-1])
+        shape = () if self.is_factor else shape_of(self._formula.variables[-1])
         return padded(value, lead, lead + len(shape)).expand(value.shape[:lead] + shape)
 
 
-def _shape(variable: Variable) -> tuple[int, ...]:
-    return () if variable.space is None else variable.space.shape
-
-
 def _zeros(variable: Variable) -> Tensor:
-    return torch.zeros(1, *_shape(variable), dtype=torch.float64 if variable.space else torch.int64)
+    return torch.zeros(
+        1, *shape_of(variable), dtype=torch.float64 if variable.space else torch.int64
+    )
 
 
 def _alike(one: Variable, other: Variable) -> bool:

@@ -24,7 +24,7 @@ def summary(marginal: Distribution, seed: int) -> dict[str, Any]:
         mean, std = draws.mean(0), draws.std(0)
         with suppress(NotImplementedError):
             mean, std = marginal.mean, marginal.variance.sqrt()
-        found = {"mean": mean.tolist(), "std": std.tolist()}
+        found: dict[str, Any] = {"mean": mean.tolist(), "std": std.tolist()}
         if not shape:
             values = _quantiles(marginal, draws).tolist()
             found["quantiles"] = dict(zip(map(str, QUANTILES), values, strict=True))

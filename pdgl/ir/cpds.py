@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pdgl.ir.arrays import Bools, Floats, Ints
+from pdgl.ir.errors import Location
 from pdgl.ir.formulas import Stated
 
 if TYPE_CHECKING:
@@ -81,6 +82,8 @@ class Point:
 
     states: Ints
     reals: tuple[Reals, ...] = ()
+    where: Location | None = None
+    """Where a file states the real values, whose supports are checked later."""
 
 
 class Part(NamedTuple):
@@ -109,6 +112,7 @@ class Rows:
     plate: bool = False
     reals: tuple[Reals, ...] = ()
     part: Part | None = None
+    where: Location | None = None
 
 
 def row_masses(parts: Sequence[Rows]) -> Floats:

@@ -17,7 +17,7 @@ _DISTRIBUTIONS = """
     affine_beta asymmetric_laplace avf_multivariate_normal bernoulli beta beta_binomial binomial
     categorical cauchy chi2 coalescent_times coalescent_times_with_rate continuous_bernoulli
     dirichlet dirichlet_multinomial exponential extended_beta_binomial extended_binomial
-    fisher_snedecor gamma gamma_poisson gaussian_scale_mixture generalized_pareto geometric gumbel
+    fisher_snedecor gamma gamma_poisson geometric gumbel
     half_cauchy half_normal inverse_gamma kumaraswamy laplace lkj lkj_cholesky log_normal
     log_normal_negative_binomial logistic logistic_normal low_rank_multivariate_normal
     mixture_of_diag_normals mixture_of_diag_normals_shared_covariance multinomial

@@ -170,7 +170,7 @@ def _in_row_order(rows: Rows, order: list[int]) -> Rows:
         part = part._replace(places=part.places[order])
     reals = tuple(group._replace(values=group.values[order]) for group in rows.reals)
     weights = None if weights is None else weights[order]
-    return Rows(rows.cells[order], weights, rows.plate, reals, part)
+    return replace(rows, cells=rows.cells[order], weights=weights, reals=reals, part=part)
 
 
 def _relabelled(cells: Ints, column: int, order: tuple[int, ...]) -> Ints:

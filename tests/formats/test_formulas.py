@@ -150,6 +150,7 @@ def test_the_whitelist_is_pyros_distributions_over_tensors():
         *("Delta", "Empirical", "GroupedNormalNormal", "ImproperUniform", "Independent"),
         *("LKJCorrCholesky", "Rejector", "SineSkewed", "SpanningTree", "TruncatedPolyaGamma"),
         "Unit",
+        "GeneralizedPareto",  # Torch's fails in float64.
     }
 
 

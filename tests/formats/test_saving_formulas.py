@@ -129,7 +129,7 @@ def test_a_distribution_is_saved_as_a_formula(again):
         "normal(loc=p.loc, scale=p.scale)": (torch.distributions.Normal(1.0, 2.0), V),
         "student_t(": (dist.StudentT(3.0, torch.ones(2), 2.0).to_event(1), V),
         "multivariate_normal(": (dist.MultivariateNormal(torch.ones(2), torch.tensor(COV)), V),
-        "uniform(low=p.low, high=p.high)": (dist.Uniform(-5.0, 5.0), X),
+        "uniform(low=-5, high=5)": (dist.Uniform(-5.0, 5.0), X),
         "gamma(": (dist.Gamma(2.0, 3.0), positive),
         "poisson(": (dist.Poisson(2.0), positive),
         "categorical(probs=p.probs)": (dist.Categorical(torch.tensor([0.25, 0.75])), K),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -127,6 +127,8 @@ class ArcReader:
             cpd, named = tied.arc.cpd, tied.named
         else:
             cpd = self._called(name, written, sources, targets)
+            if isinstance(cpd, Point | Rows) and cpd.reals:
+                cpd = replace(cpd, where=self.source.location(written.kind.at))
         named = named or isinstance(cpd, Stated)
         if isinstance(written, tree.Call):
             sources = self._sources(name, cpd, written, sources, tied)
@@ -329,4 +331,4 @@ def _argument(call: tree.Call) -> tree.Text:
 
 
 def _shape_of(variable: Variable) -> tuple[int, ...] | None:
-    return variable.space and variable.space.shape
+    return None if variable.space is None else variable.space.shape

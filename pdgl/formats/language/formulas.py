@@ -238,7 +238,8 @@ class FormulaReader:
         return gathered or self._input(self._needed(known, found))
 
     def _reference(self, node: tree.Node) -> tree.Reference | None:
-        base, *picks = node.parts if node.kind == "picked" else [node]
+        parts: Sequence[Any] = node.parts if node.kind == "picked" else [node]
+        base, *picks = parts
         if base.kind != "symbol" or (name := words.name(self.source, base.text)) not in self.scopes:
             return None
         by_state = any(isinstance(pick, tree.Reference | tree.Choice) for pick in picks)

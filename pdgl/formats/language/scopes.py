@@ -125,7 +125,7 @@ class Scopes:
         self.positions = {variable.name: i for i, variable in enumerate(variables)}
         self.arrays = find_arrays(variables)
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self.positions or name in self.arrays
 
     def add(self, variable: Variable) -> int:
