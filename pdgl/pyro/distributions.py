@@ -30,6 +30,22 @@ def bare(distribution: Any) -> Any:
     return distribution
 
 
+def example(distribution: Any) -> Tensor:
+    """A draw, from a copy: drawing may leave cached tensors that no tape has seen."""
+    try:
+        return _copied(distribution).sample()
+    except NotImplementedError:  # An improper prior.
+        return torch.zeros(distribution.batch_shape + distribution.event_shape)
+
+
+def _copied(part: Any) -> Any:
+    if not isinstance(part, Distribution):
+        return part
+    made = object.__new__(type(part))
+    vars(made).update({name: _copied(inner) for name, inner in vars(part).items()})
+    return made
+
+
 def has_mask(distribution: Any) -> bool:
     while isinstance(distribution, td.Independent):
         distribution = distribution.base_dist

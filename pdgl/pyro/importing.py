@@ -4,23 +4,23 @@ The program runs once to make its parameters, once under a recorder, and a few t
 values, against which each site's slice of the record is checked.
 """
 
-import random
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyro
 import torch
+from pyro.poutine.guide import GuideMessenger
 from torch import Tensor
 
+from pdgl.dsl.chains import stating
 from pdgl.dsl.operands import kind_of
 from pdgl.dsl.pdg import PDG
 from pdgl.ir import Error
 from pdgl.pyro.claims import Claims
 from pdgl.pyro.computations import Computation
+from pdgl.pyro.randomness import generators_kept
 from pdgl.pyro.recorder import Recorder
 from pdgl.pyro.sites import Program, Run
 from pdgl.pyro.store import Param, private_params
@@ -50,11 +50,16 @@ def from_pyro(
     if not (callable(model) and (guide is None or callable(guide))):
         wrong = kind_of(guide if callable(model) else model)
         raise Error(f"from_pyro takes the model and the guide as functions, not {wrong}.")
+    if isinstance(inner := pyro.poutine.unwrap(guide), GuideMessenger):
+        if inner is not guide:
+            raise Error("A guide that is a messenger takes no handlers. Put them on its model.")
+        # It runs the model for itself, whose observations are no part of the guide.
+        guide = pyro.poutine.block(guide, hide_fn=lambda site: site["is_observed"])
     bound = None if guide is None else partial(guide, *args, **kwargs)
-    with _generators_kept(), torch.enable_grad(), private_params() as known:
+    with generators_kept(), torch.enable_grad(), private_params() as known:
         program, first = _first_run(Program(partial(model, *args, **kwargs), bound))
         with pyro.validation_enabled(False):
-            return PDG(list(_arcs(program, first, known)), gamma=1)
+            return stating(PDG(list(_arcs(program, first, known)), gamma=1))
 
 
 def _first_run(program: Program) -> tuple[Program, Run]:
@@ -104,15 +109,3 @@ def _arcs(program: Program, first: Run, known: Mapping[Tensor, Param]) -> Iterat
             computation, latents = Computation(part, tape, known), run.sources(part.latents)
             check_claim(claim, computation, [each.name for each in latents], trials, parameters)
             yield wiring.arcs(claim, computation, latents)
-
-
-@contextmanager
-def _generators_kept() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    try:
-        with torch.random.fork_rng(devices):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)  # noqa: NPY002

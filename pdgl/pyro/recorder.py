@@ -22,6 +22,7 @@ from torch.overrides import TorchFunctionMode
 
 from pdgl.dsl.tensors import is_live
 from pdgl.pyro.aliases import gathered, on_a_copy, places_in, scattered, storage_of, written_by
+from pdgl.pyro.randomness import torch_states
 from pdgl.pyro.tape import Blueprint, Bound, Ref, Tape, leaves, refs_in
 
 _METADATA = {"__get__", "__len__", "__repr__", "__dir__", "dim", "size", "numel", "nelement"}
@@ -128,9 +129,9 @@ class Recorder(TorchFunctionMode):
             before = self._ref(whole) if varies else None
             self._keep_constants(written)
 
-        state = _random_state()
+        state = torch_states()
         result = func(*args, **kwargs)
-        if kwargs.get("generator") is not None or state != _random_state():
+        if kwargs.get("generator") is not None or state != torch_states():
             ref = self._fault(RANDOM.format(f" (`{name}`{_place()})"))
         elif not varies:
             return result
@@ -264,11 +265,6 @@ class Recorder(TorchFunctionMode):
         ref = self.tape.new()
         self.faults[ref] = reason
         return ref
-
-
-def _random_state() -> list[bytes]:
-    states = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    return [state.numpy().tobytes() for state in (torch.get_rng_state(), *states)]
 
 
 def _spelled(name: str) -> str:

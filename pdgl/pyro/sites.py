@@ -1,12 +1,10 @@
 """Running a guide and its model once, to list their sites."""
 
-import random
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from pyro.distributions import Delta
 from pyro.poutine.messenger import Messenger
@@ -16,7 +14,8 @@ from torch.distributions import Distribution, biject_to, constraints
 
 from pdgl.ir import Error
 from pdgl.ir.errors import listed
-from pdgl.pyro.distributions import bare, states_of
+from pdgl.pyro.distributions import bare, example, states_of
+from pdgl.pyro.randomness import other_states
 from pdgl.pyro.recorder import RANDOM, Recorder
 from pdgl.pyro.tape import Ref
 
@@ -93,7 +92,7 @@ class Run(Messenger):  # type: ignore[misc]
         self.latents: dict[str, Latent] = {}
         self.recorder, self._tame = recorder, program.tame
         self._subsamples: dict[str, Any] = {}
-        self._generators = _generators()
+        self._generators = other_states()
         for self._in_guide, function in (True, program.guide), (False, program.model):
             if function is not None:
                 self._call(function)
@@ -117,7 +116,7 @@ class Run(Messenger):  # type: ignore[misc]
 
     def _pyro_post_param(self, msg: dict[str, Any]) -> None:
         if self.recorder:  # A starting value may be random.
-            self._generators = _generators()
+            self._generators = other_states()
 
     def _pyro_sample(self, msg: dict[str, Any]) -> None:
         if isinstance(msg["fn"], Distribution):
@@ -212,7 +211,7 @@ class Run(Messenger):  # type: ignore[misc]
                 "no guide draws it, and it can be neither summed out nor given a Gaussian guide. "
                 "Draw it in a guide"
             ) from None
-        draw = _example(inner).detach().clone()
+        draw = example(inner).detach().clone()
         if transform and self._tame:
             draw = transform(draw.new_empty(transform.inverse_shape(draw.shape)).uniform_(-1, 1))
         draw = draw.detach().requires_grad_(draw.is_floating_point() and inner.has_rsample)
@@ -235,7 +234,7 @@ class Run(Messenger):  # type: ignore[misc]
         if self.sites.setdefault((site.in_guide, site.name), site) is not site:
             raise site.refusal("two sites have that name")
         if self.recorder:
-            if self._generators != _generators():
+            if self._generators != other_states():
                 raise site.refusal(RANDOM.format(" (Python's or NumPy's)"))
             site.templates = self.recorder.template(site.fields)
         for key in {"value", "mask"} & site.fields.keys():  # The program may yet change them.
@@ -256,16 +255,3 @@ class Run(Messenger):  # type: ignore[misc]
         )
         last = next(reversed(self.sites), (False, "?"))
         raise refusal(upcoming or last[1], self._in_guide if upcoming else last[0], reason)
-
-
-def _example(distribution: Any) -> Tensor:
-    try:
-        return distribution.sample()
-    except NotImplementedError:  # An improper prior.
-        return torch.zeros(distribution.batch_shape + distribution.event_shape)
-
-
-def _generators() -> tuple[Any, ...]:
-    """The states of Python's and NumPy's global generators."""
-    state: Any = np.random.get_state()  # noqa: NPY002
-    return random.getstate(), state[1].tobytes(), state[2:]

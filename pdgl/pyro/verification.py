@@ -10,6 +10,8 @@ from torch import Tensor
 
 from pdgl.pyro.claims import Claim
 from pdgl.pyro.computations import Computation
+from pdgl.pyro.distributions import example
+from pdgl.pyro.randomness import cuda_devices
 from pdgl.pyro.sites import Run, Site
 
 _NUDGE = 0.1
@@ -69,7 +71,10 @@ def check_claim(
             found, expected = torch.broadcast_tensors(found, torch.stack(results))
     except Exception as error:
         raise claim.site.refusal(f"it fails at other values ({error}). {_HIDDEN_STATE}") from error
-    if not agree(found, expected):
+    is_drawn = claim.form == "distribution" and claim.site.in_guide
+    if not agree(found, expected) or (
+        is_drawn and not _draws_agree(claim, computation, draws, sites)
+    ):
         raise claim.site.refusal(f"another run gives it other numbers. {_HIDDEN_STATE}")
     inputs = [t for t in (*parameters, *(v for values in draws for v in values)) if t.requires_grad]
     weights = torch.rand_like(expected, dtype=torch.float32)
@@ -91,6 +96,16 @@ def agree(found: Tensor, expected: Tensor) -> bool:
     )
     sizes = expected.detach().abs().nan_to_num(0.0, 0.0)
     return torch.allclose(found, expected, tolerance, tolerance * float(sizes.mean()) + 1e-6, True)
+
+
+def _draws_agree(
+    claim: Claim, computation: Computation, draws: list[list[Tensor]], sites: Sequence[Site]
+) -> bool:
+    """A distribution may draw from other tensors than those that it scores with."""
+    rebuilt = computation.at([values[0][None] for values in draws], (1,))
+    with torch.random.fork_rng(cuda_devices()):
+        found = example(rebuilt)
+    return agree(found, example(claim.of(sites[0])))
 
 
 def _by_trial(found: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:

@@ -18,6 +18,7 @@ from pyro.infer.autoguide import (
     AutoLowRankMultivariateNormal,
     AutoMultivariateNormal,
     AutoNormal,
+    AutoNormalMessenger,
 )
 from pyro.infer.reparam import LocScaleReparam
 from pyro.nn import PyroModule, PyroParam
@@ -26,6 +27,7 @@ from pytest import approx
 from torch import nn
 from torch.distributions import constraints
 
+import pdgl
 from pdgl import Point, cpd, from_pyro, inconsistency
 from pdgl.pyro import params
 from pdgl.pyro.distributions import PerDraw
@@ -67,6 +69,14 @@ def test_a_second_prior_can_be_added():
     assert r.value.item() == approx(
         negative_log_evidence(0.5) + math.log(4 * math.pi) / 2, abs=0.02
     )
+
+
+def test_a_model_body_takes_in_the_import_and_its_gamma():
+    @pdgl.model
+    def beliefs():
+        cpd(dist.Normal(0.0, 1.0), name="expert") >> from_pyro(conjugate).variables["mean"]
+
+    assert (list(beliefs().arcs), beliefs().gamma) == (["mean", "data.y", "y", "expert"], 1)
 
 
 def test_arguments_reach_the_model_and_a_model_may_have_no_latent_site():
@@ -184,6 +194,24 @@ def hierarchy():
 def test_pyros_automatic_guides(auto, config):
     model = poutine.reparam(hierarchy, config)
     assert_matches_pyro(model, auto(model))
+
+
+def test_a_guide_that_is_a_messenger():
+    def model():
+        mean = pyro.sample("mean", dist.StudentT(3.0))
+        pyro.sample("y", dist.Normal(mean, 1.0), obs=YS[0])
+
+    assert_matches_pyro(model, AutoNormalMessenger(model))
+
+
+def test_a_guide_draws_from_its_present_parameters():
+    def program():
+        with pyro.plate("rows", 4):
+            pyro.sample("z", dist.Bernoulli(logits=pyro.param("logits", torch.full((4,), -40.0))))
+
+    m = from_pyro(program, guide=program)
+    params(m, unconstrained=True)["logits"].data.neg_()
+    assert inconsistency(m, seed=0).sample(3)["z"].all()
 
 
 def test_a_guide_may_condition_on_its_own_draws_and_hold_a_flow():
@@ -379,6 +407,7 @@ def test_rows_may_index_the_hidden_state_of_their_group():
     assert inconsistency(from_pyro(model)).value.item() == approx(-evidence.item())
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_distributions_with_inner_structure():
     def model():
         moves = pyro.sample("moves", dist.Dirichlet(torch.ones(2, 2)).to_event(1))
