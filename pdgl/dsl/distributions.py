@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Distribution, constraints
 
 from pdgl.dsl.arithmetic import padded
+from pdgl.dsl.reals import shape_of
 from pdgl.dsl.supports import spelling_of
 from pdgl.formats.language.reals import described
 from pdgl.ir import Error, Location, Variable, formulas
@@ -44,10 +45,6 @@ def keywords_of(kind: type) -> dict[str, bool]:
     """Each argument that a file can give, in order, and whether it must."""
     offered = inspect.signature(kind.__init__).parameters  # type: ignore[misc]
     return {key: p.default is p.empty for key, p in offered.items() if key not in _OPTIONS}
-
-
-def shape_of(variable: Variable) -> tuple[int, ...]:
-    return () if variable.space is None else variable.space.shape
 
 
 class Law:

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.arithmetic import Arithmetic, padded
-from pdgl.dsl.distributions import Law, shape_of
+from pdgl.dsl.distributions import Law
 from pdgl.dsl.functional import Functional
 from pdgl.dsl.quantities import Quantity
+from pdgl.dsl.reals import shape_of
 from pdgl.dsl.supports import constraint_of
 from pdgl.dsl.tensors import as_array
 from pdgl.dsl.variables import Scope

@@ -169,7 +169,8 @@ def test_params_of_one_name_stay_apart(again):
 
 
 def test_rows_of_tensors_keep_their_numbers(again):
-    xs = torch.tensor([[0.1, 1e-30], [2.5, -3.0]])
+    xs = torch.tensor([[0.1, 1e-30], [2.5, -3.0]], requires_grad=True)
+    again(Point(xs[1]) >> V << Gaussian([0.0, 1.0]))
     again(Points(xs, weights=[1, 3]) >> V << Gaussian([0.0, 1.0]))
 
 

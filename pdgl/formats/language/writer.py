@@ -170,7 +170,7 @@ def _cpd(uses: list[Arc], variables: Sequence[Variable], index: str) -> str:
 def _reals(name: str, cpd: Point | Rows) -> Iterator[tuple[int, Floats]]:
     """Each real target's place and values."""
     for columns, values, _ in cpd.reals:
-        numbers = np.asarray(values, dtype=np.float64)
+        numbers = np.array(values.tolist(), dtype=np.float64)  # It may be any kind of tensor.
         if np.isinf(numbers).any() or (isinstance(cpd, Point) and np.isnan(numbers).any()):
             raise Error(f"{name} holds a number that is not finite, which a file cannot hold.")
         by_column = numbers if isinstance(cpd, Point) else numbers.swapaxes(0, 1)
