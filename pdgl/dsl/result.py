@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdgl.dsl.arcs import Arc
 from pdgl.dsl.attention import attended
 from pdgl.dsl.bridge import differentiable, value_of
-from pdgl.dsl.cpds import Cpd, Use
+from pdgl.dsl.cpds import Cpd, Guide, Use
 from pdgl.dsl.foci import Keys, as_mask
+from pdgl.dsl.layout import Layout
 from pdgl.dsl.masks import arcs_named, index_of
 from pdgl.dsl.pdg import PDG, as_model, checked_gamma
 from pdgl.dsl.selection import Selection, is_whole
@@ -22,6 +24,7 @@ from pdgl.dsl.states import Spellings
 from pdgl.dsl.tensors import checked_seed, is_count
 from pdgl.dsl.variables import Var, VarArray, by_member
 from pdgl.engines import TOLERANCE, Belief, Sampling, Solution, diagnosis
+from pdgl.engines.objective import by_row
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.checks import check_table_size
@@ -67,7 +70,8 @@ def inconsistency(
     seed = checked_seed(seed)
     gamma = layout.resolved_gamma(checked_gamma(gamma))
     arcs = attended(layout, None if attend is None else as_mask(attend), gamma)
-    selection = Selection(arcs, gamma, layout, layout, attend is None or is_whole(arcs, layout))
+    whole = attend is None or is_whole(arcs, layout)
+    selection = Selection(arcs, gamma, layout, layout, whole, not _needs_all_rows(arcs, layout))
     lowered, live = selection.lower(), differentiable(selection.arcs)
     plan = selection.plan(lowered, engine)
     # A gradient is a statistic of μ, which the bracket alone places only to √tol.
@@ -78,6 +82,16 @@ def inconsistency(
         lowered, float(tol), precise=bool(live), seed=seed or 0, sampling=sampling
     )
     return Result(value_of(solution, selection.arcs, live), solution, selection, seed)
+
+
+def _needs_all_rows(arcs: Sequence[Arc], layout: Layout) -> bool:
+    """A guide for a shared variable would fit one batch as though all the rows were like it."""
+    if not layout.batches or any(by_row(arc.lower()) for arc in arcs):
+        return False
+    touched = {v for arc in arcs for end in (arc.sources, arc.targets) for v in end.flat}
+    given = (arc for arc in arcs if arc.is_hard and not isinstance(arc.cpd, Guide))
+    loose = touched.difference(*(arc.targets.flat for arc in given))
+    return any((space := layout.variables[v].space) and space.shared for v in loose)
 
 
 class Result:

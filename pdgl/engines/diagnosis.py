@@ -40,8 +40,8 @@ def suspects(solution: Solution) -> list[str]:
     model = solution.model
     if reals := [variable.name for variable in model.variables if variable.space]:
         raise Error(
-            f"Suspects need beliefs that score 0 when they agree, and those about the real variable "
-            f"{reals[0]} need not. Use blame and relief."
+            "Suspects need beliefs that score 0 when they agree, and those about the real "
+            f"variable {reals[0]} need not. Use blame and relief."
         )
     kept, blame = [_as_claim(arc) for arc in model.arcs if _is_claim(arc)], solution.blame()
     # Of equal reliefs the first wins. Data comes early, since a solve without it is the quickest.

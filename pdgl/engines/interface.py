@@ -96,14 +96,15 @@ class Solution(Protocol):
     lower: float
     upper: float
     kind: Kind
-    stderr: float
-    """The standard error of a value that is sampled, 0 of one that is not, and NaN where the draws
-    were too few to tell."""
     loss: Any
     """None, or a torch scalar with the value's gradient in all that the model's functions and
     tensors depend on. It holds no gradient for tables or confidences, which `slope` and the rest
     give. Ask for those before going backwards through it."""
     learner: Learner | None
+
+    @property
+    def stderr(self) -> float:
+        """Of a sampled value; 0 of any other, and NaN where the draws were too few to tell."""
 
     def blame(self) -> dict[str, float]:
         """β·KL(μ(T|S) ‖ p(T|S)) for each arc, by name; 0 for a hard arc."""

@@ -7,6 +7,7 @@ A hard arc is the constraint μ(T|S) = p(T|S), and adds only γα·E[−log p]. 
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,8 +29,9 @@ def coefficients(beta: Floats, alpha: Floats, gamma: float) -> tuple[Floats, Flo
 
 def rounded_sum(weights: Sequence[float | Floats]) -> float | Floats:
     """The sum, or 0 where it is only rounding error."""
-    total, size = sum(weights, 0.0), sum(map(abs, weights), 0.0)  # type: ignore[arg-type]
-    return total * (abs(total) > _ROUNDING * size)
+    parts: Any = weights
+    total = sum(parts, 0.0)
+    return total * (abs(total) > _ROUNDING * sum(map(abs, parts)))
 
 
 def times(weight: Floats, value: Floats) -> Floats:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.distributions import Distribution, Independent
 
 from pdgl.engines.interface import TOLERANCE, Belief
+from pdgl.engines.seeds import seeded
 from pdgl.engines.variational.collapsing import collapsed
 from pdgl.engines.variational.cpds import Arcs
 from pdgl.engines.variational.draws import Draws
@@ -18,7 +19,7 @@ from pdgl.engines.variational.gaussian import FittedGaussian
 from pdgl.engines.variational.graph import Approximate, ancestral
 from pdgl.engines.variational.heads import Continuous
 from pdgl.engines.variational.members import Member, Survey, grouped, rows_of
-from pdgl.engines.variational.sampler import Sampler, seeded
+from pdgl.engines.variational.sampler import Sampler
 from pdgl.engines.variational.tabulation import Tabulated
 from pdgl.engines.variational.values import Values
 from pdgl.ir import Error, Model
@@ -72,7 +73,7 @@ class _DrawnBelief:
         raise NotImplementedError
 
     def _sample(self, count: int, random: np.random.Generator) -> Values:
-        with torch.no_grad(), seeded(int(random.integers(2**63)), self.arcs.like.device):
+        with torch.no_grad(), seeded(int(random.integers(2**63))):
             draws = Draws(self.survey, self.arcs, [], {}, Context(), count)
             draws.values = self._start(count, random)
             draws.take(ancestral(self.afterwards))
@@ -258,7 +259,7 @@ def _empirical(values: Tensor, log_weights: Tensor) -> Distribution:
 
 
 def _unbatched(distribution: Any, axes: int) -> Distribution | None:
-    """Without its first `axes`, which have length 1. None if it cannot be made from its parameters."""
+    """Without its first `axes`, of length 1. None if its parameters cannot make it again."""
     if not axes:
         return distribution
     if isinstance(distribution, Independent):

@@ -12,12 +12,12 @@ from pdgl.engines.variational.shapes import Shape
 from pdgl.engines.variational.values import aligned
 from pdgl.ir import Variable
 
-_RULED_OUT = math.log(1e-6)
-"""A guide drops a state less likely than this, since any mass on a forbidden one costs inf."""
-
 
 class FittedCategorical(Fitted):
-    """logits = table[finite inputs] + real inputs · slopes."""
+    """logits = table[finite inputs] + real inputs · slopes, or −inf where the state is `barred`."""
+
+    barred: Tensor | None = None
+    marks: Tensor | None = None
 
     def __init__(self, shape: Shape, variables: Sequence[Variable]) -> None:
         inputs = [variables[v] for v in shape.inputs]
@@ -26,7 +26,7 @@ class FittedCategorical(Fitted):
         features = sum(math.prod(v.space.shape) for v in inputs if v.space)
         super().__init__(shape, inputs, (self.lines + features) * self.states, features)
 
-    def head(self, inputs: Sequence[Tensor], context: Context, prune: bool = False) -> Finite:
+    def head(self, inputs: Sequence[Tensor], context: Context) -> Finite:
         line = self.parameters.new_zeros((1, 1, 1), dtype=torch.long)
         reals = []
         for variable, value in zip(self.inputs, aligned(*inputs), strict=True):
@@ -35,16 +35,28 @@ class FittedCategorical(Fitted):
             else:
                 line = line * len(variable.states) + value
         features = self._centred(reals, context) if reals else None
-        table, slopes = self._split(self.parameters[self.rows(context)])
+        table, slopes = self._split(self.at_hand(context))
+        if self.barred is not None:
+            table = table.masked_fill(self.barred[self.rows(context)], -math.inf)
         logits = table[None].take_along_dim(line[..., None], 2)
         if features is not None:
             logits = logits + features[:, :, None] @ slopes
         log = logits.log_softmax(-1)
-        if prune and not context.fitting:
-            log = log.masked_fill(log < _RULED_OUT - math.log(self.states), -math.inf).log_softmax(
-                -1
-            )
+        if self.marks is not None:
+            log = log + self.marks[None, self.rows(context)].take_along_dim(line[..., None], 2)
         return Finite(log)
+
+    def mark(self) -> Tensor:
+        """Lift all bars, and add zeros to the log-probabilities, by [row, line, state]."""
+        self.barred = None
+        self.marks = self.parameters.new_zeros(len(self.parameters), self.lines, self.states)
+        return self.marks.requires_grad_()
+
+    def bar(self, allowed_mass: Tensor | None) -> None:
+        """Rule out each state that leads only to infinite costs, unless all of its line do."""
+        self.marks = None
+        if allowed_mass is not None:
+            self.barred = (allowed_mass == 0) & (allowed_mass > 0).any(2, keepdim=True)
 
     def units(self, rows: Tensor | slice) -> Tensor:
         spread = self.spread[rows]

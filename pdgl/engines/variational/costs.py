@@ -24,9 +24,6 @@ from pdgl.ir import Error, Potential
 from pdgl.ir.arrays import Ints
 from pdgl.ir.cpds import row_masses
 
-_FORBIDDEN = 1e4
-"""What an infinite cost counts as while guides are fitted, so that they learn to avoid it."""
-
 
 class Costs:
     """Each term is kept by [draw, row, member], without its gradient, for the statistics.
@@ -56,11 +53,12 @@ class Costs:
             found = self._counted(term) if term.how == "counted" else self._fitted(term)
             self._add(found, weight if isinstance(weight, float) else weight[:, None])
             self.extras[term] = found.detach()
-        gradient = self._add_inner(plans) if self.program.graph.collapsed else None
+        self.inner_gradient = self._add_inner(plans) if self.program.graph.collapsed else None
         first, *rest = aligned(*self._terms) or [self.arcs.like.new_zeros(1, 1, 1)]
         self.total = sum(rest, first)
         self.loss = self._mean()
-        self.loss = self.loss if gradient is None else self.loss + gradient
+        if self.inner_gradient is not None:
+            self.loss = self.loss + self.inner_gradient
 
     def mass(self) -> Tensor:
         """The probability of each [draw, row, 1], which sums to 1."""
@@ -77,7 +75,7 @@ class Costs:
             t if t is None else t.detach() for t in (draws.weights, self.masses)
         )
         draws.heads, draws.surprises, draws.scores, self._terms = {}, [], [], []
-        self.total, self.loss = self.total.detach(), self.loss.detach()
+        self.total, self.loss, self.inner_gradient = self.total.detach(), self.loss.detach(), None
         return self
 
     def fault(self) -> Error:
@@ -138,9 +136,8 @@ class Costs:
             key = group.targets[0].tobytes()
             self._regained[key] = self._regained.get(key, 0.0) + cost.weight
         if (claims := self.arcs.claims(group, values)) is not None:
-            surprise = torch.where(*aligned(claims, surprise), 0.0)
-        if self.draws.context.fitting:
-            surprise = torch.where(surprise == math.inf, _FORBIDDEN, surprise)
+            claims, surprise = aligned(claims, surprise)
+            surprise = torch.where(claims, surprise, 0.0)
         self._add(surprise, cost.weight, len(group.places))
         self.surprises.append(surprise.detach())
         self.closed.append(closed is not None)

@@ -104,11 +104,9 @@ class Arcs:
             return value
         if not math.isfinite(value.detach().sum()) and not value.isfinite().all():
             raise Error(f"{name} gave {variable.name} a value that is infinite or NaN.")
-        constraint = variable.space.constraint
-        if variable.space.support != "real" and constraint and not constraint.check(value).all():
-            raise Error(
-                f"{name} gave {variable.name} a value outside its support, {variable.space.support}."
-            )
+        constraint, support = variable.space.constraint, variable.space.support
+        if support != "real" and constraint and not constraint.check(value).all():
+            raise Error(f"{name} gave {variable.name} a value outside its support: {support}.")
         return value
 
     def _log(self, position: int) -> Tensor:

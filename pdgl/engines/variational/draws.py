@@ -26,7 +26,7 @@ Fits = Mapping[Shape, Fitted]
 
 
 class Draws:
-    """`count` draws for each row, each split into a branch for every joint state that is enumerated.
+    """`count` draws for each row, each split into a branch for every enumerated joint state.
 
     `weights` has each branch's probability, by [draw, row, 1]. `scores` has the log-probabilities
     of the draws that no gradient passes through.
@@ -81,7 +81,12 @@ class Draws:
     def draw(self, variables: Ints, head: Finite | Continuous, batch: Batch) -> Tensor:
         return head.draw(batch)
 
-    def _batch(self, variables: Ints) -> Batch:
+    def settle(self, variables: Ints, value: Tensor, surprise: Tensor) -> None:
+        """Keep what a Gaussian guide drew, with −log q of it."""
+        self.values[variables] = value
+        self.surprises.append((variables, surprise))
+
+    def batch(self, variables: Ints) -> Batch:
         shared = self.survey.is_shared(variables[0])
         return self.length, 1 if shared else self.rows, len(variables)
 
@@ -106,7 +111,7 @@ class Draws:
         if enumerated:
             assert isinstance(head, Finite)
             return self._enumerate(head, len(variables))
-        value = self.draw(variables, head, self._batch(variables))
+        value = self.draw(variables, head, self.batch(variables))
         is_scored = isinstance(head, Finite) or not head.distribution.has_rsample
         if is_scored and torch.is_grad_enabled() and (score := head.score(value)).requires_grad:
             self.scores.append(score.sum(2, keepdim=True))
@@ -127,13 +132,13 @@ class Draws:
         shape, fit, targets = step.shape, self.fits[step.shape], np.array(step.shape.targets)
         inputs = [self.values.one(v) for v in shape.inputs]
         if isinstance(fit, FittedCategorical):
-            head = fit.head(inputs, self.context, prune=True)
+            head = fit.head(inputs, self.context)
             if shape.masked:
                 head = _unless_given(head, self.incomplete[targets])
             self.values[targets] = self._realise(targets, head, step.enumerated and branch)
             return
         assert isinstance(fit, FittedGaussian)
-        drawn = self.draw_gaussian(shape, fit, inputs, self._batch(targets)[1])
+        drawn = fit.draw(inputs, self.count, self.batch(targets)[1], self.context)
         for run, (value, surprise) in zip(fit.runs, drawn, strict=True):
             variables, value = targets[run.targets], value.to(self.arcs.like.dtype)
             if shape.masked:
@@ -143,15 +148,9 @@ class Draws:
                 if surprise.ndim < missing.ndim:
                     missing = self._wholly(missing, variables)
                 surprise = torch.where(missing, surprise, 0.0)
-            self.values[variables] = value
-            self.surprises.append(
-                (variables, surprise.flatten(3).sum(3) if surprise.ndim > 3 else surprise)
+            self.settle(
+                variables, value, surprise.flatten(3).sum(3) if surprise.ndim > 3 else surprise
             )
-
-    def draw_gaussian(
-        self, shape: Shape, fit: FittedGaussian, inputs: list[Tensor], rows: int
-    ) -> list[tuple[Tensor, Tensor]]:
-        return fit.draw(inputs, self.count, rows, self.context)
 
     def _wholly(self, missing: Tensor, variables: Ints) -> Tensor:
         entries = missing.flatten(3)
@@ -165,16 +164,14 @@ class Draws:
     def _look_up(self, step: Lookup) -> None:
         data = self.sets[step.data]
         masses = self.arcs.tensor(row_masses(rows_of(self.arcs.model, data)))
-        count = self.length * self.rows
-        drawn = torch.multinomial(masses, count, True).reshape(self.length, self.rows)
+        drawn = self._realise(np.array([data.index]), Finite(masses.log()[None, None, None]), False)
         for variables, cells in self.arcs.cells(data):
-            self.values[variables] = cells[drawn]
-        self.surprises.append((np.array([data.index]), Finite(masses.log()[None, None, None])))
+            self.values[variables] = cells[drawn[:, :, 0]]
         self.arcs.compute(self.survey.computed_from(step.data), self.values)
 
 
 def joint_states(sizes: list[int], repeats: int, device: torch.device) -> Tensor:
-    """Every joint state, by [state, variable], each `repeats` times over. The last varies fastest."""
+    """Every joint state, `repeats` times each, by [state, variable]. The last varies fastest."""
     states = np.indices(sizes).reshape(len(sizes), math.prod(sizes)).T.repeat(repeats, axis=0)
     return torch.from_numpy(states).to(device)
 

@@ -328,10 +328,10 @@ class Ledger:
         arcs = ", ".join(dict.fromkeys(self.survey.name(self.members[number]) for number in form))
         name = self.survey.names([implicit])
         return Refusal(
-            f"The entropy {self._spelt(targets, given)} of {arcs} does not cancel, and has no bound "
-            f"that parameters can move: {name} is a function of other draws, so it has no density "
-            f"at hand. Add a critic arc over the same variables and disbelieve it, as a GAN does, "
-            f"or draw {name} from a distribution."
+            f"The entropy {self._spelt(targets, given)} of {arcs} does not cancel, and has no "
+            f"bound that parameters can move: {name} is a function of other draws, so it has no "
+            "density at hand. Add a critic arc over the same variables and disbelieve it, as a GAN "
+            f"does, or draw {name} from a distribution."
         )
 
 

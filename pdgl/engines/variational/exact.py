@@ -39,7 +39,7 @@ class Exact:
                 self.afterwards.append(member)
             else:
                 members.append(member)
-        self._check_reals(members)
+        survey.check_one_hard_arc_each(set(filter(survey.is_real, survey.touched)))
         self.groups = [
             (group, *self._known(group)) for group in grouped(sorted(members, key=lambda m: m[:2]))
         ]
@@ -56,7 +56,7 @@ class Exact:
     ) -> "ExactSolution":
         survey, tabulation, arcs = self.survey, Tabulation(model), Arcs(model)
         values = self.values(arcs)
-        for i in [*survey.points, *(i for data in survey.sets for i in data.arcs)]:
+        for i in survey.observations:
             tabulation.keep(i, model.arcs[i])
         for group, data, given in self.groups:
             tabulation.add(arcs, group, values, given, self.rows(model, data))
@@ -76,21 +76,6 @@ class Exact:
         for number in range(len(self.survey.sets)):
             arcs.compute(self.survey.computed_from(number), values)
         return values
-
-    def _check_reals(self, members: list[Member]) -> None:
-        survey, given = self.survey, dict[int, str]()
-        givers = [*survey.points, *(i for data in survey.sets for i in data.arcs)]
-        named = [
-            (survey.model.arcs[i].name, survey.model.arcs[i].targets[0].tolist()) for i in givers
-        ]
-        for name, targets in named + [(survey.name(m), m.targets) for m in members if m.hard]:
-            for v in filter(survey.is_real, targets):
-                if v in given:
-                    raise Refusal(
-                        f"{given[v]} and {name} are both hard on the real variable "
-                        f"{survey.names([v])}. Give one a finite beta, or a density."
-                    )
-                given[v] = name
 
     def _known(self, group: Group) -> tuple[int, list[bool]]:
         """The data set that gives the group's reals, and which of its sources that set gives."""
@@ -161,23 +146,15 @@ class ExactSolution:
             solution.kind,
         )
         logs = dict(found.tabulation.logs)
-        found.tabulation.logs += [
-            (
-                link,
-                logs[place]
-                .reshape(
-                    len(logs[place]),
-                    *[1] * solution.model.arcs[link].sources.shape[1],
-                    *logs[place].shape[1:],
+        for place, link in links:
+            if place in logs:  # The link is the part's table again, for each state of its sources.
+                spread = np.shape(solution.slope(link))
+                ones = [1] * (len(spread) - logs[place].ndim)
+                found.tabulation.logs.append(
+                    (link, logs[place].unflatten(0, (-1, *ones)).expand(spread))
                 )
-                .expand(solution.model.arcs[link].cpd.log.shape),
-            )
-            for place, link in links
-            if place in logs
-        ]
         gradient = found.gradient()
         self.loss: Any = None if gradient is None else gradient + self.value
-        found.tabulation.logs.clear()
         values.blocks = [block.detach() for block in values.blocks]
 
     def blame(self) -> dict[str, float]:

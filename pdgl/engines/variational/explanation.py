@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from pdgl.engines.derivation import Bound, Derivation, Source, Term, by_definition, one_number
+from pdgl.engines.seeds import seeded
 from pdgl.engines.variational.costs import Costs
 from pdgl.engines.variational.entropies import Entropy, own
 from pdgl.engines.variational.exact import Exact
 from pdgl.engines.variational.graph import Approximate, Follow
 from pdgl.engines.variational.members import Group, Member, Survey, grouped
 from pdgl.engines.variational.program import Weight
-from pdgl.engines.variational.sampler import Sampler, seeded
+from pdgl.engines.variational.sampler import Sampler
 from pdgl.ir import Computed
 from pdgl.ir.arrays import Ints
 
@@ -45,7 +46,7 @@ def of_exact(exact: Exact, model: Any) -> Derivation:
 def of_program(sampler: Sampler) -> Derivation:
     """Which KL terms are closed, and which draws are reparameterised, shows only in a trial."""
     program, survey, graph = sampler.program, sampler.program.survey, sampler.program.graph
-    with torch.no_grad(), seeded(0, sampler.like.device):
+    with torch.no_grad(), seeded(0):
         trial = Costs(program, sampler.draws(sampler.context, 2 if graph.is_sampled else 1), {})
     terms, regained = [], dict[bytes, Weight]()
     for cost, closed in zip(program.costs, trial.closed, strict=True):
@@ -138,7 +139,7 @@ def _of(survey: Survey, method: Any, members: Sequence[Member]) -> list[Source]:
 
 
 def _known(survey: Survey) -> Iterator[Source]:
-    for i in [*survey.points, *(i for data in survey.sets for i in data.arcs)]:
+    for i in survey.observations:
         arc = survey.model.arcs[i]
         yield Source("observed", _names(survey, arc.targets[0]), (), arc.name)
     yield from _of(survey, "computed", [member for level in survey.computed for member in level])

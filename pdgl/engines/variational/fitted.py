@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import biject_to
-from torch.distributions.transforms import Transform, identity_transform
+from torch.distributions import biject_to, constraints
+from torch.distributions.transforms import ExpTransform, Transform, identity_transform
 
 from pdgl.engines.variational.members import Refusal
 from pdgl.engines.variational.shapes import Shape
@@ -23,8 +25,6 @@ class Context:
 
     places: Tensor | None = None
     """The rows at hand among all the rows; None if they are all of them."""
-    fitting: bool = False
-    """Costs are capped and no state is ruled out, so that every gradient exists."""
     matched: bool = False
     """Gaussian noise gets the exact first and second moments."""
     recentre: bool = False
@@ -62,8 +62,18 @@ class Fitted:
     def rows(self, context: Context) -> Tensor | slice:
         return context.places if self.by_row and context.places is not None else slice(None)
 
+    def at_hand(self, context: Context) -> Tensor:
+        rows = self.rows(context)
+        return self.parameters if isinstance(rows, slice) else self.parameters[rows]
+
     def units(self, rows: Tensor | slice) -> Tensor:
         raise NotImplementedError
+
+    def outgrows_units(self, displacement: Tensor) -> bool:
+        return False
+
+    def confine(self) -> None:
+        """Bring the parameters back to where the arithmetic is safe."""
 
     def diverged(self) -> bool:
         return False
@@ -78,26 +88,28 @@ class Fitted:
         if self.adam is None:
             self.adam = self.parameters.new_zeros(4, *self.parameters.shape)
         rows = self.rows(context)
-        gradient, state = gradient[rows], self.adam[:, rows]
-        mean, square, steps, boost = state
+        state = self.adam[:, rows]
+        # On so few numbers, NumPy's operations are several times quicker than torch's.
+        arrays: Any = np if gradient.is_cpu else torch
+        slope, units, most_boost, (mean, square, steps, boost) = map(
+            arrays.asarray, (gradient[rows], self.units(rows), self.most_boost, state)
+        )
         steps += 1
-        mean.lerp_(gradient, 1 - _MOMENTUM)
-        square.lerp_(gradient.square(), 1 - _MEMORY)
-        size = (square / (1 - _MEMORY**steps)).sqrt_().clamp_(min=1e-100)
-        move = mean / (1 - _MOMENTUM**steps) / size
+        mean += (1 - _MOMENTUM) * (slope - mean)
+        square += (1 - _MEMORY) * (slope * slope - square)
+        move = mean / (1 - _MOMENTUM**steps) / ((square / (1 - _MEMORY**steps)) ** 0.5 + 1e-100)
         if rate is None:
-            boost *= torch.where(move.abs() > _STEADY, 1.1, 0.8)
-            torch.minimum(boost.clamp_(min=1), self.most_boost, out=boost)
-            move *= boost * (_FIRST_RATE * (1 + steps / _RATE_DECAYS_AFTER).rsqrt()).clamp_(
+            boost *= arrays.where(abs(move) > _STEADY, 1.1, 0.8)
+            boost[:] = arrays.minimum(boost.clip(min=1), most_boost)
+            move *= boost * (_FIRST_RATE / (1 + steps / _RATE_DECAYS_AFTER) ** 0.5).clip(
                 min=_LAST_RATE
             )
-        else:
-            move *= rate
-        move *= self.units(rows)
-        self.parameters[rows] -= move
+        move *= units * (rate or 1)
+        self.parameters[rows] -= torch.asarray(move)
+        self.confine()
         if not isinstance(rows, slice):
             self.adam[:, rows] = state
-        return float(move.abs().max())
+        return float(abs(move).max())
 
     def _centred(self, features: list[Tensor], context: Context) -> Tensor:
         """The features, each [draw, row, number], side by side and less their centre."""
@@ -126,6 +138,8 @@ def transform_of(variable: Variable) -> Transform:
     assert variable.space is not None
     if variable.space.constraint is None:
         return identity_transform
+    if variable.space.constraint is constraints.positive:
+        return ExpTransform()  # Torch's own adds a shift by 0 and a scale by 1.
     try:
         return biject_to(variable.space.constraint)
     except NotImplementedError:

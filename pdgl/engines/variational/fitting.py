@@ -1,23 +1,30 @@
 """Fit automatic guides and auxiliary models, to convergence or a step at a time."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean, stdev
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pdgl.engines.progress import report
+from pdgl.engines.variational.categorical import FittedCategorical
 from pdgl.engines.variational.costs import Costs
 from pdgl.engines.variational.fitted import Context, Fitted
 from pdgl.ir import Error
 
-_ITERATIONS_IN_A_ROUND, _CONVERGED = 40, 1e-7
-_ADAM_STEPS_IN_A_ROUND = 150
+_ITERATIONS_IN_A_ROUND, _MOST_ROUNDS, _CONVERGED = 40, 60, 1e-7
+_ADAM_STEPS_IN_A_ROUND = 60
 
 Evaluate = Callable[[Context, bool], Costs]
 """Evaluates the bound, with the same noise each time if the flag says so."""
+
+
+class _Outgrown(Exception):
+    """Ends a round of L-BFGS."""
 
 
 def fit(fits: Sequence[Fitted], evaluate: Evaluate, context: Context, rounds: int) -> None:
@@ -25,26 +32,26 @@ def fit(fits: Sequence[Fitted], evaluate: Evaluate, context: Context, rounds: in
 
     Fixed noise makes the cost of a scored draw a step function, so those take Adam on fresh noise.
     """
-    context, last = replace(context, fitting=True, matched=True), math.inf
-    for done in range(rounds):
+    context = replace(context, matched=True)
+    _bar_forbidden_states(fits, evaluate, context)
+    for done in itertools.count(1):
         with torch.no_grad():
             evaluate(replace(context, recentre=True), True)
         for found in fits:
             found.is_new = False
         start = evaluate(context, True)
-        if start.loss.isnan() or start.loss == -math.inf:
+        if not (last := start.loss.item()) > -math.inf:
             raise start.fault()
-        if not start.loss.requires_grad or start.loss == math.inf:
+        if not start.loss.requires_grad or last == math.inf:
             return
         if _sways_scores(fits, start):
-            _descend(fits, evaluate, context, rounds * _ADAM_STEPS_IN_A_ROUND)
+            _descend(fits, evaluate, context, rounds)
             return
-        last = start.loss.item()
-        value = _round(fits, lambda: evaluate(context, True).loss, context, last)
-        report("Fitting guides", done + 1)
-        if any(found.diverged() for found in fits) or last - value <= _CONVERGED * max(
-            1, abs(value)
-        ):
+        value, cut_short = _round(fits, lambda: evaluate(context, True).loss, context, last)
+        report("Fitting guides", done)
+        rounds -= not cut_short
+        converged = last - value <= _CONVERGED * max(1, abs(value))
+        if converged or not rounds or done == _MOST_ROUNDS or any(f.diverged() for f in fits):
             return
 
 
@@ -77,32 +84,63 @@ def _gradients(loss: Tensor, fits: Sequence[Fitted]) -> Sequence[Any]:
     return torch.autograd.grad(loss, parameters, allow_unused=True, retain_graph=True)
 
 
+def _bar_forbidden_states(fits: Sequence[Fitted], evaluate: Evaluate, context: Context) -> None:
+    """Any mass on a state of infinite cost makes the bound infinite, and no gradient removes it."""
+    if not (tables := [found for found in fits if isinstance(found, FittedCategorical)]):
+        return
+    marks, masses = [table.mark() for table in tables], [None] * len(tables)
+    try:
+        costs = evaluate(context, True)
+        if costs.loss == math.inf and (mass := costs.mass()).requires_grad:
+            allowed = (mass * (costs.total < math.inf)).sum()
+            masses = torch.autograd.grad(allowed, marks, allow_unused=True)  # type: ignore[assignment]
+    finally:
+        for table, found in zip(tables, masses, strict=True):
+            table.bar(found)
+
+
 def _sways_scores(fits: Sequence[Fitted], costs: Costs) -> bool:
     scores = [score.sum() for score in costs.draws.scores]
     return bool(scores) and any(g is not None for g in _gradients(torch.stack(scores).sum(), fits))
 
 
-def _descend(fits: Sequence[Fitted], evaluate: Evaluate, context: Context, steps: int) -> None:
+def _descend(fits: Sequence[Fitted], evaluate: Evaluate, context: Context, rounds: int) -> None:
+    """Adam, until a round's mean loss is within a standard error of the last one's."""
     learner, context = Learner(fits, [None] * len(fits), context), replace(context, matched=False)
-    for done in range(steps):
-        learner.step(_gradients(evaluate(context, False).loss, fits), {})
-        report("Fitting guides", done + 1, steps)
+    last = math.inf
+    for done in range(rounds):
+        losses = []
+        for _ in range(_ADAM_STEPS_IN_A_ROUND):
+            loss = evaluate(context, False).loss
+            learner.step(_gradients(loss, fits), {})
+            losses.append(loss.item())
+        report("Fitting guides", done + 1)
+        if last - fmean(losses) <= stdev(losses) / math.sqrt(len(losses)):
+            return
+        last = fmean(losses)
 
 
 def _round(
     fits: Sequence[Fitted], loss: Callable[[], Tensor], context: Context, start: float
-) -> float:
-    """Leaves the best parameters that it met, and returns their loss."""
+) -> tuple[float, bool]:
+    """Leaves the best parameters that it met. Returns their loss, and whether it stopped early
+    because they had outgrown their units."""
     rows = [found.rows(context) for found in fits]
     origins = [found.parameters.detach()[at].clone() for found, at in zip(fits, rows, strict=True)]
     units = [found.units(at) for found, at in zip(fits, rows, strict=True)]
     offset = origins[0].new_zeros(sum(origin.numel() for origin in origins))
     best, best_offset = start, offset.clone()
 
-    def move_to(displacement: Tensor) -> None:
+    def by_fit(displacement: Tensor) -> list[Tensor]:
         parts = displacement.split([origin.numel() for origin in origins])
-        for found, at, origin, unit, part in zip(fits, rows, origins, units, parts, strict=True):
-            found.parameters.detach()[at] = origin + unit * part.view_as(origin)
+        return [part.view_as(origin) for part, origin in zip(parts, origins, strict=True)]
+
+    def move_to(displacement: Tensor) -> None:
+        for found, at, origin, unit, part in zip(
+            fits, rows, origins, units, by_fit(displacement), strict=True
+        ):
+            found.parameters.detach()[at] = origin + unit * part
+            found.confine()
 
     def closure() -> float:
         nonlocal best
@@ -126,6 +164,8 @@ def _round(
         if found < best:
             best = found
             best_offset.copy_(offset)
+            if any(f.outgrows_units(part) for f, part in zip(fits, by_fit(offset), strict=True)):
+                raise _Outgrown
         offset.grad = slope
         return found
 
@@ -140,6 +180,8 @@ def _round(
     )
     try:
         optimiser.step(closure)
+    except _Outgrown:
+        return best, True
     finally:
         move_to(best_offset)
-    return best
+    return best, False

@@ -18,6 +18,7 @@ from pdgl.engines.variational.values import aligned, side_by_side, tiled
 from pdgl.ir import Variable
 
 _FIRST_LOG_SCALE, _LEAST_LOG_SCALE, _DIVERGED_LOG_SCALE = math.log(0.1), -30.0, 35.0
+_STALE_LOG_SCALE = 3.0
 _HALF_LOG_2PI = math.log(2 * math.pi) / 2
 
 
@@ -33,7 +34,7 @@ class Run(NamedTuple):
 class FittedGaussian(Fitted):
     """Each entry is Gaussian given the earlier ones and the inputs f, with finite ones one-hot:
 
-        u − loc = A·(u − loc) + B·f + exp(log_scale + C·f)·ε,      value = transform(u)
+        (I + A)·(u − loc) = B·f + exp(log_scale + C·f)·ε,      value = transform(u)
 
     A is strictly lower triangular, and C reads only finite inputs. The entries of [[A, B], [0, C]]
     that the shape allows are parameters; `links` has their rows and columns.
@@ -66,6 +67,14 @@ class FittedGaussian(Fitted):
         super().__init__(shape, inputs, 2 * size + self.links.shape[1], sum(sizes) - size)
         self.parameters[:, size : 2 * size] = _FIRST_LOG_SCALE
         self.most_boost[:size] = 1e6
+        # A unit is a ratio of two of: the entries' scales, the features' spreads, and lastly 1.
+        ones = torch.full((size,), sum(sizes))
+        own = torch.cat([torch.arange(size), ones])
+        self.unit_ratios = torch.cat(
+            [torch.stack([own, ones.repeat(2)]), torch.stack([own[self.links[0]], self.links[1]])],
+            1,
+        )
+        self.places = self.links[0] * sum(sizes) + self.links[1]
 
     def draw(
         self, inputs: Sequence[Tensor], draws: int, rows: int, context: Context
@@ -75,17 +84,28 @@ class FittedGaussian(Fitted):
         loc, log_scale, coupling, pull = self._given(inputs, context)
         noise = _noise(draws, rows, self.size, self.parameters, context.matched)
         noise = noise if pull is None else tiled(noise, len(pull))
-        deviation = noise * log_scale.exp() if pull is None else noise * log_scale.exp() + pull
-        entries = loc + (deviation if coupling is None else _solved(coupling, deviation))
-        surprise = log_scale + (noise.square() / 2 + _HALF_LOG_2PI)
+        if coupling is None:
+            entries = torch.addcmul(loc if pull is None else loc + pull, noise, log_scale.exp())
+        else:
+            deviation = noise * log_scale.exp()
+            entries = loc + _solved(coupling, deviation if pull is None else deviation + pull)
+        surprise = log_scale + noise.square().div_(2).add_(_HALF_LOG_2PI)
         found = []
-        for run in self.runs:
-            free, own = (
-                t[:, :, run.entries].unflatten(2, (-1, *run.shape)) for t in (entries, surprise)
-            )
+        for run, free, own in zip(
+            self.runs, self._by_run(entries), self._by_run(surprise), strict=True
+        ):
             value = run.transform(free)
             found.append((value, _with_jacobian(own, run.transform, free, value)))
         return found
+
+    def _by_run(self, entries: Tensor) -> list[Tensor]:
+        """Each run's entries, by [draw, row, target, *shape]."""
+        sizes = [run.entries.stop - run.entries.start for run in self.runs]
+        parts = entries.split(sizes, 2) if len(sizes) > 1 else [entries]
+        return [
+            part.unflatten(2, (-1, *run.shape)) if run.shape else part
+            for run, part in zip(self.runs, parts, strict=True)
+        ]
 
     def log_prob(
         self, targets: Sequence[Tensor], inputs: Sequence[Tensor], context: Context
@@ -104,9 +124,9 @@ class FittedGaussian(Fitted):
         loc, log_scale, coupling, pull = self._given(inputs, context)
         residual = entries - loc
         if coupling is not None:
-            residual = residual - _applied(coupling, residual)
+            residual = residual + _applied(coupling, residual)
         if pull is not None:
-            residual, pull, log_scale = aligned(residual, pull, log_scale)
+            residual, pull, log_scale = aligned(residual, pull, log_scale.expand_as(pull))
             residual = residual - pull
         surprise = log_scale + (residual / log_scale.exp()).square() / 2 + _HALF_LOG_2PI
         parts = [surprise.sum(2)]
@@ -124,9 +144,10 @@ class FittedGaussian(Fitted):
         loc, log_scale, coupling, _ = self._given([], Context())
         found: Distribution
         if coupling is None:
-            found = Normal(
-                *(t.flatten()[own].reshape(run.shape).to(like) for t in (loc, log_scale.exp()))
+            mean, scale = (
+                t.flatten()[own].reshape(run.shape).to(like) for t in (loc, log_scale.exp())
             )
+            found = Normal(mean, scale)
         else:
             root = _solved(coupling, log_scale.exp().flatten().diag()[:, None])[:, 0, own]
             mean, root = loc[0, own].to(like), torch.linalg.qr(root, mode="r").R.T.to(like)
@@ -146,16 +167,17 @@ class FittedGaussian(Fitted):
         )
 
     def units(self, rows: Tensor | slice) -> Tensor:
-        scale = (
-            self.parameters.detach()[rows, self.size : 2 * self.size]
-            .clamp(min=_LEAST_LOG_SCALE)
-            .exp()
+        scale = self.parameters.detach()[rows, self.size : 2 * self.size].exp()
+        known = torch.cat([scale, self.spread[rows], scale.new_ones(len(scale), 1)], 1)
+        return known.index_select(1, self.unit_ratios[0]) / known.index_select(
+            1, self.unit_ratios[1]
         )
-        own = torch.cat([scale, torch.ones_like(scale)], 1)
-        if not self.links.numel():
-            return own
-        columns = torch.cat([scale, self.spread[rows]], 1)
-        return torch.cat([own, own[:, self.links[0]] / columns[:, self.links[1]]], 1)
+
+    def confine(self) -> None:
+        self.parameters.detach()[:, self.size : 2 * self.size].clamp_(min=_LEAST_LOG_SCALE)
+
+    def outgrows_units(self, displacement: Tensor) -> bool:
+        return bool(displacement[:, self.size : 2 * self.size].abs().max() > _STALE_LOG_SCALE)
 
     def diverged(self) -> bool:
         loc, log_scale = self.parameters.detach()[:, : 2 * self.size].chunk(2, 1)
@@ -169,24 +191,24 @@ class FittedGaussian(Fitted):
         """loc, the log of the scale, A and B·f."""
         features = [_features(v, value) for v, value in zip(self.inputs, inputs, strict=True)]
         centred = self._centred(features, context) if features else None
-        size, parameters = self.size, self.parameters[self.rows(context)]
-        loc, log_scale, links = parameters.split([size, size, self.links.shape[1]], 1)
-        log_scale, coupling, pull = log_scale[None], None, None
+        size, rows = self.size, self.rows(context)
+        parameters = self.parameters if isinstance(rows, slice) else self.parameters[rows]
+        loc, log_scale, links = parameters.split_with_sizes([size, size, self.links.shape[1]], 1)
+        coupling = pull = None
         if self.links.numel():
             matrix = self._matrix(links)
-            coupling = matrix[:, :size, :size] if self.is_coupled else None
+            if self.is_coupled:
+                coupling = matrix if centred is None else matrix[:, :size, :size]
             if centred is not None:
                 pull = _applied(matrix[:, :size, size:], centred)
                 if self.has_spread:
                     log_scale = log_scale + _applied(matrix[:, size:, size:], centred)
-        return loc, log_scale.clamp(min=_LEAST_LOG_SCALE), coupling, pull
+        return loc, log_scale, coupling, pull
 
     def _matrix(self, links: Tensor) -> Tensor:
         height, width = self.size * (1 + self.has_spread), self.size + self.centre.shape[1]
         flat = links.new_zeros(len(links), height * width)
-        return flat.index_copy(1, self.links[0] * width + self.links[1], links).unflatten(
-            1, (height, width)
-        )
+        return flat.index_copy_(1, self.places, links).view(-1, height, width)
 
     def _shift(self, change: Tensor, rows: Tensor | slice) -> None:
         size = self.size
@@ -234,10 +256,11 @@ def _applied(matrix: Tensor, vectors: Tensor) -> Tensor:
 
 
 def _solved(coupling: Tensor, vectors: Tensor) -> Tensor:
-    """(I − coupling[row])⁻¹ · vectors[draw, row]."""
-    stacked = vectors.flatten(0, 1)[None] if len(coupling) == 1 else vectors.transpose(0, 1)
-    solved = solve_triangular(-coupling.mT, stacked, upper=True, left=False, unitriangular=True)
-    return solved.reshape(vectors.shape) if len(coupling) == 1 else solved.transpose(0, 1)
+    """(I + coupling[row])⁻¹ · vectors[draw, row]."""
+    if len(coupling) == 1 and vectors.shape[1] > 1:
+        return _solved(coupling, vectors.flatten(0, 1)[:, None]).view(vectors.shape)
+    solved = solve_triangular(coupling, vectors.permute(1, 2, 0), upper=False, unitriangular=True)
+    return solved.permute(2, 0, 1).contiguous()
 
 
 def _noise(draws: int, rows: int, size: int, like: Tensor, matched: bool) -> Tensor:

@@ -16,8 +16,9 @@ from pdgl.engines.variational.members import Group, Member, Refusal, Survey, gro
 from pdgl.engines.variational.shapes import Shape, Shaper
 from pdgl.ir import Deterministic, Point
 
-_MOST_BRANCHES, _MOST_BRANCHED_NUMBERS = 1024, 2**24
-"""Finite variables are enumerated while their joint states, and the values that each needs, fit."""
+_MOST_BRANCHES, _MOST_BRANCHED_NUMBERS, _FEW_BRANCHES = 1024, 2**24, 16
+"""Finite variables are all enumerated if their joint states, and the values that each needs, fit.
+If some must be drawn, only the first few are."""
 
 _MOST_NEIGHBOURS = 256
 
@@ -51,7 +52,7 @@ class Graph:
     take their exact optimum given all the rest.
     """
 
-    def __init__(self, survey: Survey, collapse: bool) -> None:
+    def __init__(self, survey: Survey, collapse: bool, branch: bool = True) -> None:
         self.survey, self.shaper = survey, Shaper(survey)
         self.row = survey.sets[0].index if survey.sets else None
         self.observed = {v for v, data in survey.observed.items() if data == 0}
@@ -71,6 +72,7 @@ class Graph:
         self._check_hard_arcs()
         loose = survey.hidden - {v for member in self.hard for v in member.targets}
         self.collapsed = self._collapsible(loose) if collapse else set()
+        self._most_branches = self._branch_limit() if branch else 1
         self._add_lookups()
         self._schedule(loose - self.collapsed)
         self.sampled = self.parents.keys() - self.certain - self.enumerated
@@ -91,20 +93,7 @@ class Graph:
                     f"{arcs[data.arcs[0]].name} is soft data, or a second data set with missing "
                     "cells. The variational engine takes neither: make it hard and complete."
                 )
-        givers = [(i, survey.scope_of(i)[-arcs[i].targets.size :]) for i in survey.points]
-        givers += [(i, survey.scope_of(i)[1:]) for data in survey.sets for i in data.arcs]
-        givers += [(data.arcs[0], [data.index]) for data in survey.sets]
-        givers += [(m.arc, list(m.targets)) for m in survey.members if m.hard]
-        giver_of: dict[int, int] = {}
-        for arc, targets in givers:
-            for v in targets:
-                if v in giver_of:
-                    raise Refusal(
-                        f"{arcs[giver_of[v]].name} and {arcs[arc].name} are both hard on "
-                        f"{survey.names([v])}, and a guide can draw it from only one of them. "
-                        "Give one a finite beta."
-                    )
-                giver_of[v] = arc
+        survey.check_one_hard_arc_each(survey.touched)
         for member in survey.members:
             silent = getattr(arcs[member.arc].cpd, "claims", None) is not None
             if silent and (member.hard or np.any(member.curvature != 0)):
@@ -235,12 +224,18 @@ class Graph:
                 for v, parents in zip(targets, shape.parents, strict=True):
                     self.parents[v] = frozenset(parents) | by_row
 
+    def _branch_limit(self) -> int:
+        survey = self.survey
+        certain = (m for m in self.hard if isinstance(survey.model.arcs[m.arc].cpd, Deterministic))
+        drawn = survey.hidden.difference(self.collapsed, *(member.targets for member in certain))
+        bits = sum(math.log2(survey.size(v)) for v in drawn if not survey.is_real(v))
+        most = min(_MOST_BRANCHES, _MOST_BRANCHED_NUMBERS // self.shaper.numbers)
+        return most if most > _FEW_BRANCHES and bits <= math.log2(most) else _FEW_BRANCHES
+
     def _branch(self, variables: list[int]) -> bool:
         """Enumerate these like variables if they are finite, and there is room."""
-        if self.survey.is_real(variables[0]) or len(variables) > math.log2(_MOST_BRANCHES):
-            return False
         branches = self.branches * self.survey.size(variables[0]) ** len(variables)
-        if branches > min(_MOST_BRANCHES, max(16, _MOST_BRANCHED_NUMBERS // self.shaper.numbers)):
+        if self.survey.is_real(variables[0]) or branches > self._most_branches:
             return False
         self.branches = branches
         self.enumerated.update(variables)

@@ -34,11 +34,12 @@ class Finite:
     score = log_prob
 
     def entropy(self) -> Tensor:
-        return -(self.log.exp() * self.log.clamp(min=torch.finfo(self.log.dtype).min)).sum(-1)
+        return -(self.log.exp() * self.log.masked_fill(self.log == -math.inf, 0)).sum(-1)
 
     def draw(self, batch: Batch) -> Tensor:
-        probs = filled(self.log.detach(), batch).exp()
-        return torch.multinomial(probs.reshape(-1, probs.shape[-1]), 1, True).reshape(batch)
+        log = self.log.detach()
+        probs = (log if batch_of([log]) == (1, 1, 1) else filled(log, batch)).exp().flatten(0, 2)
+        return torch.multinomial(probs, math.prod(batch) // len(probs), True).reshape(batch)
 
 
 @dataclass
@@ -64,13 +65,13 @@ class Continuous:
         value = self.window.widened(value) if self.window else value
         full = self._widened(batch_of([value]))
         value = filled(value, full)
-        if full != self.batch:
+        if self.batch == (1, 1, 1):  # It broadcasts, and every reshape costs a node of the graph.
+            return self._summed(function(value), full)
+        if self._is_interleaved(full):
             split = [n for pair in zip(self._repeats(full), self.batch, strict=True) for n in pair]
             value = value.reshape(*split, *self.shape).movedim((2, 4), (1, 2))
-            value = value.reshape(-1, *self.lead, *self.shape)
-        else:
-            value = value.reshape(self.lead + self.shape)
-        return self._summed(function(value), full)
+        repeats = () if full == self.batch else (math.prod(self._repeats(full)),)
+        return self._summed(function(_reshaped(value, repeats + self.lead + self.shape)), full)
 
     def entropy(self) -> Tensor | None:
         """None where there is no closed form."""
@@ -102,18 +103,23 @@ class Continuous:
     def _repeats(self, full: Batch) -> list[int]:
         return [whole // own for whole, own in zip(full, self.batch, strict=True)]
 
+    def _is_interleaved(self, full: Batch) -> bool:
+        """Whether the repeats of the batch lie in any other way than one after another."""
+        return self.batch != (1, 1, 1) and full[1:] != self.batch[1:]
+
     def _summed(self, terms: Tensor, full: Batch) -> Tensor:
         """Sum over whatever axes of the variable `terms` still has."""
         if terms.numel() > (count := math.prod(full)):
-            terms = terms.reshape(count, -1).sum(1)
+            lead = (count,) if self._is_interleaved(full) else full
+            terms = _reshaped(terms, (*lead, terms.numel() // count)).sum(-1)
         return self._unfolded(terms, full, ())
 
     def _unfolded(self, value: Tensor, full: Batch, shape: tuple[int, ...]) -> Tensor:
         """From [repeat, *lead, *shape] to [*full, *shape]."""
-        if full != self.batch:
+        if self._is_interleaved(full):
             value = value.reshape(*self._repeats(full), *self.batch, *shape)
             value = value.movedim((1, 2), (2, 4))
-        value = value.reshape(full + shape)
+        value = _reshaped(value, full + shape)
         return self.window.narrowed(value) if self.window else value
 
 
@@ -125,6 +131,10 @@ def at_states(log: Tensor, states: Tensor) -> Tensor:
     log, states = aligned(log, states)
     index = states.reshape(*states.shape, *[1] * (log.ndim - 3))
     return log.take_along_dim(index, 3).squeeze(3)
+
+
+def _reshaped(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return value if value.shape == shape else value.reshape(shape)
 
 
 def _elementwise(distribution: Distribution) -> Distribution:

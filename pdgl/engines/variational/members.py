@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -109,7 +110,7 @@ def _data_set(model: Model, index: int, arcs: list[int]) -> DataSet:
             whole[reals.columns] = reals.complete
         data.complete.update(targets[whole].tolist())
         data.partial.update(targets[~whole].tolist())
-    weighted = next((rows for rows in parts if rows.weights is not None), parts[0])
+    weighted = max(parts, key=lambda rows: (rows.weights is not None, rows.part is not None))
     count = len(weighted.cells)
     weight = count if weighted.weights is None else float(weighted.weights.sum())
     data.part = weighted.part or Part(np.arange(count), count, weight)
@@ -132,6 +133,7 @@ class Survey:
         self.plate = bool(self.sets) and self.sets[0].plate
         self.members = [m for i in range(len(model.arcs)) for m in self._members(i)]
         self.points = [i for i, arc in enumerate(model.arcs) if self._observes(i)]
+        self.observations = [*self.points, *(i for data in self.sets for i in data.arcs)]
         self.guides = [i for i, arc in enumerate(model.arcs) if isinstance(arc.cpd, Guide)]
         self.constant = {v for i in self.points for v in model.arcs[i].targets[0].tolist()}
         self.observed = {v: s for s, d in enumerate(self.sets) for v in (d.index, *d.complete)}
@@ -160,18 +162,34 @@ class Survey:
             *self.model.arcs[arc].targets[0].tolist(),
         ]
 
-    def is_real(self, variable: int) -> bool:
+    def check_one_hard_arc_each(self, variables: set[int]) -> None:
+        arcs = self.model.arcs
+        givers = [(i, arcs[i].targets[0].tolist()) for i in self.observations]
+        givers += [(data.arcs[0], [data.index]) for data in self.sets]
+        givers += [(member.arc, list(member.targets)) for member in self.members if member.hard]
+        giver_of: dict[int, int] = {}
+        for arc, targets in givers:
+            for v in variables.intersection(targets):
+                if v in giver_of:
+                    raise Refusal(
+                        f"{arcs[giver_of[v]].name} and {arcs[arc].name} are both hard on "
+                        f"{self.names([v])}, and it can be drawn from only one of them. Make one "
+                        "a distribution with a finite beta."
+                    )
+                giver_of[v] = arc
+
+    def is_real(self, variable: int | np.int64) -> bool:
         return self.model.variables[variable].space is not None
 
-    def is_discrete(self, variable: int) -> bool:
+    def is_discrete(self, variable: int | np.int64) -> bool:
         space = self.model.variables[variable].space
         return space is None or (space.constraint is not None and space.constraint.is_discrete)
 
-    def is_shared(self, variable: int) -> bool:
+    def is_shared(self, variable: int | np.int64) -> bool:
         space = self.model.variables[variable].space
         return space is not None and space.shared
 
-    def size(self, variable: int) -> int:
+    def size(self, variable: int | np.int64) -> int:
         """How many numbers describe a value: its entries, or its states."""
         found = self.model.variables[variable]
         return math.prod(found.space.shape) if found.space else len(found.states)
@@ -181,8 +199,8 @@ class Survey:
         once = self.plate and all(map(self.is_shared, scope))
         return 1 / self.sets[0].part.weight if once else 1.0
 
-    def names(self, variables: object) -> str:
-        return listed(self.model.variables[v].name for v in variables)  # type: ignore[attr-defined]
+    def names(self, variables: Iterable[int]) -> str:
+        return listed(self.model.variables[v].name for v in variables)
 
     def name(self, member: Member) -> str:
         return self.model.arcs[member.arc].name
@@ -216,7 +234,7 @@ class Survey:
 
     def _compute(self) -> list[list[Member]]:
         """Follow deterministic members from what is known, a level at a time."""
-        arcs, levels = self.model.arcs, []
+        arcs, levels = self.model.arcs, list[list[Member]]()
         waiting = [m for m in self.members if isinstance(arcs[m.arc].cpd, Deterministic)]
 
         def is_known(v: int) -> bool:

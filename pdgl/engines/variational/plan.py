@@ -1,4 +1,4 @@
-"""The entry point for models with real variables or functions, and for a forced variational solve."""
+"""The entry point for models with real variables or functions, and for forced bounds."""
 
 from collections.abc import Hashable
 from contextlib import suppress
@@ -27,11 +27,12 @@ class GeneralPlan:
     2. Only finite variables are hidden: tabulate for the finite engine.
     3. Draw from a guide, for an upper bound.
 
-    What cancels depends on the confidences, so a route is kept for each of the last few sets of them.
+    What cancels depends on the confidences, so routes are kept for the last few sets of them.
     """
 
-    def __init__(self, engine: str | None) -> None:
-        self._engine = engine
+    def __init__(self, engine: str | None, branch: bool = True) -> None:
+        """Without `branch`, a guide enumerates nothing."""
+        self._engine, self._branch = engine, branch
         self._routes: dict[Hashable, tuple[Exact | Program, Plans]] = {}
 
     def solve(
@@ -89,7 +90,7 @@ class GeneralPlan:
                     return Program(survey, True, sampling.controlled)
             with suppress(Refusal):
                 return Exact(survey)
-        return Program(survey, self._engine is None, sampling.controlled)
+        return Program(survey, self._engine is None, sampling.controlled, self._branch)
 
 
 def _key(confidence: object) -> Hashable:
@@ -97,4 +98,4 @@ def _key(confidence: object) -> Hashable:
         (confidence.shape, confidence.tobytes())
         if isinstance(confidence, np.ndarray)
         else confidence
-    )  # type: ignore[return-value]
+    )

@@ -1,7 +1,9 @@
 """A model lowered to draws and costs. The expected total cost is an upper bound on its value."""
 
+import copy
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, SupportsInt
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from pdgl.engines.variational.entropies import Entropy, Ledger, own
 from pdgl.engines.variational.graph import Approximate, Follow, Graph
 from pdgl.engines.variational.members import Group, Member, Refusal, Survey, grouped
 from pdgl.engines.variational.values import Recipes
-from pdgl.ir import Density, Error
+from pdgl.ir import Density, Error, Factor, Potential
 from pdgl.ir.arrays import Floats, Ints
 
 Weight = float | Floats
@@ -33,9 +35,15 @@ class Program:
     `inner` are the members that touch collapsed variables, which the finite engine minimises over.
     """
 
-    def __init__(self, survey: Survey, collapse: bool, controlled: Collection[int] | None) -> None:
+    def __init__(
+        self,
+        survey: Survey,
+        collapse: bool,
+        controlled: Collection[int] | None,
+        branch: bool = True,
+    ) -> None:
         self.survey = survey
-        self.graph = graph = Graph(survey, collapse)
+        self.graph = graph = Graph(survey, collapse, branch)
         self.inner = [m for m in graph.soft if not graph.collapsed.isdisjoint(m.scope)]
         outer = [m for m in graph.soft if graph.collapsed.isdisjoint(m.scope)]
         self.ledger = ledger = Ledger(graph, outer, controlled)
@@ -59,8 +67,20 @@ class Program:
         """Whether the observations leave μ no freedom, so that F is simply evaluated."""
         return not self.graph.parents and not self.graph.collapsed
 
+    @cached_property
+    def is_nonnegative(self) -> bool:
+        """Whether F is a sum of divergences. The density of an observed real is none."""
+        survey = self.survey
+        drawn = survey.hidden - self.graph.atoms
+        return not survey.gamma and all(
+            np.all(member.weight >= 0)
+            and not isinstance(survey.model.arcs[member.arc].cpd, Factor | Potential)
+            and all(v in drawn for v in member.targets if survey.is_real(v))
+            for member in self.graph.soft
+        )
+
     def entropy_weight(self, variables: Ints) -> tuple[Weight, bool]:
-        """The weight of these variables' own entropies, and whether the value or blame needs them."""
+        """The weight of these variables' own entropies, and whether value or blame needs them."""
         if (key := variables.tobytes()) not in self._weights:
             listed = variables.tolist()
             weight = stacked([self.own_weights[v] for v in listed])
@@ -68,15 +88,21 @@ class Program:
             self._weights[key] = weight, blamed or bool(np.any(weight))
         return self._weights[key]
 
+    def without(self, members: Collection[tuple[int, int]]) -> "Program":
+        """A copy that leaves out the costs of these (arc, place) pairs."""
+        rest = copy.copy(self)
+        rest.costs = self._costs([m for m in self.ledger.members if m[:2] not in members])
+        return rest
+
     def scored(self, arc: int) -> list[tuple[Group, Weight]]:
         """The members of an arc that have values in every draw, with the weights of their costs."""
         soft = [(cost.group, cost.weight) for cost in self.costs]
         hard = [(step.group, 0.0) for step in self.graph.steps if isinstance(step, Follow)]
         return [(group, weight) for group, weight in soft + hard if group.arc == arc]
 
-    def drawer(self, variable: int) -> str:
+    def drawer(self, variable: SupportsInt) -> str:
         """The name of the arc that draws a variable."""
-        return self._drawers.get(variable, "An automatic guide")
+        return self._drawers.get(int(variable), "An automatic guide")
 
     def _costs(self, members: list[Member]) -> list[Cost]:
         by_arc: dict[int, list[Member]] = {}
@@ -103,7 +129,9 @@ class Program:
 
     def _is_real_density(self, group: Group) -> bool:
         is_density = isinstance(self.survey.model.arcs[group.arc].cpd, Density)
-        return is_density and len(group.targets) == 1 and self.survey.is_real(group.targets[0][0])
+        return (
+            is_density and len(group.targets) == 1 and self.survey.is_real(int(group.targets[0][0]))
+        )
 
     def _own_weights(self) -> dict[int, Weight]:
         """From the soft arcs, from −γ·H(all), and from the α of whatever arc draws the variable."""

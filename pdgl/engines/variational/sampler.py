@@ -1,13 +1,12 @@
 """One solve of a program: its guides, its noise, and how many draws to take."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
 
 from pdgl.engines.interface import Sampling
+from pdgl.engines.seeds import seeded
 from pdgl.engines.variational.categorical import FittedCategorical
 from pdgl.engines.variational.costs import Costs
 from pdgl.engines.variational.cpds import Arcs
@@ -23,7 +22,7 @@ from pdgl.engines.variational.tabulation import Plans
 from pdgl.ir import LimitError, Model
 
 _BUDGETS = {"report": (8192, 2**16, 2**22), "settle": (512, 2**14, 2**20), "step": (8, 8, 2**12)}
-"""The most draws, the most of them over all rows and branches, and the most numbers in those."""
+"""The most draws, the most over all rows and branches, and the most numbers in those."""
 
 _MOST_NUMBERS = 2**29
 _ROUNDS = {"report": 25, "settle": 2, "step": 2}
@@ -41,21 +40,29 @@ class Sampler:
         self.context = Context(None if places is None else Arcs(model).states(places))
 
     def solve(self, slopes: bool) -> tuple[Costs, Learner | None]:
-        sampling, count = self.sampling, self.count(self.sampling.purpose, self.sampling.draws)
+        sampling, learner = self.sampling, self.prepare()
+        count = self.count(sampling.purpose, sampling.draws)
+        context = replace(self.context, matched=sampling.purpose == "settle")
+        with seeded(sampling.seed):
+            draws = self.draws(context, count, slopes)
+            return Costs(self.program, draws, self.plans, slopes), learner
+
+    def prepare(self) -> Learner | None:
+        """Fit the guides that need it, and track the gradients of those that are to learn."""
+        if not self.fits:
+            return None
         owners = {s.shape: s.owner for s in self.program.graph.steps if isinstance(s, Approximate)}
-        free = [shape for shape in self.fits if owners.get(shape) not in sampling.held]
-        reporting = sampling.purpose == "report"
-        if stale := [
-            s for s, found in self.fits.items() if found.is_new or (reporting and s in free)
-        ]:
+        free = [shape for shape in self.fits if owners.get(shape) not in self.sampling.held]
+        reporting = self.sampling.purpose == "report"
+        if stale := [s for s, fit in self.fits.items() if fit.is_new or (reporting and s in free)]:
             self._fit(stale)
         learning = [] if reporting else free
         self._track(learning)
-        context = replace(self.context, matched=sampling.purpose == "settle")
-        with seeded(sampling.seed, self.like.device):
-            costs = Costs(self.program, self.draws(context, count, slopes), self.plans, slopes)
-        fits = [self.fits[shape] for shape in learning]
-        return costs, Learner(fits, [owners.get(s) for s in learning], context) if fits else None
+        if not learning:
+            return None
+        return Learner(
+            [self.fits[s] for s in learning], list(map(owners.get, learning)), self.context
+        )
 
     def draws(self, context: Context, count: int, slopes: bool = False) -> Draws:
         survey, arcs = self.program.survey, Arcs(self.model, slopes)
@@ -74,8 +81,8 @@ class Sampler:
         if asked is not None:
             if asked * numbers > _MOST_NUMBERS:
                 raise LimitError(
-                    f"{asked:,} samples of this model need {asked * numbers:,} numbers, and the limit "
-                    f"is {_MOST_NUMBERS:,}. Take fewer samples, or use batches."
+                    f"{asked:,} samples of this model need {asked * numbers:,} numbers, and the "
+                    f"limit is {_MOST_NUMBERS:,}. Take fewer samples, or use batches."
                 )
             return asked
         most, most_copies, most_numbers = _BUDGETS[purpose]
@@ -108,7 +115,7 @@ class Sampler:
         count, seed = self.count("settle"), (self.sampling.seed or 0) + 1
 
         def evaluate(context: Context, fixed: bool) -> Costs:
-            with seeded(seed if fixed else None, self.like.device):
+            with seeded(seed if fixed else None):
                 return Costs(
                     self.program,
                     self.draws(context, count if fixed else min(count, 64)),
@@ -116,7 +123,7 @@ class Sampler:
                 )
 
         self._track(shapes)
-        with torch.enable_grad(), seeded(seed, self.like.device):
+        with torch.enable_grad(), seeded(seed):
             fit(
                 [self.fits[s] for s in shapes],
                 evaluate,
@@ -127,16 +134,3 @@ class Sampler:
             if self.fits[shape].diverged():
                 del self.sampling.guides[shape.key]
                 raise self.program.unbounded(shape.targets, "spreads or drifts")
-
-
-@contextmanager
-def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
-    """Draw from this seed, and then put torch's generators back. With None, use them as they are."""
-    if seed is None:
-        yield
-        return
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed % 2**64)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(seed % 2**64)
-        yield

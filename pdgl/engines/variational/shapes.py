@@ -61,7 +61,7 @@ class Shaper:
                 f"{self._survey.names(targets)} needs a guide for each row, but the rows of a "
                 "DataLoader cannot be told apart. Add an encoder, as in X >> Guide(encoder) >> Z."
             )
-        return self._shape("guide", targets, [set(p) - {row} for p in parents], by_row)  # type: ignore[misc]
+        return self._shape("guide", targets, [set(p) - {row} for p in parents], by_row)
 
     def auxiliary(
         self, targets: Sequence[int], given: Collection[int], by_row: bool
@@ -113,7 +113,7 @@ class Shaper:
     def _of_gaussian(
         self, targets: Sequence[int], parents: Sequence[Collection[int]], rows: int, masked: bool
     ) -> tuple[list[tuple[int, ...]], bool, int]:
-        """The richest of: all dependences; only those on other blocks; those on finite ones; none."""
+        """The richest that fits: all dependences, those on inputs, on finite inputs, or none."""
         survey, own = self._survey, set(targets)
         size = sum(map(survey.size, targets))
         outer = [[v for v in given if v not in own] for given in parents]

@@ -17,7 +17,7 @@ from pdgl.engines.variational.exact import Exact
 from pdgl.engines.variational.members import Member
 from pdgl.engines.variational.sampler import Sampler
 from pdgl.engines.variational.values import aligned, filled
-from pdgl.ir import Error, Factor, Potential, Rows, Table
+from pdgl.ir import Error, Factor, Rows, Table
 from pdgl.ir.arrays import Floats
 
 
@@ -39,33 +39,18 @@ class VariationalSolution:
         if costs.log_masses is not None:
             self._leaves[-1] = costs.log_masses
         self.kind: Kind = "certified" if self._program.is_exact else "variational"
-
-    @property
-    def lower(self) -> float:
-        if self._program.is_exact:
-            return bracket(self.value, self.value, True, self._tol)[0]
-        survey = self._program.survey
-        divergences = all(
-            np.all(member.weight >= 0)
-            and not isinstance(self.model.arcs[member.arc].cpd, Factor | Potential)
-            and survey.hidden.issuperset(filter(survey.is_real, member.targets))
-            and survey.partial.isdisjoint(filter(survey.is_real, member.targets))
-            for member in self._program.graph.soft
-        )
-        return 0.0 if divergences and not survey.gamma else -math.inf
-
-    @property
-    def upper(self) -> float:
+        self.lower, self.upper, _ = bracket(self.value, self.value, True, tol)
+        if not self._program.is_exact:
+            self.lower = 0.0 if self._program.is_nonnegative else -math.inf
         if self._program.graph.is_sampled:
-            return math.inf
-        return bracket(self.value, self.value, True, self._tol)[1]
+            self.upper = math.inf
 
     @cached_property
     def stderr(self) -> float:
         graph, count = self._program.graph, self._costs.draws.count
-        if not graph.is_sampled:
+        if not graph.is_sampled or self.value == math.inf:
             return 0.0
-        if count == 1 or self.value == math.inf:
+        if count == 1:
             return math.nan
         by_draw = self._spread(self._costs.total).reshape(-1, count, self._mass.shape[1]).sum(0)
         by_draw = by_draw.sum(1, keepdim=True) if graph.draws_shared else by_draw
@@ -186,9 +171,11 @@ class VariationalSolution:
         for term, form in program.ledger.forms.items():
             if form and (term.how != "fitted" or term in costs.extras):
                 entropy[list(form)] += np.outer(list(form.values()), self._term(term))
-        for cost, term, closed in zip(program.costs, costs.surprises, costs.closed, strict=True):
+        for cost, cost_term, closed in zip(
+            program.costs, costs.surprises, costs.closed, strict=True
+        ):
             places = [numbers[member[:2]] for member in cost.members]
-            surprise[places] = self._by_row(term).T
+            surprise[places] = self._by_row(cost_term).T
             for place, member in zip(places if closed else (), cost.members, strict=False):
                 surprise[place] += self._own(member.targets[0])
         surprise -= entropy
@@ -216,7 +203,7 @@ class VariationalSolution:
         assert isinstance(own.cpd, Table | Factor)
         total = self._mass.new_zeros(own.cpd.log.shape)
         for group, weight in self._program.scored(arc):
-            batch = *self._mass.shape[:2], len(group.places)
+            batch = len(self._mass), self._mass.shape[1], len(group.places)
             states = [
                 arcs.states(own.slots[group.places])[None, None],
                 *values.each(group.sources + group.targets),

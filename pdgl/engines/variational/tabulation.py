@@ -19,7 +19,7 @@ from pdgl.engines.variational.counting import joint_codes
 from pdgl.engines.variational.cpds import Arcs
 from pdgl.engines.variational.draws import joint_states
 from pdgl.engines.variational.heads import Certain, Finite
-from pdgl.engines.variational.laws import Joint, blaming
+from pdgl.engines.variational.laws import Concatenated, Joint, blaming
 from pdgl.engines.variational.members import Group
 from pdgl.engines.variational.values import Values, aligned, batch_of, filled
 from pdgl.ir import (
@@ -174,12 +174,16 @@ class Tabulated:
         self.tabulation, self.solution, self._origins = tabulation, solution, tabulation.origins
 
     def gradient(self) -> Tensor | None:
-        """0, with the value's gradient in all that the tables were computed from."""
+        """0, with the value's gradient in all that the tables were computed from.
+
+        It can be had once, since the solution then lets go of the autograd graph.
+        """
         parts = [
             (log.new_tensor(self.solution.slope(i)) * (log - log.detach()).nan_to_num(0.0)).sum()
             for i, log in self.tabulation.logs
             if log.requires_grad
         ]
+        self.tabulation.logs = []
         return sum(parts[1:], parts[0]) if parts else None
 
     def blame(self) -> dict[str, float]:
@@ -253,6 +257,9 @@ def _evaluated(
     law = arcs.law(group, [known[i] for i in range(len(given))])
     if isinstance(law, Joint):
         return law.log
+    if isinstance(law, Concatenated):
+        with blaming(model.arcs[group.arc].name):
+            return law.log_prob([known[i] for i in range(len(given), len(columns))])
     parts = []
     for j, head in enumerate(law.heads):
         if isinstance(head, Certain):

@@ -93,6 +93,10 @@ class Values:
         parts = [self.blocks[b] if at is None else self.blocks[b][:, :, at] for b, at in picks]
         return parts[0] if order is None else side_by_side(parts)[:, :, order]
 
+    def forget_reads(self) -> None:
+        """Needed where a variable that has been read is set again."""
+        self._recipes = {}
+
     def each(self, columns: Sequence[Ints]) -> list[Tensor]:
         return [self[column] for column in columns]
 
