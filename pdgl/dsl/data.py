@@ -29,7 +29,7 @@ from pdgl.dsl.tensors import (
     is_live,
 )
 from pdgl.dsl.variables import End, Scope, Var
-from pdgl.engines.variational.laws import log_keeping_zeros
+from pdgl.engines.variational.evaluation.heads import log_keeping_zeros
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.errors import suggestion

@@ -14,7 +14,7 @@ from pdgl.dsl.caches import Cache
 from pdgl.dsl.cpds import Cpd, Precedence
 from pdgl.dsl.data import Batch
 from pdgl.dsl.variables import End, Scope
-from pdgl.engines.variational.laws import log_keeping_zeros
+from pdgl.engines.variational.evaluation.heads import log_keeping_zeros
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.states import same_states, state_order

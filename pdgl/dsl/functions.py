@@ -132,12 +132,13 @@ class Fixed(Functional):
         if self.recipe is None:
             return self.opaque
         parts: Any = zip(self.parts.values(), self.shapes, strict=True)
-        values = [p if s is None else p.read().expand(s) for p, s in parts]
-        if not all(map(_is_constant, values)):
-            return self.recipe.build(values)
-        stamp = torch.is_inference_mode_enabled(), [(v.dtype, v.tolist()) for v in values]
+        values = [(p, s) if s is None else (p.read(), s) for p, s in parts]
+        if not all(_is_constant(value) for value, _ in values):
+            return self.recipe.build([v if s is None else v.expand(s) for v, s in values])
+        stamp = torch.is_inference_mode_enabled(), [(v.dtype, v.tolist()) for v, _ in values]
         if self._built.get("stamp") != stamp:
-            self._built.update(made=self.recipe.build([v.clone() for v in values]), stamp=stamp)
+            made = self.recipe.build([value.clone().expand(shape) for value, shape in values])
+            self._built.update(made=made, stamp=stamp)
         return self._built["made"]
 
     def attach(self, arc: Arc, scope: Scope, index: tuple[Any, ...] | None) -> Arc:

@@ -14,7 +14,7 @@ from pdgl.dsl.layout import Layout
 from pdgl.dsl.masks import arcs_named, index_of
 from pdgl.dsl.selection import at_hand
 from pdgl.dsl.tabular import Tabular
-from pdgl.engines.variational.laws import log_probability
+from pdgl.engines.variational.evaluation.laws import log_probability
 from pdgl.ir import Error
 from pdgl.ir.arrays import Bools, Ints
 

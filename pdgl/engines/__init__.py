@@ -1,16 +1,8 @@
 """From the IR to bounds and statistics."""
 
 from pdgl.engines.finite.plan import FinitePlan
-from pdgl.engines.interface import (
-    TOLERANCE,
-    Belief,
-    Guides,
-    Kind,
-    Learner,
-    Plan,
-    Sampling,
-    Solution,
-)
+from pdgl.engines.interface import TOLERANCE, Belief, Guides, Learner, Plan, Sampling, Solution
+from pdgl.engines.objective import Kind
 from pdgl.ir import Error, Model
 from pdgl.ir.errors import suggestion
 

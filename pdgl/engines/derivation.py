@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from pdgl.engines.objective import coefficients
 from pdgl.ir import Arc, Computed, Factor, Model, Table
 from pdgl.ir.arrays import Floats
 
@@ -104,8 +105,14 @@ def by_definition(model: Model) -> Derivation:
     """F itself, for an engine that minimises it over all μ that meet the hard arcs."""
     gamma = model.effective_gamma
     claims = [arc for arc in model.arcs if isinstance(arc.cpd, Table | Factor | Computed)]
-    terms = [term_of(model, a, a.beta, "divergence") for a in claims if np.all(a.beta < math.inf)]
-    if gamma:
-        terms += [term_of(model, arc, gamma * arc.alpha, "entropy") for arc in claims]
+    if not gamma:
+        soft = (arc for arc in claims if np.all(arc.beta < math.inf))
+        terms = [term_of(model, arc, arc.beta, "divergence") for arc in soft]
+    else:  # In this form, a network's entropies are seen to cancel.
+        terms = []
+        for arc in claims:
+            weight, s = coefficients(np.atleast_1d(arc.beta), np.atleast_1d(arc.alpha), gamma)
+            terms += [term_of(model, arc, weight, "surprise"), term_of(model, arc, -s, "entropy")]
+        terms.sort(key=lambda term: term.kind == "entropy")
         terms.append(Term(-gamma, "entropy", ()))
     return Derivation("finite", True, gamma, tuple(term for term in terms if term.weight != 0))

@@ -7,10 +7,9 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from pdgl.engines.derivation import Derivation
+from pdgl.engines.objective import Kind
 from pdgl.ir import Model
 from pdgl.ir.arrays import Floats
-
-Kind = Literal["certified", "bracket", "local", "variational"]
 
 TOLERANCE = 1e-6
 

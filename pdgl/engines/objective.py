@@ -7,13 +7,14 @@ A hard arc is the constraint μ(T|S) = p(T|S), and adds only γα·E[−log p]. 
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from pdgl.engines.interface import Kind
 from pdgl.ir import Arc
 from pdgl.ir.arrays import Floats
+
+Kind = Literal["certified", "bracket", "local", "variational"]
 
 _ROUNDING = 1e-12
 

@@ -13,10 +13,10 @@ from pyro import poutine
 from pyro.distributions import Delta, TorchDistribution, constraints
 from torch import Tensor
 
-from pdgl.engines.variational.draws import Draws
-from pdgl.engines.variational.heads import Continuous, Finite
-from pdgl.engines.variational.program import Weight
-from pdgl.engines.variational.values import Batch, filled
+from pdgl.engines.variational.evaluation.draws import Draws
+from pdgl.engines.variational.evaluation.heads import Continuous, Finite
+from pdgl.engines.variational.evaluation.values import Batch, filled
+from pdgl.engines.variational.lowering.program import Weight
 from pdgl.ir import Variable
 from pdgl.ir.arrays import Ints
 

@@ -20,17 +20,17 @@ from pdgl.dsl.selection import Selection
 from pdgl.dsl.tabular import Tabular
 from pdgl.dsl.variables import Var
 from pdgl.engines import TOLERANCE, Sampling
-from pdgl.engines.variational.costs import Costs
-from pdgl.engines.variational.cpds import Arcs
-from pdgl.engines.variational.exact import Exact
-from pdgl.engines.variational.fitted import Context
-from pdgl.engines.variational.graph import Approximate, Follow, Step
-from pdgl.engines.variational.heads import Finite
-from pdgl.engines.variational.members import data_sets, rows_of
+from pdgl.engines.variational.evaluation.costs import Costs
+from pdgl.engines.variational.evaluation.cpds import Arcs
+from pdgl.engines.variational.evaluation.heads import Finite
+from pdgl.engines.variational.evaluation.values import filled
+from pdgl.engines.variational.guides.fitted import Context
+from pdgl.engines.variational.lowering.datasets import data_sets, rows_of
+from pdgl.engines.variational.lowering.graph import Approximate, Follow, Step
+from pdgl.engines.variational.lowering.program import Program, Weight
 from pdgl.engines.variational.plan import GeneralPlan
-from pdgl.engines.variational.program import Program, Weight
 from pdgl.engines.variational.sampler import Sampler
-from pdgl.engines.variational.values import filled
+from pdgl.engines.variational.tables.exact import Exact
 from pdgl.ir import Error
 from pdgl.ir.checks import check_rows
 from pdgl.ir.cpds import row_masses

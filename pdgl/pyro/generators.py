@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdgl.engines.variational.exact import Exact
-from pdgl.engines.variational.graph import Follow, Lookup, Step
-from pdgl.engines.variational.members import Member, grouped
-from pdgl.engines.variational.program import Program, Weight
+from pdgl.engines.variational.lowering.graph import Follow, Lookup, Step
+from pdgl.engines.variational.lowering.members import Member, grouped
+from pdgl.engines.variational.lowering.program import Program, Weight
+from pdgl.engines.variational.tables.exact import Exact
 from pdgl.ir import Density, Deterministic, Table
 
 
@@ -39,7 +39,7 @@ class Story:
         self.summed = survey.touched - survey.constant - survey.observed.keys() - self._own.keys()
 
         self._known = survey.constant | {v for v, data in survey.observed.items() if data == 0}
-        self.given = set(self._known)
+        self.given = self._known.difference(*(m.targets for m in survey.members if m.has_gaps))
         """The observed variables that no arc generates."""
         for number, data in enumerate(survey.sets[1:], 1):
             self.steps.append(Lookup(number))
@@ -75,6 +75,8 @@ class Story:
             not isinstance(cpd, Table | Density | Deterministic)
             or getattr(cpd, "claims", None) is not None
         ):
+            return False
+        if member.has_gaps:
             return False
         if member.hard:
             return self.summed.issuperset(member.targets)

@@ -172,3 +172,26 @@ def test_the_finite_engine_names_the_real_that_it_cannot_take():
     m = Gaussian(0.0, std=1.0) >> Real("Level") << Gaussian(1.0, std=1.0)
     with pytest.raises(pdgl.Error, match="Level is hidden"):
         inconsistency(m, engine="finite")
+
+
+@pytest.mark.parametrize("gamma", [0, 1])
+def test_a_missing_number_that_only_its_own_arc_touches_costs_nothing(gamma):
+    xs, ys = torch.tensor([1.0, 2.0, 3.0]), torch.tensor([2.0, 5.0, math.nan])
+    slope = torch.tensor(2.0, requires_grad=True)
+    m = Data(xs) >> Real("X") >> cpd(lambda x: Normal(slope * x, 0.5)) >> Real("Y") << Data(ys)
+    r = inconsistency(m, gamma, seed=0)
+    expected = -Normal(slope * xs[:2], 0.5).log_prob(ys[:2]).sum() / 3
+    assert (r.value.item(), r.kind) == (approx(expected.item()), "certified")
+    assert torch.allclose(gradients(r.value, [slope]), gradients(expected, [slope]))
+    draws = r.sample(3000)
+    assert draws["Y"][draws["X"] == 2].unique().tolist() == [5]
+    assert draws["Y"][draws["X"] == 3].std().item() == approx(0.5, rel=0.1)
+
+
+def test_a_mixture_with_missing_numbers_is_exact():
+    xs = torch.tensor([[0.5, math.nan], [1.0, -2.0]], dtype=torch.float64)
+    Z, X = Var("Z", 2), Real("X").array(2)
+    r = inconsistency(Table() >> Z >> Gaussian([-1.0, 1.0], std=1.0) >> X << Data(xs), gamma=1)
+    log = Normal(xs.new_tensor([-1, 1]), 1.0, validate_args=False).log_prob(xs[..., None]).nansum(1)
+    assert r.kind == "certified"
+    assert r.value.item() == approx(math.log(2) - log.logsumexp(1).mean().item())

@@ -80,7 +80,7 @@ def test_a_focus_brings_its_context_and_its_gamma():
     X = Var("X", 2)
     found = explain(Table() >> X, Focus(context=Table(name="hunch") >> X, gamma=0.5))
     assert loss(found) == (
-        "KL(μ(X) ‖ p(X)) + KL(μ(X) ‖ hunch(X)) + 0.5·H(X) + 0.5·H(X) − 0.5·H(all)"
+        "E[−log p(X)] + E[−log hunch(X)] − 0.5·H(X) − 0.5·H(X) − 0.5·H(all)"
     )
 
 
@@ -102,7 +102,7 @@ def test_a_thousand_arcs_stay_short():
     arcs = "\n".join(f"p{i}(beta={'inf' if i % 2 else 1}) >> Z[{i}] = uniform" for i in range(1000))
     found = explain(pdgl.loads(f"var Z[1000]: a, b; gamma 1\n{arcs}"))
     assert max(map(len, (found.text.splitlines(), found.latex.splitlines()))) < 40
-    for part in "+ 492 more such terms", "+ 992 more such terms", "− H(all)", "and 492 more":
+    for part in "+ 992 more such terms", "− H(all)", "and 492 more":
         assert part in found.text
 
 

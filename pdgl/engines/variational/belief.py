@@ -11,17 +11,19 @@ from torch.distributions import Distribution, Independent
 
 from pdgl.engines.interface import TOLERANCE, Belief
 from pdgl.engines.seeds import seeded
-from pdgl.engines.variational.collapsing import collapsed
-from pdgl.engines.variational.cpds import Arcs
-from pdgl.engines.variational.draws import Draws
-from pdgl.engines.variational.fitted import Context
-from pdgl.engines.variational.gaussian import FittedGaussian
-from pdgl.engines.variational.graph import Approximate, ancestral
-from pdgl.engines.variational.heads import Continuous
-from pdgl.engines.variational.members import Member, Survey, grouped, rows_of
+from pdgl.engines.variational.evaluation.cpds import Arcs
+from pdgl.engines.variational.evaluation.draws import Draws
+from pdgl.engines.variational.evaluation.heads import Continuous
+from pdgl.engines.variational.evaluation.values import Values
+from pdgl.engines.variational.guides.fitted import Context
+from pdgl.engines.variational.guides.gaussian import FittedGaussian
+from pdgl.engines.variational.lowering.datasets import rows_of
+from pdgl.engines.variational.lowering.graph import Approximate, ancestral
+from pdgl.engines.variational.lowering.members import Member, grouped
+from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.engines.variational.sampler import Sampler
-from pdgl.engines.variational.tabulation import Tabulated
-from pdgl.engines.variational.values import Values
+from pdgl.engines.variational.tables.collapsing import collapsed
+from pdgl.engines.variational.tables.tabulation import Tabulated
 from pdgl.ir import Error, Model
 from pdgl.ir.checks import check_table_size
 from pdgl.ir.cpds import row_masses
@@ -37,7 +39,7 @@ class _DrawnBelief:
 
     def __init__(self, survey: Survey, model: Model, afterwards: list[Member]) -> None:
         self.survey, self.model, self.afterwards = survey, model, afterwards
-        self.arcs = Arcs(model)
+        self.arcs, self._gappy = Arcs(model), [m for m in survey.members if m.has_gaps]
         self.variables = sorted(survey.touched - {data.index for data in survey.sets})
 
     def marginal(self, variables: Sequence[int], given: Mapping[int, int]) -> Any:
@@ -77,6 +79,13 @@ class _DrawnBelief:
             draws = Draws(self.survey, self.arcs, [], {}, Context(), count)
             draws.values = self._start(count, random)
             draws.take(ancestral(self.afterwards))
+            for group in grouped(self._gappy):
+                cells = draws.values[group.targets[0]]
+                head = self.arcs.law(group, draws.values.each(group.sources)).head([])
+                assert isinstance(head, Continuous)
+                drawn = head.draw((count, 1, len(group.places))).to(cells)
+                draws.values[group.targets[0]] = torch.where(cells.isnan(), drawn, cells)
+                draws.values.forget_reads()
         return draws.values
 
     @cached_property
@@ -108,6 +117,12 @@ class _DrawnBelief:
     def _real(self, variable: int, given: Mapping[int, int]) -> Distribution:
         (values,) = self._matching([variable], given)
         return _empirical(values, values.new_zeros(len(values)))
+
+    def _is_column(self, variable: int) -> bool:
+        """Whether the row of a data set decides it, in every row."""
+        return variable in self.survey.observed and all(
+            variable not in m.targets for m in self._gappy
+        )
 
     def _closed(self, variable: int) -> Distribution | None:
         """The point that gives the variable, or the cpd that draws it from known sources."""
@@ -164,7 +179,7 @@ class ExtendedBelief(_DrawnBelief):
         )
 
     def _real(self, variable: int, given: Mapping[int, int]) -> Distribution:
-        if variable not in self.survey.observed or not self._later.isdisjoint(given):
+        if not self._is_column(variable) or not self._later.isdisjoint(given):
             return super()._real(variable, given)
         masses = self._inner.marginal(
             [self.survey.sets[self.survey.observed[variable]].index], given
@@ -195,8 +210,15 @@ class GuidedBelief(_DrawnBelief):
     def __init__(self, sampler: Sampler) -> None:
         super().__init__(sampler.program.survey, sampler.model, sampler.program.survey.stripped)
         self._sampler, self._graph = sampler, sampler.program.graph
+        self._masses = row_masses(rows_of(self.model, sampler.sets[0])) if sampler.sets else None
 
     def _closed(self, variable: int) -> Distribution | None:
+        if self._is_column(variable) and variable in self._graph.observed:
+            draws = Draws(self.survey, self.arcs, self._sampler.sets, {}, Context(), 1)
+            with torch.no_grad():
+                draws.observe()
+            values = _column(draws.values, variable, draws.rows).detach()
+            return _empirical(values, values.new_tensor(self._masses).log())
         for step in self._graph.steps:
             if isinstance(step, Approximate) and variable in (shape := step.shape).targets:
                 fit = self._sampler.fits[shape]
@@ -226,8 +248,7 @@ class GuidedBelief(_DrawnBelief):
         sampler, each = self._sampler, torch.arange(count, device=self.arcs.like.device)
         rows, places = torch.zeros_like(each), sampler.context.places
         if sampler.sets:
-            masses = self.arcs.tensor(row_masses(rows_of(self.model, sampler.sets[0])))
-            rows = torch.multinomial(masses, count, True)
+            rows = torch.multinomial(self.arcs.tensor(self._masses), count, True)
         context = Context(rows if places is None else places[rows])
         length = count if paired or not sampler.sets else 1
         draws = Draws(self.survey, self.arcs, sampler.sets, sampler.fits, context, length)

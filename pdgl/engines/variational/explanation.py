@@ -9,13 +9,14 @@ import torch
 
 from pdgl.engines.derivation import Bound, Derivation, Source, Term, by_definition, one_number
 from pdgl.engines.seeds import seeded
-from pdgl.engines.variational.costs import Costs
-from pdgl.engines.variational.entropies import Entropy, own
-from pdgl.engines.variational.exact import Exact
-from pdgl.engines.variational.graph import Approximate, Follow
-from pdgl.engines.variational.members import Group, Member, Survey, grouped
-from pdgl.engines.variational.program import Weight
+from pdgl.engines.variational.evaluation.costs import Costs
+from pdgl.engines.variational.lowering.entropies import Entropy, own
+from pdgl.engines.variational.lowering.graph import Approximate, Follow
+from pdgl.engines.variational.lowering.members import Group, Member, grouped
+from pdgl.engines.variational.lowering.program import Weight
+from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.engines.variational.sampler import Sampler
+from pdgl.engines.variational.tables.exact import Exact
 from pdgl.ir import Computed
 from pdgl.ir.arrays import Ints
 

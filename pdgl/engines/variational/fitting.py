@@ -1,40 +1,49 @@
 """Fit automatic guides and auxiliary models, to convergence or a step at a time."""
 
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from pdgl.engines.progress import report
-from pdgl.engines.variational.categorical import FittedCategorical
-from pdgl.engines.variational.costs import Costs
-from pdgl.engines.variational.fitted import Context, Fitted
+from pdgl.engines.variational.evaluation.costs import Costs
+from pdgl.engines.variational.guides.categorical import FittedCategorical
+from pdgl.engines.variational.guides.fitted import Context, Fitted
 from pdgl.ir import Error
 
-_ITERATIONS_IN_A_ROUND, _MOST_ROUNDS, _CONVERGED = 40, 60, 1e-7
+_ITERATIONS_IN_A_ROUND, _MOST_ROUNDS, _STALLED_ROUND = 40, 60, 100
 _ADAM_STEPS_IN_A_ROUND = 60
 
 Evaluate = Callable[[Context, bool], Costs]
 """Evaluates the bound, with the same noise each time if the flag says so."""
 
 
+class Effort(NamedTuple):
+    """The most rounds, and the share of the bound that an iteration must gain to go on."""
+
+    rounds: int
+    tolerance: float
+
+
+THOROUGH, QUICK, ROUGH = Effort(25, 1e-10), Effort(2, 1e-7), Effort(1, 1e-5)
+
+
 class _Outgrown(Exception):
     """Ends a round of L-BFGS."""
 
 
-def fit(fits: Sequence[Fitted], evaluate: Evaluate, context: Context, rounds: int) -> None:
-    """Minimise the bound on fixed noise by L-BFGS, in rounds that each rescale the parameters.
+def fit(fits: Sequence[Fitted], evaluate: Evaluate, context: Context, effort: Effort) -> float:
+    """The least bound that L-BFGS finds on fixed noise, in rounds that each rescale.
 
     Fixed noise makes the cost of a scored draw a step function, so those take Adam on fresh noise.
     """
-    context = replace(context, matched=True)
+    context, (rounds, tolerance) = replace(context, matched=True), effort
     _bar_forbidden_states(fits, evaluate, context)
-    for done in itertools.count(1):
+    for done in range(1, _MOST_ROUNDS):
         with torch.no_grad():
             evaluate(replace(context, recentre=True), True)
         for found in fits:
@@ -43,16 +52,18 @@ def fit(fits: Sequence[Fitted], evaluate: Evaluate, context: Context, rounds: in
         if not (last := start.loss.item()) > -math.inf:
             raise start.fault()
         if not start.loss.requires_grad or last == math.inf:
-            return
+            return last
         if _sways_scores(fits, start):
-            _descend(fits, evaluate, context, rounds)
-            return
-        value, cut_short = _round(fits, lambda: evaluate(context, True).loss, context, last)
+            return _descend(fits, evaluate, context, rounds)
+        value, cut_short = _round(
+            fits, lambda: evaluate(context, True).loss, context, last, tolerance
+        )
         report("Fitting guides", done)
         rounds -= not cut_short
-        converged = last - value <= _CONVERGED * max(1, abs(value))
-        if converged or not rounds or done == _MOST_ROUNDS or any(f.diverged() for f in fits):
-            return
+        converged = last - value <= _STALLED_ROUND * tolerance * max(1, abs(value))
+        if converged or not rounds or any(found.diverged() for found in fits):
+            break
+    return value
 
 
 class Learner:
@@ -104,7 +115,7 @@ def _sways_scores(fits: Sequence[Fitted], costs: Costs) -> bool:
     return bool(scores) and any(g is not None for g in _gradients(torch.stack(scores).sum(), fits))
 
 
-def _descend(fits: Sequence[Fitted], evaluate: Evaluate, context: Context, rounds: int) -> None:
+def _descend(fits: Sequence[Fitted], evaluate: Evaluate, context: Context, rounds: int) -> float:
     """Adam, until a round's mean loss is within a standard error of the last one's."""
     learner, context = Learner(fits, [None] * len(fits), context), replace(context, matched=False)
     last = math.inf
@@ -116,12 +127,17 @@ def _descend(fits: Sequence[Fitted], evaluate: Evaluate, context: Context, round
             losses.append(loss.item())
         report("Fitting guides", done + 1)
         if last - fmean(losses) <= stdev(losses) / math.sqrt(len(losses)):
-            return
+            break
         last = fmean(losses)
+    return fmean(losses)
 
 
 def _round(
-    fits: Sequence[Fitted], loss: Callable[[], Tensor], context: Context, start: float
+    fits: Sequence[Fitted],
+    loss: Callable[[], Tensor],
+    context: Context,
+    start: float,
+    tolerance: float,
 ) -> tuple[float, bool]:
     """Leaves the best parameters that it met. Returns their loss, and whether it stopped early
     because they had outgrown their units."""
@@ -174,7 +190,7 @@ def _round(
         max_iter=_ITERATIONS_IN_A_ROUND,
         max_eval=3 * _ITERATIONS_IN_A_ROUND,
         tolerance_grad=1e-12,
-        tolerance_change=1e-10,
+        tolerance_change=tolerance * max(1, min(abs(start), 1e3)),
         history_size=10,
         line_search_fn="strong_wolfe",
     )

@@ -8,13 +8,15 @@ import torch
 
 from pdgl.engines.derivation import Derivation
 from pdgl.engines.interface import TOLERANCE, Sampling, Solution
-from pdgl.engines.variational.exact import Exact
 from pdgl.engines.variational.explanation import of_exact, of_program
-from pdgl.engines.variational.members import DataSet, Refusal, Survey, data_sets
-from pdgl.engines.variational.program import Program
+from pdgl.engines.variational.lowering.datasets import DataSet, data_sets
+from pdgl.engines.variational.lowering.members import Refusal
+from pdgl.engines.variational.lowering.program import Program
+from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.engines.variational.sampler import Sampler
 from pdgl.engines.variational.solution import VariationalSolution
-from pdgl.engines.variational.tabulation import Plans
+from pdgl.engines.variational.tables.exact import Exact
+from pdgl.engines.variational.tables.tabulation import Plans
 from pdgl.ir import Model
 
 _ROUTES_KEPT = 8

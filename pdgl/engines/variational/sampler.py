@@ -7,25 +7,28 @@ import torch
 
 from pdgl.engines.interface import Sampling
 from pdgl.engines.seeds import seeded
-from pdgl.engines.variational.categorical import FittedCategorical
-from pdgl.engines.variational.costs import Costs
-from pdgl.engines.variational.cpds import Arcs
-from pdgl.engines.variational.draws import Draws
-from pdgl.engines.variational.fitted import Context, Fitted
-from pdgl.engines.variational.fitting import Learner, fit
-from pdgl.engines.variational.gaussian import FittedGaussian
-from pdgl.engines.variational.graph import Approximate
-from pdgl.engines.variational.members import DataSet, rows_of
-from pdgl.engines.variational.program import Program
-from pdgl.engines.variational.shapes import Shape
-from pdgl.engines.variational.tabulation import Plans
+from pdgl.engines.variational.evaluation.costs import Costs
+from pdgl.engines.variational.evaluation.cpds import Arcs
+from pdgl.engines.variational.evaluation.draws import Draws
+from pdgl.engines.variational.fitting import QUICK, ROUGH, THOROUGH, Effort, Learner, fit
+from pdgl.engines.variational.guides.categorical import FittedCategorical
+from pdgl.engines.variational.guides.fitted import Context, Fitted
+from pdgl.engines.variational.guides.gaussian import FittedGaussian
+from pdgl.engines.variational.lowering.datasets import DataSet, rows_of
+from pdgl.engines.variational.lowering.graph import Approximate
+from pdgl.engines.variational.lowering.program import Program
+from pdgl.engines.variational.lowering.shapes import Shape
+from pdgl.engines.variational.tables.tabulation import Plans
 from pdgl.ir import LimitError, Model
 
 _BUDGETS = {"report": (8192, 2**16, 2**22), "settle": (512, 2**14, 2**20), "step": (8, 8, 2**12)}
 """The most draws, the most over all rows and branches, and the most numbers in those."""
 
 _MOST_NUMBERS = 2**29
-_ROUNDS = {"report": 25, "settle": 2, "step": 2}
+_EFFORT_OF_COLLAPSING = 16
+"""A number in the finite engine costs about as much as this many in torch."""
+
+_STARTS, _FEW_DRAWS = 4, 32
 
 
 class Sampler:
@@ -85,52 +88,68 @@ class Sampler:
                     f"limit is {_MOST_NUMBERS:,}. Take fewer samples, or use batches."
                 )
             return asked
+        effort = _EFFORT_OF_COLLAPSING if graph.collapsed else 1
         most, most_copies, most_numbers = _BUDGETS[purpose]
-        count = min(most, most_copies // copies, most_numbers // numbers)
+        count = min(most, most_copies // copies, most_numbers // numbers // effort)
         if purpose == "step":  # A score function needs a second draw for its baseline.
             return max(1 if self.sets else count, 1 + graph.draws_finite)
         if purpose == "report":
             return max(count, 8 if graph.draws_shared else 2)
-        return (
-            2 * math.ceil(max(count, 8, *(s.draws for s in self.fits)) / 2)
-            if self.fits
-            else max(1, count)
-        )
+        return self._even(count) if self.fits else max(1, count)
 
     def _fit_of(self, shape: Shape) -> Fitted:
         guides = self.sampling.guides
         if shape.key not in guides:
-            is_real = self.model.variables[shape.targets[0]].space is not None
-            guides[shape.key] = (FittedGaussian if is_real else FittedCategorical)(
-                shape, self.model.variables
-            )
+            guides[shape.key] = self._new(shape)
         guides[shape.key].to(self.like.device)
         return guides[shape.key]
+
+    def _new(self, shape: Shape) -> Fitted:
+        is_real = self.model.variables[shape.targets[0]].space is not None
+        made = (FittedGaussian if is_real else FittedCategorical)(shape, self.model.variables)
+        made.to(self.like.device)
+        return made
 
     def _track(self, shapes: list[Shape]) -> None:
         for shape, found in self.fits.items():
             found.parameters.requires_grad_(shape in shapes)
 
     def _fit(self, shapes: list[Shape]) -> None:
-        count, seed = self.count("settle"), (self.sampling.seed or 0) + 1
-
-        def evaluate(context: Context, fixed: bool) -> Costs:
-            with seeded(seed if fixed else None):
-                return Costs(
-                    self.program,
-                    self.draws(context, count if fixed else min(count, 64)),
-                    self.plans,
-                )
-
-        self._track(shapes)
-        with torch.enable_grad(), seeded(seed):
-            fit(
-                [self.fits[s] for s in shapes],
-                evaluate,
-                self.context,
-                _ROUNDS[self.sampling.purpose],
-            )
+        count, rough = self.count("settle"), self._even(_FEW_DRAWS)
+        with torch.enable_grad(), seeded((self.sampling.seed or 0) + 1):
+            if new := [shape for shape in shapes if self.fits[shape].is_new]:
+                self._start(new, min(count, rough), worthwhile=count >= 4 * rough)
+            self._descend(shapes, count, THOROUGH if self.sampling.purpose == "report" else QUICK)
         for shape in shapes:
             if self.fits[shape].diverged():
                 del self.sampling.guides[shape.key]
                 raise self.program.unbounded(shape.targets, "spreads or drifts")
+
+    def _start(self, shapes: list[Shape], count: int, worthwhile: bool) -> None:
+        """A rough fit on a few draws. Beside hidden finite variables, as in a mixture, reals have
+        local optima, so the best of several random starts is kept."""
+        survey, best = self.program.survey, (math.inf, dict[Shape, Fitted]())
+        common = any(survey.is_real(shape.targets[0]) and not shape.rows for shape in shapes)
+        starts = _STARTS if common and not all(map(survey.is_real, survey.hidden)) else 1
+        for _ in range(starts):
+            self.fits.update((shape, self._new(shape)) for shape in shapes)
+            for shape in shapes:
+                self.fits[shape].scatter()
+            value = self._descend(shapes, count, ROUGH) if worthwhile or starts > 1 else 0.0
+            if value < best[0] or not best[1]:
+                best = value, {shape: self.fits[shape] for shape in shapes}
+        self.fits.update(best[1])
+        self.sampling.guides.update((shape.key, found) for shape, found in best[1].items())
+
+    def _descend(self, shapes: list[Shape], count: int, effort: Effort) -> float:
+        def evaluate(context: Context, fixed: bool) -> Costs:
+            with seeded((self.sampling.seed or 0) + 2 if fixed else None):
+                draws = self.draws(context, count if fixed else min(count, _FEW_DRAWS))
+                return Costs(self.program, draws, self.plans)
+
+        self._track(shapes)
+        return fit([self.fits[shape] for shape in shapes], evaluate, self.context, effort)
+
+    def _even(self, count: int) -> int:
+        """Enough draws to determine the guides, in antithetic pairs."""
+        return 2 * math.ceil(max(count, 8, *(shape.draws for shape in self.fits)) / 2)

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdgl.engines.interface import Belief, Kind, Learner
-from pdgl.engines.objective import bracket, by_row, log_ratio, times
+from pdgl.engines.interface import Belief, Learner
+from pdgl.engines.objective import Kind, bracket, by_row, log_ratio, times
 from pdgl.engines.variational.belief import GuidedBelief
-from pdgl.engines.variational.costs import Costs, counted
-from pdgl.engines.variational.entropies import Entropy
-from pdgl.engines.variational.exact import Exact
-from pdgl.engines.variational.members import Member
+from pdgl.engines.variational.evaluation.costs import Costs, counted
+from pdgl.engines.variational.evaluation.values import aligned, filled
+from pdgl.engines.variational.lowering.entropies import Entropy
+from pdgl.engines.variational.lowering.members import Member
 from pdgl.engines.variational.sampler import Sampler
-from pdgl.engines.variational.values import aligned, filled
+from pdgl.engines.variational.tables.exact import Exact
 from pdgl.ir import Error, Factor, Rows, Table
 from pdgl.ir.arrays import Floats
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdgl.engines.variational.members import Group, Member, Refusal, Survey, grouped
-from pdgl.engines.variational.shapes import Shape, Shaper
+from pdgl.engines.variational.lowering.members import Group, Member, Refusal, grouped
+from pdgl.engines.variational.lowering.shapes import Shape, Shaper
+from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.ir import Deterministic, Point
 
 _MOST_BRANCHES, _MOST_BRANCHED_NUMBERS, _FEW_BRANCHES = 1024, 2**24, 16

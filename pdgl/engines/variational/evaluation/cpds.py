@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdgl.engines.variational.heads import Certain
-from pdgl.engines.variational.laws import Law, blaming, law_of, log_potential, table_law
-from pdgl.engines.variational.members import DataSet, Group, Survey, rows_of
-from pdgl.engines.variational.values import Values, Window
+from pdgl.engines.variational.evaluation.heads import Certain, Continuous
+from pdgl.engines.variational.evaluation.laws import Law, blaming, law_of, log_potential, table_law
+from pdgl.engines.variational.evaluation.values import Values, Window
+from pdgl.engines.variational.lowering.datasets import DataSet, rows_of
+from pdgl.engines.variational.lowering.members import Group
+from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.ir import Computed, Error, Factor, Model, Point, Rows, Table
 from pdgl.ir.arrays import Ints
 
@@ -69,7 +71,10 @@ class Arcs:
         targets = [self.model.variables[column[0]] for column in group.targets]
         window = self._window(group)
         with blaming(arc.name):
-            return law_of(arc.cpd, arc.name, targets, sources, self.like, window)
+            law = law_of(arc.cpd, arc.name, targets, sources, self.like, window)
+        if group.has_gaps and isinstance(head := law.head([]), Continuous):
+            head.has_gaps = True
+        return law
 
     def log_potential(self, group: Group, scope: Sequence[Tensor]) -> Tensor:
         arc = self.model.arcs[group.arc]

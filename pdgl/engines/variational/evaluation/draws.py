@@ -8,16 +8,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdgl.engines.variational.categorical import FittedCategorical
-from pdgl.engines.variational.cpds import Arcs
-from pdgl.engines.variational.fitted import Context, Fitted
-from pdgl.engines.variational.gaussian import FittedGaussian
-from pdgl.engines.variational.graph import Approximate, Follow, Lookup, Step
-from pdgl.engines.variational.heads import Certain, Continuous, Finite, Head
-from pdgl.engines.variational.laws import blaming
-from pdgl.engines.variational.members import DataSet, Survey, rows_of
-from pdgl.engines.variational.shapes import Shape
-from pdgl.engines.variational.values import Batch, Recipes, Values, aligned, filled, tiled
+from pdgl.engines.variational.evaluation.cpds import Arcs
+from pdgl.engines.variational.evaluation.heads import Certain, Continuous, Finite, Head
+from pdgl.engines.variational.evaluation.laws import blaming
+from pdgl.engines.variational.evaluation.values import (
+    Batch,
+    Recipes,
+    Values,
+    aligned,
+    filled,
+    tiled,
+)
+from pdgl.engines.variational.guides.categorical import FittedCategorical
+from pdgl.engines.variational.guides.fitted import Context, Fitted
+from pdgl.engines.variational.guides.gaussian import FittedGaussian
+from pdgl.engines.variational.lowering.datasets import DataSet, rows_of
+from pdgl.engines.variational.lowering.graph import Approximate, Follow, Lookup, Step
+from pdgl.engines.variational.lowering.shapes import Shape
+from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.ir import Error
 from pdgl.ir.arrays import Ints
 from pdgl.ir.cpds import row_masses
@@ -61,9 +69,9 @@ class Draws:
         for variables, cells in self.arcs.cells(self.sets[0]) if self.sets else ():
             block = (cells if rows is None else cells[rows])[None]
             self.rows = block.shape[1]
-            if self.sets[0].partial:
+            if self.survey.partial:
                 self.incomplete[variables] = block
-                complete = np.array([v not in self.sets[0].partial for v in variables.tolist()])
+                complete = np.array([v not in self.survey.partial for v in variables.tolist()])
                 variables, block = variables[complete], block[:, :, complete]
             self.values[variables] = block
         self.arcs.compute(self.survey.computed_from(0), self.values)

@@ -5,10 +5,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from pdgl.engines.variational.members import Refusal, Survey
+from pdgl.engines.variational.lowering.members import Refusal
+from pdgl.engines.variational.lowering.survey import Survey
 
 _MOST_COUPLED, _MOST_INPUTS = 512, 255
 """The entries of one Gaussian that may depend on each other, and what one entry may depend on."""
+
+_CHEAP_NUMBERS = 2**20
+"""Up to here a fit takes enough draws to give its noise the exact covariance."""
 
 _MOST_PARAMETERS, _MOST_FITTING_NUMBERS, _MOST_TABLE_ROWS = 2**24, 2**26, 4096
 
@@ -126,6 +130,8 @@ class Shaper:
             )
             columns = sum(map(survey.size, own.union(*given))) - size * (not coupled)
             draws = 2 * (min(size + inputs, 8 * inputs) if inputs > 1 else 1) + 2
+            if inputs > 1 and 2 * (size + inputs + 1) * self.numbers <= _CHEAP_NUMBERS:
+                draws = 2 * (size + inputs + 1)
             if (
                 inputs <= _MOST_INPUTS
                 and draws * self.numbers <= _MOST_FITTING_NUMBERS

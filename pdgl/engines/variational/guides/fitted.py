@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.distributions import biject_to, constraints
 from torch.distributions.transforms import ExpTransform, Transform, identity_transform
 
-from pdgl.engines.variational.members import Refusal
-from pdgl.engines.variational.shapes import Shape
-from pdgl.engines.variational.values import side_by_side
+from pdgl.engines.variational.evaluation.values import side_by_side
+from pdgl.engines.variational.lowering.members import Refusal
+from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.ir import Variable
 
 _FIRST_RATE, _LAST_RATE, _RATE_DECAYS_AFTER = 0.05, 0.005, 100
@@ -68,6 +68,9 @@ class Fitted:
 
     def units(self, rows: Tensor | slice) -> Tensor:
         raise NotImplementedError
+
+    def scatter(self) -> None:
+        """Start at random, so that interchangeable parts of a model can part."""
 
     def outgrows_units(self, displacement: Tensor) -> bool:
         return False

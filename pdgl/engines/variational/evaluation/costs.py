@@ -8,18 +8,18 @@ import torch
 from torch import Tensor
 
 from pdgl.engines.interface import TOLERANCE
-from pdgl.engines.variational import counting
-from pdgl.engines.variational.categorical import FittedCategorical
-from pdgl.engines.variational.collapsing import collapsed
-from pdgl.engines.variational.draws import Draws
-from pdgl.engines.variational.entropies import Entropy
-from pdgl.engines.variational.gaussian import FittedGaussian
-from pdgl.engines.variational.heads import Continuous
-from pdgl.engines.variational.laws import Product, blaming
-from pdgl.engines.variational.members import rows_of
-from pdgl.engines.variational.program import Cost, Program, Weight
-from pdgl.engines.variational.tabulation import Plans, Tabulated
-from pdgl.engines.variational.values import Values, aligned, filled, tiled
+from pdgl.engines.variational.evaluation import counting
+from pdgl.engines.variational.evaluation.draws import Draws
+from pdgl.engines.variational.evaluation.heads import Continuous
+from pdgl.engines.variational.evaluation.laws import Product, blaming
+from pdgl.engines.variational.evaluation.values import Values, aligned, filled, tiled
+from pdgl.engines.variational.guides.categorical import FittedCategorical
+from pdgl.engines.variational.guides.gaussian import FittedGaussian
+from pdgl.engines.variational.lowering.datasets import rows_of
+from pdgl.engines.variational.lowering.entropies import Entropy
+from pdgl.engines.variational.lowering.program import Cost, Program, Weight
+from pdgl.engines.variational.tables.collapsing import collapsed
+from pdgl.engines.variational.tables.tabulation import Plans, Tabulated
 from pdgl.ir import Error, Potential
 from pdgl.ir.arrays import Ints
 from pdgl.ir.cpds import row_masses

@@ -3,15 +3,15 @@
 import copy
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import NamedTuple, SupportsInt
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 
 from pdgl.engines.objective import rounded_sum
-from pdgl.engines.variational.entropies import Entropy, Ledger, own
-from pdgl.engines.variational.graph import Approximate, Follow, Graph
-from pdgl.engines.variational.members import Group, Member, Refusal, Survey, grouped
-from pdgl.engines.variational.values import Recipes
+from pdgl.engines.variational.lowering.entropies import Entropy, Ledger, own
+from pdgl.engines.variational.lowering.graph import Approximate, Follow, Graph
+from pdgl.engines.variational.lowering.members import Group, Member, Refusal, grouped
+from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.ir import Density, Error, Factor, Potential
 from pdgl.ir.arrays import Floats, Ints
 
@@ -57,7 +57,8 @@ class Program:
         self._add_entropy_of_rows()
         self.shapes = [step.shape for step in graph.steps if isinstance(step, Approximate)]
         self.shapes += [s for term in self.extras for s in ledger.shapes.get(term, ())]
-        self.recipes: Recipes = {}
+        self.recipes: dict[bytes, Any] = {}
+        """How to read variables from the values of a run, which every run sets in one order."""
         self._drawers = {v: survey.name(member) for member in graph.hard for v in member.targets}
         self._weights: dict[bytes, tuple[Weight, bool]] = {}
         self._check_spreads()

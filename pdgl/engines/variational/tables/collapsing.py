@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdgl.engines.variational.draws import Draws
-from pdgl.engines.variational.members import grouped
-from pdgl.engines.variational.program import Program
-from pdgl.engines.variational.tabulation import Rowset, Tabulation
-from pdgl.engines.variational.values import filled
+from pdgl.engines.variational.evaluation.draws import Draws
+from pdgl.engines.variational.evaluation.values import filled
+from pdgl.engines.variational.lowering.members import grouped
+from pdgl.engines.variational.lowering.program import Program
+from pdgl.engines.variational.tables.tabulation import Rowset, Tabulation
 from pdgl.ir import Arc, Rows
 from pdgl.ir.arrays import Ints
 

@@ -1,7 +1,6 @@
 """Models in which every real variable is observed: tabulate them, and solve them exactly."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,14 +10,15 @@ import numpy as np
 from pdgl.engines.finite.memo import Memo, Same
 from pdgl.engines.interface import Belief, Learner
 from pdgl.engines.variational.belief import ExtendedBelief
-from pdgl.engines.variational.cpds import Arcs
-from pdgl.engines.variational.members import Group, Member, Refusal, Survey, grouped, rows_of
-from pdgl.engines.variational.tabulation import Plans, Rowset, Tabulated, Tabulation
-from pdgl.engines.variational.values import Values
-from pdgl.ir import Arc, Computed, Error, Factor, Guide, Independence, Model, Point, Rows, Table
+from pdgl.engines.variational.evaluation.cpds import Arcs
+from pdgl.engines.variational.evaluation.values import Values
+from pdgl.engines.variational.lowering.datasets import rows_of
+from pdgl.engines.variational.lowering.members import Group, Member, Refusal, grouped
+from pdgl.engines.variational.lowering.survey import Survey
+from pdgl.engines.variational.tables.independence import links_for
+from pdgl.engines.variational.tables.tabulation import Plans, Rowset, Tabulated, Tabulation
+from pdgl.ir import Arc, Computed, Error, Factor, Guide, Model, Point, Rows, Table
 from pdgl.ir.arrays import Floats
-from pdgl.ir.checks import check_table_size
-from pdgl.ir.cpds import row_masses
 
 
 class Exact:
@@ -64,7 +64,7 @@ class Exact:
         tabulation.touch(survey.hidden)
         for i in survey.guides:
             tabulation.keep(i, self._guide(tabulation, model.arcs[i]))
-        links = [link for i in range(len(model.arcs)) for link in _links(tabulation, i)]
+        links = [link for i in range(len(model.arcs)) for link in links_for(tabulation, i)]
         return ExactSolution(self, tabulation.solve(plans, tol, precise, seed), values, links)
 
     def values(self, arcs: Arcs) -> Values:
@@ -222,49 +222,3 @@ def _refitted(guide: Arc, fit: Model, model: Model, seen: list[Arc]) -> Guide:
         rows.pooled = False
         tabulation.add(arcs, group, values, given, rows)
     return Guide(tabulation.model())
-
-
-def _links(tabulation: Tabulation, position: int) -> Iterator[tuple[int, int]]:
-    """State an independence as hard arcs with α = 0: each part again, given all the earlier ones.
-
-    Yields the place of each part's own arc, and of its link.
-    """
-    stated = tabulation.original.arcs[position]
-    if not isinstance(stated.cpd, Independence) or not np.all(stated.beta > 0):
-        return
-    group_of = dict(zip(stated.targets[0].tolist(), stated.cpd.groups.tolist(), strict=True))
-    earlier: list[int] = []
-    for place, arc in enumerate(list(tabulation.arcs)):
-        if isinstance(arc.cpd, Rows):
-            index = int(arc.sources[0, 0])
-            parts = [
-                a.cpd
-                for a in tabulation.arcs
-                if isinstance(a.cpd, Rows) and a.sources[0, 0] == index
-            ]
-            with np.errstate(divide="ignore"):
-                log, ends, slots = np.log(row_masses(parts))[None], arc.sources, arc.slots
-        elif isinstance(arc.cpd, Table) and not arc.sources.size and np.all(arc.beta == math.inf):
-            log, ends, slots = arc.cpd.log, arc.targets, arc.slots
-        else:
-            continue
-        for targets, slot in zip(ends.tolist(), slots.tolist(), strict=True):
-            groups = {group_of.get(v) for v in targets}
-            if len(groups) > 1 or None in groups or not set(earlier).isdisjoint(targets):
-                continue
-            if earlier:
-                sizes = [len(tabulation.variables[v].states) for v in earlier + targets]
-                check_table_size(stated.name, sizes)
-                shape = (len(log), *sizes)
-                spread = log.reshape(len(log), *[1] * len(earlier), *log.shape[1:])
-                link = Arc.lone(
-                    f"{stated.name} ({len(tabulation.arcs)})",
-                    Table(np.broadcast_to(spread, shape).copy()),
-                    earlier,
-                    targets,
-                    math.inf,
-                    0.0,
-                )
-                tabulation.arcs.append(replace(link, slots=np.array([slot])))
-                yield place, len(tabulation.arcs) - 1
-            earlier += targets

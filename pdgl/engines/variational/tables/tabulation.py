@@ -15,13 +15,13 @@ from torch import Tensor
 
 from pdgl.engines.finite.plan import FinitePlan
 from pdgl.engines.interface import Belief, Solution
-from pdgl.engines.variational.counting import joint_codes
-from pdgl.engines.variational.cpds import Arcs
-from pdgl.engines.variational.draws import joint_states
-from pdgl.engines.variational.heads import Certain, Finite
-from pdgl.engines.variational.laws import Concatenated, Joint, blaming
-from pdgl.engines.variational.members import Group
-from pdgl.engines.variational.values import Values, aligned, batch_of, filled
+from pdgl.engines.variational.evaluation.counting import joint_codes
+from pdgl.engines.variational.evaluation.cpds import Arcs
+from pdgl.engines.variational.evaluation.draws import joint_states
+from pdgl.engines.variational.evaluation.heads import Certain, Finite
+from pdgl.engines.variational.evaluation.laws import Concatenated, Joint, blaming
+from pdgl.engines.variational.evaluation.values import Values, aligned, batch_of, filled
+from pdgl.engines.variational.lowering.members import Group
 from pdgl.ir import (
     Arc,
     Computed,

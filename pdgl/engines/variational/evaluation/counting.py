@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pdgl.engines.variational.values import aligned
+from pdgl.engines.variational.evaluation.values import aligned
 
 
 def codes(value: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent, kl_divergence
 
-from pdgl.engines.variational.values import Batch, Window, aligned, batch_of, filled
+from pdgl.engines.variational.evaluation.values import Batch, Window, aligned, batch_of, filled
 
 
 @dataclass
@@ -52,9 +52,16 @@ class Continuous:
     shape: tuple[int, ...]
     window: Window | None = None
     """The members that are wanted, where the distribution has all of a family's."""
+    has_gaps: bool = False
+    """Whether a value may be NaN, for a missing number, which has the log-probability 0."""
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self._at(value, self.distribution.log_prob)
+        if not self.has_gaps:
+            return self._at(value, self.distribution.log_prob)
+        missing, stand_in = value.isnan(), value.detach().nanmedian(1, True).values.nan_to_num(1.0)
+        log = self._at(torch.where(missing, stand_in, value), self.distribution.log_prob)
+        log, missing = aligned(log, missing.reshape(missing.shape[:3]))
+        return torch.where(missing, 0.0, log)
 
     def score(self, value: Tensor) -> Tensor:
         """The function whose gradient is the score of a draw, as Pyro defines it."""
@@ -141,3 +148,9 @@ def _elementwise(distribution: Distribution) -> Distribution:
     while isinstance(distribution, Independent):
         distribution = distribution.base_dist
     return distribution
+
+
+def log_keeping_zeros(values: Tensor) -> Tensor:
+    """log(values), whose gradient at a zero is 0 instead of NaN."""
+    positive = values != 0
+    return torch.where(positive, torch.where(positive, values, 1.0).log(), -math.inf)

@@ -18,9 +18,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pdgl.engines.objective import rounded_sum
-from pdgl.engines.variational.graph import Follow, Graph
-from pdgl.engines.variational.members import Member, Refusal
-from pdgl.engines.variational.shapes import Shape
+from pdgl.engines.variational.lowering.graph import Follow, Graph
+from pdgl.engines.variational.lowering.members import Member, Refusal
+from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.ir.arrays import Floats
 
 _MOST_REVERSE_MODELS, _MOST_REVERSED_NUMBERS = 16, 32

@@ -12,9 +12,9 @@ from torch.distributions.transforms import ReshapeTransform, Transform, identity
 from torch.linalg import solve_triangular
 from torch.nn.functional import one_hot
 
-from pdgl.engines.variational.fitted import Context, Fitted, moments, transform_of
-from pdgl.engines.variational.shapes import Shape
-from pdgl.engines.variational.values import aligned, side_by_side, tiled
+from pdgl.engines.variational.evaluation.values import aligned, side_by_side, tiled
+from pdgl.engines.variational.guides.fitted import Context, Fitted, moments, transform_of
+from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.ir import Variable
 
 _FIRST_LOG_SCALE, _LEAST_LOG_SCALE, _DIVERGED_LOG_SCALE = math.log(0.1), -30.0, 35.0
@@ -172,6 +172,10 @@ class FittedGaussian(Fitted):
         return known.index_select(1, self.unit_ratios[0]) / known.index_select(
             1, self.unit_ratios[1]
         )
+
+    def scatter(self) -> None:
+        if not self.by_row:
+            self.parameters.detach()[:, : self.size].uniform_(-1, 1)
 
     def confine(self) -> None:
         self.parameters.detach()[:, self.size : 2 * self.size].clamp_(min=_LEAST_LOG_SCALE)

@@ -1,122 +1,25 @@
-"""What a model's arcs are, member by member, and which variables their observations decide."""
+"""What a model's observations decide, and which of its arcs can be met at no cost."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from pdgl.engines.objective import by_row, coefficients
+from pdgl.engines.variational.lowering.datasets import data_sets
+from pdgl.engines.variational.lowering.members import Group, Member, Refusal, grouped
 from pdgl.ir import (
     Computed,
     Deterministic,
-    Error,
     Factor,
     Guide,
     Model,
-    Part,
     Point,
     Potential,
-    Rows,
     Table,
 )
-from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.errors import listed
-
-
-class Refusal(Error):
-    """A model that has a meaning, but that this way of solving cannot take."""
-
-
-class Member(NamedTuple):
-    """One member of a table, factor or function. Its weights are numbers, or arrays by row."""
-
-    arc: int
-    place: int
-    sources: tuple[int, ...]
-    targets: tuple[int, ...]
-    hard: bool
-    weight: float | Floats
-    """Of E[−log p]: β, or γα if it is hard."""
-    curvature: float | Floats
-    """s = β − γα, the weight of −H(T|S)."""
-
-    @property
-    def scope(self) -> tuple[int, ...]:
-        return self.sources + self.targets
-
-
-class Group(NamedTuple):
-    """Some members of one arc, which are evaluated in one call."""
-
-    arc: int
-    places: Ints
-    sources: list[Ints]
-    targets: list[Ints]
-
-
-def grouped(members: list[Member]) -> list[Group]:
-    by_arc: dict[int, list[Member]] = {}
-    for member in members:
-        by_arc.setdefault(member.arc, []).append(member)
-    return [
-        Group(
-            arc,
-            np.array([member.place for member in alike]),
-            [np.array(column) for column in zip(*(m.sources for m in alike), strict=True)],
-            [np.array(column) for column in zip(*(m.targets for m in alike), strict=True)],
-        )
-        for arc, alike in by_arc.items()
-    ]
-
-
-@dataclass
-class DataSet:
-    """The arcs whose rows line up under the row variable `index`."""
-
-    index: int
-    arcs: list[int]
-    part: Part
-    plate: bool
-    hard: bool
-    complete: set[int]
-    """The columns with no missing cell."""
-    partial: set[int]
-
-
-def data_sets(model: Model) -> list[DataSet]:
-    """The longest comes first."""
-    by_index: dict[int, list[int]] = {}
-    for i, arc in enumerate(model.arcs):
-        if isinstance(arc.cpd, Rows):
-            by_index.setdefault(int(arc.sources[0, 0]), []).append(i)
-    sets = [_data_set(model, index, arcs) for index, arcs in by_index.items()]
-    return sorted(sets, key=lambda data: -data.part.total)
-
-
-def rows_of(model: Model, data: DataSet) -> list[Rows]:
-    return [cpd for i in data.arcs if isinstance(cpd := model.arcs[i].cpd, Rows)]
-
-
-def _data_set(model: Model, index: int, arcs: list[int]) -> DataSet:
-    hard = any(np.all(model.arcs[i].beta == math.inf) for i in arcs)
-    data = DataSet(index, arcs, Part(None, 0, 0.0), False, hard, set(), set())
-    parts = rows_of(model, data)
-    for i, rows in zip(arcs, parts, strict=True):
-        targets, whole = model.arcs[i].targets[0], rows.cells.min(axis=0) >= 0
-        for reals in rows.reals:
-            whole[reals.columns] = reals.complete
-        data.complete.update(targets[whole].tolist())
-        data.partial.update(targets[~whole].tolist())
-    weighted = max(parts, key=lambda rows: (rows.weights is not None, rows.part is not None))
-    count = len(weighted.cells)
-    weight = count if weighted.weights is None else float(weighted.weights.sum())
-    data.part = weighted.part or Part(np.arange(count), count, weight)
-    data.plate = parts[0].plate
-    data.hard |= data.plate
-    return data
 
 
 class Survey:
@@ -141,6 +44,7 @@ class Survey:
         self.computed, self._computed = self._compute(), dict[int | None, list[Group]]()
         guided = [v for i in self.guides for v in self.scope_of(i)]
         self.stripped = self._strip(guided)
+        self._allow_gaps(guided)
         scopes = (v for member in self.members + self.stripped for v in member.scope)
         self.touched = {*guided, *self.partial, *self.constant, *self.observed, *scopes}
         self.hidden = self.touched - self.constant - self.observed.keys()
@@ -280,6 +184,19 @@ class Survey:
                 free += [j for v in member.sources if uses[v] == 1 for j in into.get(v, ())]
         self.members = [member for i, member in enumerate(self.members) if i not in stripped]
         return list(stripped.values())[::-1]
+
+    def _allow_gaps(self, guided: list[int]) -> None:
+        """Strip, row by row, a real number that is missing and that only one member touches."""
+        scopes = (member.scope for member in self.members + self.stripped)
+        uses = Counter([*guided, *(v for scope in scopes for v in scope)])
+        columns = self.sets[0].partial - self.constant if self.sets and self.sets[0].hard else set()
+        for i, member in enumerate(self.members if columns else ()):
+            v, *others = member.targets
+            alone = v in columns and not others and uses[v] == 1 and not member.hard
+            if alone and self.is_real(v) and self.size(v) == 1 and self._is_free(member):
+                self.members[i] = member._replace(has_gaps=True)
+                self.partial.remove(v)
+                self.observed[v] = 0
 
     def _is_free(self, member: Member) -> bool:
         """At γ > 0 only α = 1 cancels the entropy that the member adds to H(all)."""

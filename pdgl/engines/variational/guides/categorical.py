@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pdgl.engines.variational.fitted import Context, Fitted
-from pdgl.engines.variational.heads import Finite
-from pdgl.engines.variational.shapes import Shape
-from pdgl.engines.variational.values import aligned
+from pdgl.engines.variational.evaluation.heads import Finite
+from pdgl.engines.variational.evaluation.values import aligned
+from pdgl.engines.variational.guides.fitted import Context, Fitted
+from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.ir import Variable
 
 

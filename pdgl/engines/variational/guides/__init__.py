@@ -1,0 +1,1 @@
+"""Distributions that the engine fits: automatic guides and auxiliary models."""

@@ -1,0 +1,1 @@
+"""Handing finite variables to the finite engine."""
