@@ -107,6 +107,19 @@ class PDG(Operand, nn.Module):
         model = ir.Model(tuple(variables), tuple(arcs), layout.gamma, layout.schedule)
         return model if model.is_tabular else replace(model, like=layout.like())
 
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(state, prefix, keep_vars)
+        for key, guide in self.guides.items():
+            for part, tensor in (guide if isinstance(guide, dict) else guide.state()).items():
+                state[f"{prefix}guide:{key}:{part}"] = tensor
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        self.guides.clear()
+        for name in [name for name in state if name.startswith(f"{prefix}guide:")]:
+            _, key, part = name.removeprefix(prefix).split(":")
+            self.guides.setdefault(key, {})[part] = state.pop(name).clone()
+        super()._load_from_state_dict(state, prefix, *rest)
+
     @property
     def gamma(self) -> float | None:
         """γ, if the model states it."""

@@ -18,7 +18,8 @@ MEMORY = 4 * 2**30
 
 
 Guides = dict[str, Any]
-"""The automatic guides of a model, as far as they have been fitted. It can be pickled."""
+"""The automatic guides of a model, as far as they have been fitted. Each one's `state()` is a dict
+of tensors, which may take its place."""
 
 
 @dataclass(frozen=True)

@@ -157,9 +157,7 @@ class _Call:
         named: list[tuple[str, Tensor]] = [
             (name, p) for name, p in self.pdg.named_parameters() if p.requires_grad
         ]
-        named += [
-            (f"guide{list(self.pdg.guides).index(s.key)}", f.parameters) for s, f in fits.items()
-        ]
+        named += [(f"guide:{s.key}", f.parameters) for s, f in fits.items()]
         for name, parameter in named:
             _register(f"pdgl.{name}", parameter)
         arcs = Arcs(self.lowered)

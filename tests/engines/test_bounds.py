@@ -7,7 +7,7 @@ import pytest
 import torch
 from pytest import approx
 from random_models import model_of, random_model, table
-from torch.distributions import Bernoulli, Categorical, Normal, Poisson
+from torch.distributions import Bernoulli, Categorical, Laplace, Normal, Poisson
 
 import pdgl
 from pdgl import (
@@ -315,7 +315,7 @@ def test_a_second_data_set_is_drawn_from():
 
 
 def test_a_seed_fixes_the_answer_and_leaves_the_generator_and_the_model_alone():
-    m = two_beliefs(Normal(0.0, 1.0), torch.distributions.Laplace(2.0, 1.0))
+    m = two_beliefs(Normal(0.0, 1.0), Laplace(2.0, 1.0))
     state = torch.get_rng_state()
     first, again, other = (inconsistency(m, seed=seed) for seed in (0, 0, 1))
     assert first.value == again.value != other.value
@@ -367,3 +367,13 @@ def test_the_parts_of_a_mixture_do_not_stay_alike():
     r = inconsistency(PDG([*parts, Points(xs.flatten()) >> X], gamma=1), seed=0)
     assert r.marginal(Means).mean.sort().values.tolist() == approx(xs.mean(1).tolist(), abs=0.15)
     assert r.marginal(X).mean.item() == approx(xs.mean().item(), abs=1e-6)
+
+
+def test_a_run_goes_on_from_a_state_dict_as_though_it_had_not_stopped(tmp_path):
+    first, second = (two_beliefs(Normal(0.0, 1.0), Laplace(2.0, 1.0)) for _ in range(2))
+    pdgl.run(first, pdgl.Focus(), steps=5, seed=0)
+    torch.save(first.state_dict(), tmp_path / "state.pt")
+    second.load_state_dict(torch.load(tmp_path / "state.pt", weights_only=True))
+    assert second.state_dict().keys() == first.state_dict().keys()
+    traces = [pdgl.run(m, pdgl.Focus(), steps=5, seed=1).values for m in (first, second)]
+    assert traces[0] == traces[1]

@@ -99,8 +99,10 @@ class Sampler:
 
     def _fit_of(self, shape: Shape) -> Fitted:
         guides = self.sampling.guides
-        if shape.key not in guides:
+        if not isinstance(stored := guides.get(shape.key), Fitted):
             guides[shape.key] = self._new(shape)
+            if stored is not None:
+                guides[shape.key].restore(stored)
         guides[shape.key].to(self.like.device)
         return guides[shape.key]
 

@@ -1,6 +1,6 @@
 """What automatic guides and auxiliary models share: parameters, inputs, and a step of Adam."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.ir import Variable
 
 _FIRST_RATE, _LAST_RATE, _RATE_DECAYS_AFTER = 0.05, 0.005, 100
+_LEARNT = "parameters", "centre", "spread", "adam", "barred"
 _MOMENTUM, _MEMORY, _STEADY = 0.9, 0.99, 0.7
 
 
@@ -58,6 +59,17 @@ class Fitted:
                     if isinstance(t, Tensor)
                 }
             )
+
+    def state(self) -> dict[str, Tensor]:
+        """All that has been learnt. The rest follows from the shape."""
+        found = {name: getattr(self, name, None) for name in _LEARNT}
+        return {name: tensor.detach() for name, tensor in found.items() if tensor is not None}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        device = self.parameters.device
+        vars(self).update(
+            {name: t.to(device, copy=True) for name, t in state.items()}, is_new=False
+        )
 
     def rows(self, context: Context) -> Tensor | slice:
         return context.places if self.by_row and context.places is not None else slice(None)

@@ -1,12 +1,15 @@
 """How rich a fitted distribution may be, so that fitting it stays within memory."""
 
+import json
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
 
 from pdgl.engines.variational.lowering.members import Refusal
 from pdgl.engines.variational.lowering.survey import Survey
+from pdgl.ir import Variable
 
 _MOST_COUPLED, _MOST_INPUTS = 512, 255
 """The entries of one Gaussian that may depend on each other, and what one entry may depend on."""
@@ -32,7 +35,7 @@ class Shape:
     coupled: bool
     masked: bool
     key: str
-    """The same by the variables' names and domains, under which its fit is kept."""
+    """A digest of the same by names and domains, under which its fit is kept and stored."""
     draws: int
     """The fewest fixed draws that determine its parameters."""
 
@@ -93,11 +96,9 @@ class Shaper:
             kept, coupled, draws = [self._of_table(targets[0], parents[0], rows)], False, 0
         else:
             kept, coupled, draws = self._of_gaussian(targets, parents, rows, masked)
-        named = tuple(
-            tuple(survey.model.variables[v] for v in (target, *given))
-            for target, given in zip(targets, kept, strict=True)
-        )
-        key = repr((role, named, rows, coupled))
+        scopes = ((target, *given) for target, given in zip(targets, kept, strict=True))
+        named = [[_spelt(survey.model.variables[v]) for v in scope] for scope in scopes]
+        key = sha256(json.dumps([role, named, rows, coupled]).encode()).hexdigest()[:16]
         return Shape(tuple(targets), tuple(kept), rows, coupled, masked, key, draws)
 
     def _of_table(self, target: int, parents: Collection[int], rows: int) -> tuple[int, ...]:
@@ -139,3 +140,9 @@ class Shaper:
             ):
                 return [tuple(sorted(found)) for found in given], coupled, draws
         return [()] * len(targets), False, 0
+
+
+def _spelt(variable: Variable) -> list[object]:
+    if (space := variable.space) is None:
+        return [variable.name, list(variable.states)]
+    return [variable.name, space.shape, space.support, space.shared]
