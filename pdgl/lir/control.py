@@ -203,9 +203,11 @@ def _by_parameter(
         if request[1] > 0 and not parameters and not is_glob:
             raise Error(
                 f"{arc.name} has no parameters to control. If its function uses some, hold them "
-                "in a torch module, and write cpd(module)."
+                "in a torch module, and write cpd(module). In a file, declare them with `param`."
             )
         for parameter in parameters:
+            if nn.parameter.is_lazy(parameter):
+                raise Error(f"{arc.name} has a lazy layer. Call it once, so that it has a shape.")
             if index_of(key) is not None and not _leading(cpd, parameter):
                 raise Error(
                     f"The members of {arc.name} share a parameter of the shape "

@@ -28,6 +28,9 @@ _STEEPENING = 1e4
 _ADJACENT = 1e-6
 """Nor one that is invalid this near to where it stalls, as a share of the numbers' size."""
 
+_STOPPED_SHORT = 1e-2
+"""With more than this share of its slope left, a sampled value has met a jump, not a minimum."""
+
 
 class _Trial(NamedTuple):
     displacement: Floats
@@ -111,6 +114,8 @@ class _Descent:
             raise self._no_minimum("falls ever more steeply, as when a spread shrinks to 0.")
         if self._solves >= MOST_SOLVES:
             warn_unconverged(self._parts, f"{MOST_SOLVES:,} solves of L-BFGS")
+        elif self._problem.is_sampled and best.slope > _STOPPED_SHORT * max(1.0, self._start.slope):
+            warn_unconverged(self._parts, "a jump in the value, as discrete draws make, stopped it")
 
     def _no_minimum(self, how: str) -> Error:
         names = listed(dict.fromkeys(part.name for part in self._problem.full))

@@ -1,6 +1,5 @@
 """Finite control: dθ/dt = −χ ⊙ ∇θ inconsistency, for one unit of time."""
 
-import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -27,8 +26,11 @@ _RELATIVE_ROUNDINGS, _ABSOLUTE_ROUNDINGS = 100, 10
 # needs a Jacobian, which costs a solve for each number, so it pays only for few numbers.
 _STIFF_SOLVES_PER_NUMBER, _MOST_IMPLICIT_NUMBERS = 20.0, 2000
 
-_PATIENCE = 100
-"""The solves that the explicit method gets in any case."""
+_PATIENCE, _LEAST_PROGRESS = 300, 0.1
+"""A method stalls if so many more solves neither double the time nor add this much to it."""
+
+_LOOSEST_ERROR = 1e-3
+"""A flow that slides along a kink, as of a ReLU, takes steps in proportion to its tolerance."""
 
 _STEPS_BETWEEN_CHECKS = 25
 
@@ -44,42 +46,57 @@ class _Flow:
         self._problem, self._vector, self._keep_up = problem, vector, keep_up
         self._rates = vector.pack([part.rates for part in problem.finite])
         self._fault: str | None = None
-        rounding, scale = _rounding(problem), 1 + np.abs(vector.start)
-        self._rounding = rounding
-        self._nudges = math.sqrt(rounding) * scale if rounding else None
-        self._tolerances = {
-            "rtol": max(_RELATIVE_ERROR, _RELATIVE_ROUNDINGS * rounding),
-            "atol": np.maximum(_ABSOLUTE_ERROR, _ABSOLUTE_ROUNDINGS * rounding * scale),
-        }
+        self._solves, self._slack = 0, 1.0
+        self._rounding, self._scale = _rounding(problem), 1 + np.abs(vector.start)
+        self._may_be_implicit = vector.size < _MOST_IMPLICIT_NUMBERS
+        self._budget = _STIFF_SOLVES_PER_NUMBER * vector.size * self._may_be_implicit
 
     def follow(self) -> None:
-        """Start explicitly unless χ alone rules that out, and change over if it proves slow."""
-        size, fastest = self._vector.size, float(self._rates.max())
-        budget = _STIFF_SOLVES_PER_NUMBER * size if size < _MOST_IMPLICIT_NUMBERS else math.inf
-        if fastest > budget:
-            solver = self._implicit(0.0, np.zeros(size))
-        else:
-            first = min(1.0, 0.5 / fastest)
-            solver = RK45(
-                self._trial, 0.0, np.zeros(size), 1.0, first_step=first, **self._tolerances
-            )
-        for done in itertools.count(1):
-            if solver.status != "running" or (
-                done % _STEPS_BETWEEN_CHECKS == 0 and self._rests(solver)
-            ):
-                break
-            if isinstance(solver, RK45) and solver.t < 0.5 and solver.nfev > _PATIENCE + budget:
-                solver = self._implicit(solver.t, solver.y)
-            if (failure := solver.step()) is not None:
+        is_stiff = self._may_be_implicit and self._rates.max() > self._budget
+        solver = (self._implicit if is_stiff else self._explicit)(0.0, np.zeros(self._vector.size))
+        then, solves, steps = 0.0, 0, 0
+        while solver.status == "running":
+            try:
+                failure = solver.step()
+            except Error:
+                if isinstance(solver, RK45) or not self._vector.has_moved:
+                    raise
+                solver = self._explicit(solver.t, solver.y)  # It can turn back from a bad trial.
+                continue
+            if failure is not None:
                 raise Error(
                     f"The gradient flow of {self._problem.finite[0].name} failed at time "
                     f"{solver.t:.3g}: {self._fault or failure} Lower the control, or use an "
                     "optimizer."
                 )
             report("gradient flow", float(solver.t), 1.0)
+            if (steps := steps + 1) % _STEPS_BETWEEN_CHECKS == 0 and self._rests(solver.y):
+                break
+            if solver.t < 1 and self._solves - solves > _PATIENCE + self._budget:
+                if solver.t - then < min(then, _LEAST_PROGRESS):
+                    solver = self._after_stall(solver)
+                then, solves = solver.t, self._solves
         self._vector.move_to(solver.y)
 
+    def _after_stall(self, solver: Any) -> Any:
+        """The other method; and once both have stalled on a function, a looser tolerance."""
+        if isinstance(solver, RK45) and self._may_be_implicit:
+            return self._implicit(solver.t, solver.y)
+        if not self._problem.live:
+            return solver
+        self._slack = min(100 * self._slack, _LOOSEST_ERROR / _ABSOLUTE_ERROR)
+        return self._explicit(solver.t, solver.y, solver.step_size)
+
+    def _tolerances(self) -> dict[str, Any]:
+        relative = max(_RELATIVE_ERROR, _RELATIVE_ROUNDINGS * self._rounding)
+        absolute = np.maximum(_ABSOLUTE_ERROR, _ABSOLUTE_ROUNDINGS * self._rounding * self._scale)
+        return {
+            key: np.maximum(least, np.minimum(self._slack * least, _LOOSEST_ERROR))
+            for key, least in (("rtol", relative), ("atol", absolute))
+        }
+
     def _field(self, _: float, displacement: Floats) -> Floats:
+        self._solves += 1
         if displacement.any() or self._vector.has_moved:
             self._vector.move_to(displacement)
         self._keep_up()
@@ -96,24 +113,29 @@ class _Flow:
                 self._fault = error.message
         return np.full(len(displacement), math.nan)
 
-    def _rests(self, solver: Any) -> bool:
+    def _rests(self, at: Floats) -> bool:
         """Whether the field is no more than its own rounding error, which χ would only magnify."""
         if not self._rounding:
             return False
-        at, random = solver.y, np.random.default_rng(0)
         error = _ABSOLUTE_ROUNDINGS * self._rounding * np.abs(self._vector.start + at)
-        here, *near = (
-            self._trial(0, at + error * k * random.normal(size=len(at))) for k in (0, 1, 1, 1)
-        )
-        return bool((np.abs(here) <= np.abs(np.array(near) - here).max(axis=0)).all())
+        offsets = error * np.random.default_rng(0).normal(size=(3, len(at)))
+        here, near = self._trial(0, at), np.array([self._trial(0, at + each) for each in offsets])
+        noise = np.abs(near - here).max(axis=0)
+        is_smooth = noise.max() <= math.sqrt(self._rounding) * self._rates.max()  # Not a kink.
+        return bool(is_smooth and (np.abs(here) <= noise).all())
+
+    def _explicit(self, time: float, displacement: Floats, step: float | None = None) -> Any:
+        first = min(1 - time, step or 0.5 / self._rates.max())
+        return RK45(self._trial, time, displacement, 1.0, first_step=first, **self._tolerances())
 
     def _implicit(self, time: float, displacement: Floats) -> Any:
         def jacobian(time: float, at: Floats) -> Floats:
-            return np.atleast_2d(approx_fprime(at, partial(self._field, time), self._nudges))
+            nudges = math.sqrt(self._rounding) * self._scale
+            return np.atleast_2d(approx_fprime(at, partial(self._field, time), nudges))
 
         # LSODA's own differences are too small to register in a narrow type.
-        own = None if self._nudges is None else jacobian
-        return LSODA(self._field, time, displacement, 1.0, jac=own, **self._tolerances)
+        own = jacobian if self._rounding else None
+        return LSODA(self._field, time, displacement, 1.0, jac=own, **self._tolerances())
 
 
 def _rounding(problem: Problem) -> float:

@@ -17,7 +17,7 @@ def following(wanted: Mapping[Tensor, bool]) -> Iterator[None]:
     try:
         for parameter in flipped:
             parameter.requires_grad = wanted[parameter]
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False):  # It turns gradients on too.
             yield
     finally:
         for parameter in flipped:

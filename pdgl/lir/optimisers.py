@@ -1,5 +1,6 @@
 """Finite control as one step of a torch optimiser, with χ for its learning rate."""
 
+import math
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -128,7 +129,7 @@ def _can_fuse(optimizer: Any, parameters: list[Tensor]) -> bool:
 
 def _as_grad(part: Part, parameter: Tensor, gradient: Tensor) -> Tensor:
     """The gradient as `backward` would leave it, with the parameter's strides; 0 outside `part`."""
-    if not part.is_plain:
+    if len(part.slots) * math.prod(part.sizes) < parameter.numel():
         whole = gradient.new_zeros(parameter.shape)
         slots = whole.view(-1, *part.sizes)
         slots[part.slots] = gradient.reshape(slots.shape)[part.slots]

@@ -21,6 +21,7 @@ from pdgl.dsl.layout import Layout
 from pdgl.dsl.selection import Selection, is_whole
 from pdgl.dsl.tabular import Tabular
 from pdgl.engines import TOLERANCE, Learner, Sampling, Solution, diagnosis
+from pdgl.engines.seeds import seeded
 from pdgl.ir import Error
 from pdgl.ir.arrays import Floats
 from pdgl.ir.cpds import row_masses
@@ -28,12 +29,11 @@ from pdgl.ir.errors import listed
 from pdgl.lir.control import Seen, is_live
 from pdgl.lir.modules import Buffers, following
 from pdgl.lir.parameters import Movable, Part, Slots
-from pdgl.lir.seeds import seeded
 
 Gradients = list[Tensor | None]
 """For each part, the gradient in its whole parameter; None if the value does not depend on it."""
 
-_UNFITTED = ir.Guide()
+_UNFITTED, _NO_MODEL = ir.Guide(), ir.Model((), ())
 
 
 class Problem:
@@ -124,14 +124,14 @@ class Problem:
     def underway(self, seed: int, sampling: Sampling) -> Iterator[None]:
         """Start a step. Autograd follows what moves, whether or not it asks to, and no more."""
         self._seed, self._sampling = seed, sampling
-        self.learner, self.learnt, self.lesson = None, [], None
+        self.learner, self.lesson = None, None
         self.buffers.begin()
         with following(self._unfollowed | {part.parameter(): True for part in self.moving}):
             try:
                 self.lower()
                 yield
             finally:
-                self._last = self._model = None  # type: ignore[assignment]
+                self._last, self._model = None, _NO_MODEL  # They may hold an autograd graph.
 
     def lower(self) -> None:
         """Read every arc afresh, and the attention too if it follows the parameters."""
@@ -145,9 +145,10 @@ class Problem:
         """The solution before anything has moved."""
         solution = self.solve(self.current(), precise or bool(self.live))
         self.is_sampled, self.learner = solution.kind == "variational", solution.learner
-        if self.learner is not None:
+        tensors = () if self.learner is None else self.learner.parameters
+        if list(map(id, tensors)) != [id(part.parameter()) for part in self.learnt]:
             name = f"the automatic guides of {listed(self.selection.names)}"
-            self.learnt = [Movable(name, tensor) for tensor in self.learner.parameters]
+            self.learnt = [Movable(name, tensor) for tensor in tensors]
         return solution
 
     def current(self) -> ir.Model:

@@ -15,12 +15,12 @@ from pdgl.dsl.schedules import Passes, Schedule, next_focus, run_random
 from pdgl.dsl.tensors import checked_seed, is_count
 from pdgl.engines import Sampling
 from pdgl.engines.progress import report, watching
+from pdgl.engines.seeds import seeded
 from pdgl.ir import Error
 from pdgl.lir.hidden import warn_of_symmetry
 from pdgl.lir.optimisers import recipe_of
 from pdgl.lir.prepare import prepare
 from pdgl.lir.problem import Problem
-from pdgl.lir.seeds import seeded
 from pdgl.lir.step import Move
 from pdgl.lir.trace import Step, Trace
 from pdgl.show.console import progress_bar

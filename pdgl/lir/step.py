@@ -10,13 +10,13 @@ from pdgl.dsl.data import Batch, Data
 from pdgl.dsl.foci import Optimizer
 from pdgl.dsl.layout import Cache
 from pdgl.engines import Sampling, Solution
+from pdgl.engines.seeds import fresh_seed
 from pdgl.ir import Error
 from pdgl.lir.argmin import Argmin
 from pdgl.lir.flow import flow
 from pdgl.lir.optimisers import steppers
 from pdgl.lir.posteriors import freeze_guides, posterior_now, refit_distance
 from pdgl.lir.problem import Problem
-from pdgl.lir.seeds import fresh_seed
 
 
 class Move:

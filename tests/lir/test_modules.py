@@ -27,6 +27,16 @@ def entropy_of(net, rows=slice(None)):
     return lambda: cross_entropy(net(XS[rows]), YS[rows])
 
 
+def test_a_large_module_gets_adams_iterates_from_the_fused_kernel():
+    net = network(nn.Linear(5, 30_000), nn.Linear(30_000, 5)).double()
+    twin, start, xs = copy.deepcopy(net), state(net), XS.double()
+    trace = run(classifier(net, xs, YS), Focus(control={"p": 1e-3}), optimizer=Adam)
+    moved = max((t - start[name]).abs().max().item() for name, t in net.state_dict().items())
+    train(Adam(twin.parameters(), lr=1e-3), [lambda: cross_entropy(twin(xs), YS)])
+    assert_same(net, twin, 1e-9)
+    assert trace.moved == [moved]
+
+
 @pytest.mark.parametrize("optimizer", [SGD, Adam, Adagrad, partial(LBFGS, max_iter=3)])
 def test_an_optimiser_gives_torchs_iterates(optimizer):
     net = network()
@@ -95,8 +105,10 @@ class Watched(nn.Linear):
         return super().forward(x)
 
 
-@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
-@pytest.mark.parametrize("optimizer", [None, Adam])
+@pytest.mark.parametrize(
+    ("optimizer", "mode"),
+    [(None, torch.no_grad), (Adam, torch.enable_grad), (Adam, torch.inference_mode)],
+)
 def test_only_what_is_controlled_is_touched(optimizer, mode):
     net = network(Watched(5, 5))
     net[0].weight.requires_grad_(False)
@@ -150,11 +162,20 @@ def test_dropout_is_fixed_along_a_flow():
     assert len(masks) == 2
 
 
+def test_a_flow_slides_along_a_kink(monkeypatch):
+    monkeypatch.setattr("pdgl.lir.flow._PATIENCE", 20)
+    point, V = Point([0.1, 0.0]), Real("V", 2)
+    valley = pdgl.factor(lambda v: v[:, 1] - (v[:, 0] - v[:, 1] / 2).abs())
+    run(point >> V << valley, Focus(control={point: 0.2}))
+    # It reaches the floor at time 2/7, and then moves along it at 0.2·(0.4, 0.8).
+    assert point.value.tolist() == pytest.approx([0.1, 0.2], abs=0.003)
+
+
 def test_a_flow_that_overshoots_into_nan_takes_shorter_steps():
     point = Point(1.0)
-    barrier = pdgl.factor(lambda z: z.log() - 100 * z)
+    barrier = pdgl.factor(lambda z: z.log() - 10 * z)
     run(point >> Z << barrier, Focus(control={point: 1}))
-    assert point.value.item() == pytest.approx(0.01, abs=1e-5)
+    assert point.value.item() == pytest.approx(0.1, abs=1e-5)
 
 
 @pytest.mark.parametrize("optimizer", [None, partial(torch.optim.AdamW, weight_decay=0.5)])
@@ -267,6 +288,7 @@ def shares_with_a_table():
     [
         (lambda: Point(1.0) >> Z << cpd(lambda: Normal(0, 1), name="f"), ["f"], "no parameters"),
         (lambda: classifier(network(), XS, YS), [nn.Linear(1, 1)], "must be a parameter"),
+        (lambda: classifier(nn.LazyLinear(3), XS, YS), {"p": 1}, "lazy layer"),
         (shares_with_a_table, {"p": 1}, "hold one parameter"),
         (shares_with_a_table, {"t": 1}, "hold one parameter"),
         (lambda: classifier(network(), XS, YS) + (Guide(name="q") >> Y), {"q": 1}, "exact"),

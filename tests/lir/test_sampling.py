@@ -7,7 +7,7 @@ import pytest
 import torch
 from lir.networks import assert_same, changed, state, train
 from torch import nn
-from torch.distributions import Normal, kl_divergence
+from torch.distributions import Normal, Poisson, constraints, kl_divergence
 from torch.optim import LBFGS, SGD, Adam
 
 import pdgl
@@ -149,6 +149,13 @@ def test_a_table_moves_in_a_sampled_model():
     model = PDG([pdgl.hard(Gaussian(0.0, std=1.0)) >> W >> sign >> Sign, table >> Sign])
     run(model, Focus(control=[table]), samples=20_000, seed=0)
     assert table.probs[1].item() == pytest.approx(0.158655, abs=0.01)
+
+
+def test_full_control_of_discrete_draws_says_that_it_stopped_short():
+    Count, q = Real("Count", support=constraints.nonnegative_integer), cpd(Poisson(1.0))
+    model = Guide(q) >> Count << pdgl.factor(lambda count: -((count - 5) ** 2))
+    with pytest.warns(RuntimeWarning, match="discrete draws"):
+        run(model, Focus(control=[q]), samples=8, seed=0)
 
 
 def test_a_failed_step_leaves_the_guides_as_they_were():
