@@ -118,6 +118,8 @@ class PDG(Operand, nn.Module):
         for name in [name for name in state if name.startswith(f"{prefix}guide:")]:
             _, key, part = name.removeprefix(prefix).split(":")
             self.guides.setdefault(key, {})[part] = state.pop(name).clone()
+        for guide in (cpd for cpd in self.layout.uses if isinstance(cpd, Guide)):
+            guide.restore = partial(_as_it_was, self.layout)
         super()._load_from_state_dict(state, prefix, *rest)
 
     @property
@@ -138,11 +140,6 @@ class PDG(Operand, nn.Module):
         """The schedule of the file that the model came from, ready for `run`."""
         stated = self.layout.schedule
         return from_file(stated) if stated is not None and stated.body else None
-
-    def _load_from_state_dict(self, *arguments: Any) -> None:
-        for guide in (cpd for cpd in self.layout.uses if isinstance(cpd, Guide)):
-            guide.restore = partial(_as_it_was, self.layout)
-        super()._load_from_state_dict(*arguments)
 
     def __getitem__(self, name: str) -> Any:
         """The cpd of the arc called `name`."""
