@@ -1,0 +1,1 @@
+"""Classic algorithms as focus programs, one a file, written only in the public API."""
