@@ -42,6 +42,11 @@ def test_a_layer_imports_only_what_lies_below_it(layer):
     assert used - sys.stdlib_module_names - {f"pdgl.{layer}"} <= MAY_IMPORT[layer]
 
 
+def test_algorithms_use_only_the_public_api():
+    own = {name.split(".")[1] for name in imports("algorithms") if name.startswith("pdgl.")}
+    assert own <= {*pdgl.__all__, "algorithms"}
+
+
 @pytest.mark.parametrize("layer", ["dsl", "lir", "show"])
 def test_only_the_engines_know_which_engine_is_at_work(layer):
     assert not [name for name in imports(layer) if name.startswith("pdgl.engines.finite")]

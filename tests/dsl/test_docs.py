@@ -31,7 +31,12 @@ def test_the_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
         exec(compile(lines_above + block[1], str(page), "exec"), names)
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
+@pytest.mark.parametrize("example", PRINTED)
 def test_an_example_prints_its_answer(example, capsys):
-    runpy.run_path(str(example), run_name="__main__")
-    assert PRINTED[example.name] in capsys.readouterr().out
+    runpy.run_path(str(ROOT / "examples" / example), run_name="__main__")
+    assert PRINTED[example] in capsys.readouterr().out
+
+
+def test_every_other_example_is_named_by_a_test():
+    tests = "".join(path.read_text("utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
+    assert not [path.name for path in (ROOT / "examples").glob("*.py") if path.stem not in tests]
