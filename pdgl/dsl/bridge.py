@@ -13,8 +13,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pdgl.dsl.arcs import Arc, Confidence
-from pdgl.dsl.data import Data
+from pdgl.dsl.data import Data, Points
 from pdgl.engines import Solution
+from pdgl.ir import Error
 from pdgl.ir.arrays import Floats
 
 
@@ -56,6 +57,13 @@ def value_of(solution: Solution, arcs: Sequence[Arc], positions: Iterable[int]) 
         # Data whose rows line up share one set of weights, which must count once.
         rows = int(arc.sources[0, 0]) if isinstance(arc.cpd, Data) else None
         if arc.cpd.needs_gradient() and (rows is None or rows not in weighted_rows):
+            if isinstance(arc.cpd, Points) and any(
+                v.space and v.space.shared for v in solution.model.variables
+            ):
+                raise Error(
+                    f"The weights of {arc.name} count its rows against the shared variables, so "
+                    "they take no gradient. Detach them, and weigh rows by attention."
+                )
             weighted_rows.add(rows)
             inputs.append(arc.cpd.log_tensor(arc))
             slopes.append(partial(solution.slope, i))

@@ -214,6 +214,11 @@ def _kind(value: Any) -> str:
 
 
 def _no_arc(left: Any, arrow: str, right: Any) -> Error:
+    for raw in left, right:
+        if not isinstance(raw, Operand) and (callable(raw) or hasattr(raw, "log_prob")):
+            return Error(f"`{arrow}` cannot take {kind_of(raw)} as it is. Wrap it in cpd(…).")
+        if isinstance(raw, Tensor | np.ndarray):
+            return Error(f"`{arrow}` cannot take {kind_of(raw)} as it is. Use Data(…) or Point(…).")
     return Error(
         f"`{arrow}` cannot join {_kind(left)} to {_kind(right)}. Variables and cpds take turns: "
         "write `X >> p >> Y`, `p >> Y` or `Y << p`, and add chains with `+`."

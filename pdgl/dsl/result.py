@@ -21,6 +21,7 @@ from pdgl.dsl.masks import arcs_named, index_of
 from pdgl.dsl.pdg import PDG, as_model, checked_gamma
 from pdgl.dsl.selection import Selection, is_whole
 from pdgl.dsl.states import Spellings
+from pdgl.dsl.tabular import Tabular
 from pdgl.dsl.tensors import checked_seed, is_count
 from pdgl.dsl.variables import Var, VarArray, by_member
 from pdgl.engines import TOLERANCE, Belief, Sampling, Solution, diagnosis
@@ -60,6 +61,10 @@ def inconsistency(
     >>> round(r.value.item(), 4), r.kind
     (0.6931, 'certified')
     """
+    if torch.is_inference_mode_enabled():  # Fitting a guide needs gradients.
+        with torch.inference_mode(False), torch.no_grad():
+            options: Any = {"tol": tol, "engine": engine, "seed": seed, "samples": samples}
+            return inconsistency(model, gamma, attend=attend, **options)
     layout = as_model(model).layout
     if not (isinstance(tol, Real) and 0 < float(tol) < math.inf):
         raise Error(f"tol must be a finite number above 0, not {tol!r}.")
@@ -71,13 +76,14 @@ def inconsistency(
     gamma = layout.resolved_gamma(checked_gamma(gamma))
     arcs = attended(layout, None if attend is None else as_mask(attend), gamma)
     whole = attend is None or is_whole(arcs, layout)
-    selection = Selection(arcs, gamma, layout, layout, whole, not _needs_all_rows(arcs, layout))
+    all_rows = _needs_all_rows(arcs, layout)
+    selection = Selection(arcs, gamma, layout, layout, whole, batched=not all_rows)
     lowered, live = selection.lower(), differentiable(selection.arcs)
     plan = selection.plan(lowered, engine)
     # A gradient is a statistic of μ, which the bracket alone places only to √tol.
-    sampling = Sampling(
-        "report", samples, seed, copy.deepcopy(model.guides) if model.guides else {}
-    )
+    guides = copy.deepcopy(model.guides) if model.guides else {}
+    refit = not (all_rows and any(batch.is_loaded for batch in layout.batches.values()))
+    sampling = Sampling("report", samples, seed, guides, refit=refit)
     solution = plan.solve(
         lowered, float(tol), precise=bool(live), seed=seed or 0, sampling=sampling
     )
@@ -97,7 +103,7 @@ def _needs_all_rows(arcs: Sequence[Arc], layout: Layout) -> bool:
 class Result:
     """A model's inconsistency, who is to blame for it, and the best compromise μ.
 
-    It keeps the numbers that the model had. All but the value and its bracket are worked out when
+    It keeps the tables that the model had. All but the value and its bracket are worked out when
     first asked for.
     """
 
@@ -107,6 +113,11 @@ class Result:
         self.value, self.gamma, self.kind = value, selection.gamma, solution.kind
         self.lower, self.upper = float(solution.lower), float(solution.upper)
         self.stderr = solution.stderr
+        called = () if solution.model.like is None else selection.arcs
+        held = (
+            p for arc in called if not isinstance(arc.cpd, Tabular) for p in arc.cpd.parameters()
+        )
+        self._versions = [(p, p._version) for p in held if not p.is_inference()]
         self._solution, self._layout, self._seed = solution, selection.layout, seed
 
     @property
@@ -147,6 +158,7 @@ class Result:
             raise Error(f"relief takes one whole arc. Name one of {listed(names)}.")
         if all(seen.name != names[0] for seen in self._solution.model.arcs):
             return 0.0
+        self._check_unmoved()
         return diagnosis.relief(self._solution, names[0])
 
     def marginal(
@@ -202,9 +214,17 @@ class Result:
         shown = [f"{name} {blame:.3g}" for name, blame in worst if blame > TOLERANCE]
         return text + (f"; most blame: {', '.join(shown)})" if shown else ")")
 
-    @cached_property
+    @property
     def _belief(self) -> Belief:
+        self._check_unmoved()
         return self._solution.belief()
+
+    def _check_unmoved(self) -> None:
+        if any(parameter._version != version for parameter, version in self._versions):
+            raise Error(
+                "This query calls the model's functions, whose parameters have changed since the "
+                "result was made. Ask before they move, or call inconsistency again."
+            )
 
     @cached_property
     def _random(self) -> np.random.Generator:

@@ -16,6 +16,7 @@ from torch import Tensor
 from pdgl.engines.variational.evaluation.draws import Draws
 from pdgl.engines.variational.evaluation.heads import Continuous, Finite
 from pdgl.engines.variational.evaluation.values import Batch, filled
+from pdgl.engines.variational.lowering.members import Group
 from pdgl.engines.variational.lowering.program import Weight
 from pdgl.ir import Variable
 from pdgl.ir.arrays import Ints
@@ -57,6 +58,10 @@ class Emitter(Draws):
         if v in self.unobserved:
             given = head.draw(batch)
         return self.sample(v, site, None if given is None else self.outward(v, given))
+
+    def checked(self, group: Group, column: Ints, value: Tensor) -> Tensor:
+        """The value may be a sampler's proposal, which is Pyro's to reject."""
+        return value
 
     def settle(self, variables: Ints, value: Tensor, surprise: Tensor) -> None:
         for i, v in enumerate(variables.tolist()):

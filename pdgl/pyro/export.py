@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyro
-import torch
 from pyro.distributions import ImproperUniform
 from torch import Tensor
 
@@ -49,14 +48,22 @@ def to_pyro(model: PDG, attend: Keys | None = None, gamma: float | None = None) 
     automatic guides'. Both take replacement rows by arc name, or None to predict that data.
     """
     exported = _Export(as_model(model), attend, checked_gamma(gamma))
-    _Call(exported, {})  # A model that cannot be lowered is refused now.
+    _Call(exported, {}, batched=True)  # A model that cannot be lowered is refused now.
+    follows_guide = False
 
     def pyro_model(**rows: Any) -> None:
-        _Call(exported, rows).model()
+        nonlocal follows_guide
+        batched, follows_guide = follows_guide, False
+        _Call(exported, rows, batched).model()
+        for batch in model.layout.batches.values() if batched and not rows else ():
+            batch.advance()
 
     def pyro_guide(**rows: Any) -> None:
-        predicting = pyro.poutine.get_mask() is False and any(r is None for r in rows.values())
-        _Call(exported, rows).guide(_Call(exported, {}) if predicting else None)
+        nonlocal follows_guide
+        follows_guide = pyro.poutine.get_mask() is not False
+        predicts_data = not follows_guide and any(found is None for found in rows.values())
+        trained = _Call(exported, {}, False) if predicts_data else None
+        _Call(exported, rows, follows_guide).guide(trained)
 
     return pyro_model, pyro_guide
 
@@ -68,25 +75,24 @@ class _Export:
         self.plans: dict[Any, GeneralPlan] = {}
         self.stories: dict[Exact | Program, tuple[Story, Program | None]] = {}
 
-    def selection(self) -> Selection:
+    def selection(self, batched: bool) -> Selection:
         layout = self.pdg.layout
         arcs = attended(layout, self._mask, self._gamma)
         for arc in arcs:
             weights = arc.beta, arc.alpha, arc.cpd.weights if isinstance(arc.cpd, Data) else None
             if any(getattr(weight, "requires_grad", False) for weight in weights):
                 raise Error(f"Pyro's scales take no gradient, so detach the weights of {arc.name}.")
-        return Selection(arcs, self._gamma, layout, layout)
+        return Selection(arcs, self._gamma, layout, layout, batched=batched)
 
 
 class _Call:
     """One call of the model or the guide."""
 
-    def __init__(self, export: _Export, rows: Mapping[str, Any]) -> None:
+    def __init__(self, export: _Export, rows: Mapping[str, Any], batched: bool) -> None:
         self.pdg, data = export.pdg, [arc.name for arc in export.pdg.layout.data]
         if unknown := [name for name in rows if name not in data]:
             raise Error(f"No data arc is called {unknown[0]!r}. {suggestion(unknown[0], data)}")
-        self.is_replaced = bool(rows)
-        self.selection = export.selection()
+        self.selection = export.selection(batched)
         self.lowered = _with_rows(self.selection.lower(), rows)
         self.sets = data_sets(self.lowered)
         absent = frozenset(name for name, found in rows.items() if found is None)
@@ -94,6 +100,9 @@ class _Call:
         sampling = Sampling("step", 1, 0, self.pdg.guides)
         self.route, self.plans = plan.route(self.lowered, self.sets, sampling)
         if self.route not in export.stories:
+            # Guides fit better where they can enumerate, and learn which states are forbidden.
+            if isinstance(self.route, Program) and self.route.shapes:
+                GeneralPlan(None).solve(self.lowered, sampling=sampling)
             story = Story(self.route)
             rest = self.route.without(story.told) if isinstance(self.route, Program) else None
             export.stories = {self.route: (story, rest), **dict(list(export.stories.items())[:3])}
@@ -148,9 +157,6 @@ class _Call:
                     emitter.record(int(column[0]))
         if not predicting:
             self._add_rest(emitter)
-        if torch.is_grad_enabled() and not self.is_replaced:
-            for batch in self.pdg.layout.batches.values():
-                batch.advance()
 
     def _emitter(self, scales: dict[int, Weight]) -> Emitter:
         fits = self.sampler.fits if self.sampler else {}

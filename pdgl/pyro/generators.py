@@ -9,7 +9,7 @@ from pdgl.engines.variational.lowering.graph import Follow, Lookup, Step
 from pdgl.engines.variational.lowering.members import Member, grouped
 from pdgl.engines.variational.lowering.program import Program, Weight
 from pdgl.engines.variational.tables.exact import Exact
-from pdgl.ir import Density, Deterministic, Table
+from pdgl.ir import Density, Deterministic, Error, Table
 
 
 class Improper(NamedTuple):
@@ -46,6 +46,11 @@ class Story:
             self._known |= {v for v, found in survey.observed.items() if found == number}
             self._repeat(data.index)
         self._tell([*survey.members, *survey.stripped])
+        if rewarded := [v for v, scale in self.guide_scales.items() if np.any(scale < 0)]:
+            raise Error(
+                f"The entropy of {survey.names(rewarded)} has a positive weight, which the site of "
+                "an automatic guide cannot carry. Draw it with Guide(p), or raise its arcs' beta."
+            )
 
     def _tell(self, members: list[Member]) -> None:
         """Soft arcs go first. Where none is ready, the guide's next variable starts a chain."""

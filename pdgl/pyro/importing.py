@@ -74,6 +74,9 @@ def _first_run(program: Program) -> tuple[Program, Run]:
 def _checked_run(program: Program) -> Run:
     run = Run(program)
     for site in run.sites.values():
+        is_stray = site.kind == "latent" and (False, site.name) not in run.sites
+        if is_stray and not site.fields["auxiliary"]:
+            raise site.refusal("the model has no such site. Rename it, or mark it `is_auxiliary`")
         if site.kind in ("latent", "observed"):
             try:
                 site.fields["whole"].log_prob(site.fields["value"])

@@ -183,6 +183,7 @@ class Run(Messenger):  # type: ignore[misc]
             fields |= {"point": inner.v, "log_density": inner.log_density}
         with suppress(NotImplementedError):
             fields["support"] = whole.support
+        fields["auxiliary"] = bool(msg["infer"].get("is_auxiliary"))
         site = Site(name, self._in_guide, kind, msg["cond_indep_stack"], fields)
         if kind == "latent":
             if name not in self.latents:

@@ -170,6 +170,7 @@ def test_a_positive_variable_is_fitted_through_its_support():
     r = inconsistency(m, seed=0)
     evidence = math.lgamma(162) - 162 * math.log(41) - (counts + 1).lgamma().sum().item()
     assert close(r, -evidence / 40)
+    assert r.marginal(Rate).mean.item() == approx(162 / 41, abs=0.01)
     assert r.sample(2000)["Rate"].mean().item() == approx(162 / 41, abs=0.03)
 
 
@@ -377,3 +378,115 @@ def test_a_run_goes_on_from_a_state_dict_as_though_it_had_not_stopped(tmp_path):
     assert second.state_dict().keys() == first.state_dict().keys()
     traces = [pdgl.run(m, pdgl.Focus(), steps=5, seed=1).values for m in (first, second)]
     assert traces[0] == traces[1]
+
+
+def standard(name=None):
+    return cpd(Normal(0.0, 1.0), name=name)
+
+
+def step():
+    return cpd(lambda x: Normal(x, 1.0))
+
+
+def test_a_draw_that_a_finite_function_reads_is_scored():
+    mean = torch.tensor(0.3, dtype=torch.float64, requires_grad=True)
+    sign = deterministic(lambda z: (z > 0).long())
+    m = (
+        hard(cpd(lambda: Normal(mean, 1.0)))
+        >> Real("Z")
+        >> sign
+        >> Var("C", 2)
+        << Table([0.9, 0.1])
+    )
+    up = torch.special.ndtr(mean)
+    expected = up * (up / 0.1).log() + (1 - up) * ((1 - up) / 0.9).log()
+    found, wanted = (
+        torch.autograd.grad(v, mean)[0] for v in (inconsistency(m, seed=0).value, expected)
+    )
+    assert found.item() == approx(wanted.item(), rel=0.05)
+
+
+def test_blame_beside_a_summed_out_variable_is_a_divergence():
+    Z = Real("Z")
+    m = (
+        Table()
+        >> Var("C", 2)
+        >> cpd(lambda c: Normal(0.0 * c, 1.0), name="p")
+        >> Z
+        << standard("q")
+    )
+    blame = inconsistency(m, 1, seed=0).blame
+    assert (blame["p"], blame["q"]) == approx([(math.log(2) - 0.5) / 2] * 2, abs=0.01)
+
+
+def test_alpha_has_a_gradient_on_an_arc_that_costs_nothing():
+    alpha = torch.tensor(1.0, requires_grad=True)
+    r = inconsistency(standard().weighted(alpha=alpha) >> Real("X"), 1)
+    assert torch.autograd.grad(r.value, alpha)[0].item() == approx(HALF_LOG_2PI + 0.5, abs=0.01)
+
+
+def test_the_weights_of_a_second_data_set_have_a_gradient():
+    weights, X, Y = torch.ones(2, requires_grad=True), Real("X"), Real("Y")
+    other = Data(torch.tensor([1.0, 3.0]), weights=weights, index="other")
+    m = (Data(torch.tensor([0.0, 1.0, 2.0])) >> X >> step() >> Y) + (other >> Y)
+    found = torch.autograd.grad(inconsistency(m, seed=0).value, weights)[0]
+    assert found.tolist() == approx([-0.5, 0.5], abs=0.03)
+
+
+def test_a_guide_does_not_learn_its_fixed_noise():
+    """An unfitted N(0, 0.3²) on the weights of this network scores 1.3."""
+    torch.manual_seed(0)
+    xs, nn = torch.randn(100, 2), torch.nn
+    net = cpd(nn.Sequential(nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 2)))
+    m = Points(xs) >> Real("X", 2) >> net >> Var("Y", 2) << Points((xs.prod(1) > 0).long())
+    m = pdgl.explicit(m, net, name="w")
+    m += Gaussian(0.0, std=2.0) >> m.variables["w"]
+    assert inconsistency(m, 1, attend={"w": 0}, seed=0).value < 1
+
+
+def test_guides_are_fitted_in_inference_mode_too():
+    with torch.inference_mode():
+        r = inconsistency(
+            Gaussian(0.0, std=1.0) >> Real("X") << Gaussian(1.0, std=1.0),
+            engine="variational",
+            seed=0,
+        )
+    assert close(r, 0.25)
+
+
+def test_a_query_is_refused_once_the_parameters_have_moved():
+    p = Gaussian(0.0, std=1.0)
+    r = inconsistency(m := p >> Real("X") << Point(3.0))
+    pdgl.run(m, pdgl.Focus(control={p: 0.1}), optimizer=torch.optim.SGD)
+    with pytest.raises(pdgl.Error, match="have changed"):
+        r.sample(1)
+
+
+X, Z, NAN = Real("X"), Real("Z"), torch.tensor([1.0, math.nan])
+LOADER = torch.utils.data.DataLoader(torch.arange(5.0), batch_size=2)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (
+            lambda: hard(standard()) >> Z >> deterministic(lambda z: z / 9) >> X >> step() >> Z,
+            r"H\(X\)",
+        ),
+        (lambda: hard(cpd(Poisson(2.0))) >> Z >> hard(step()) >> X << standard(), "point masses"),
+        (lambda: standard() >> Real("S", support="positive"), "outside its support"),
+        (lambda: pdgl.factor(lambda z: -z.square().sum() / 2) >> Z, r"sum\(-1\)"),
+        (
+            lambda: standard() >> Z >> cpd(lambda z: Normal(z.sum(), 1.0)) >> X << Point(1.0),
+            r"sum\(-1\)",
+        ),
+        (lambda: Data(NAN) >> Z >> step() >> X << Data(torch.ones(2)), "NaN in Z"),
+        (
+            lambda: standard() >> Real("M", shared=True) >> step() >> X << Points(LOADER),
+            "Train it first",
+        ),
+    ],
+)
+def test_what_would_give_a_wrong_value_is_refused(make, message):
+    with pytest.raises(pdgl.Error, match=message):
+        inconsistency(make(), seed=0)

@@ -195,3 +195,25 @@ def test_a_mixture_with_missing_numbers_is_exact():
     log = Normal(xs.new_tensor([-1, 1]), 1.0, validate_args=False).log_prob(xs[..., None]).nansum(1)
     assert r.kind == "certified"
     assert r.value.item() == approx(math.log(2) - log.logsumexp(1).mean().item())
+
+
+@pytest.mark.parametrize("engine", [None, "variational"])
+def test_a_prior_on_a_shared_point_counts_once_among_the_rows(engine):
+    ys, mean = torch.tensor([1.0, 2.0, 3.0, 2.0]), torch.tensor(1.5, requires_grad=True)
+    Mean, Z, Y = Real("Mean", shared=True), Var("Z", 2), Real("Y")
+    m = (Point(mean) >> Mean << cpd(Normal(0.0, 1.0), name="prior")) + (Table() >> Z)
+    m += (Mean, Z) >> cpd(lambda mean, z: Normal(mean, 1.0)) >> Y << Points(ys)
+    r, prior = inconsistency(m, 1, engine=engine), -Normal(0.0, 1.0).log_prob(mean) / 4
+    expected = prior - Normal(mean, 1.0).log_prob(ys).mean()
+    assert (r.value.item(), r.blame["prior"]) == approx((expected.item(), prior.item()))
+    assert torch.allclose(gradients(r.value, [mean]), gradients(expected, [mean]))
+
+
+def test_a_function_may_return_a_constant():
+    m = (
+        Data(torch.ones(2, 3).cumsum(0))
+        >> Real("X", 3)
+        >> cpd(lambda x: torch.zeros(2))
+        >> Var("Y", 2)
+    )
+    assert inconsistency(m << Data([0, 1])).value.item() == approx(math.log(2))

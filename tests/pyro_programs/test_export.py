@@ -162,6 +162,8 @@ def test_batches_advance_and_stand_for_all_the_rows():
     model, guide = to_pyro(m)
     losses = [Trace_ELBO().differentiable_loss(model, guide).item() for _ in range(2)]
     assert losses == approx([-2 * Normal(0.0, 1.0).log_prob(y).sum().item() for y in YS.split(2)])
+    alone = pyro.poutine.trace(model).get_trace().log_prob_sum()
+    assert alone.item() == approx(Normal(0.0, 1.0).log_prob(YS).sum().item())
 
 
 @pytest.mark.parametrize("make", [beta_vae, lambda: mixture(False)])

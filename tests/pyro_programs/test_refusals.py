@@ -250,3 +250,11 @@ def test_a_bad_row_that_a_subsample_reaches_later_names_its_arc():
 
     with pytest.raises(Error, match=r"y .*support"):
         inconsistency(from_pyro(model), samples=4000, seed=0)
+
+
+def test_a_guide_site_that_the_model_lacks_is_refused():
+    def draws(name):
+        return lambda: pyro.sample(name, dist.Normal(0.0, 1.0))
+
+    with pytest.raises(Error, match=r"ww.*no such site"):
+        from_pyro(draws("w"), guide=draws("ww"))

@@ -24,12 +24,13 @@ from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.engines.variational.sampler import Sampler
 from pdgl.engines.variational.tables.collapsing import collapsed
 from pdgl.engines.variational.tables.tabulation import Tabulated
-from pdgl.ir import Error, Model
+from pdgl.ir import Deterministic, Error, Model
+from pdgl.ir.arrays import Floats
 from pdgl.ir.checks import check_table_size
 from pdgl.ir.cpds import row_masses
 
 _MOST_DRAWS, _MOST_NUMBERS = 2**16, 2**24
-_DRAWS_OF_SHARED_AT_ONCE = 64
+_DRAWS_OF_SHARED_AT_ONCE, _PICKS_FOR_EACH_ROW = 64, 8
 
 
 class _DrawnBelief:
@@ -69,6 +70,19 @@ class _DrawnBelief:
         raise Error(
             "mode needs a model whose hidden variables are all finite. Use marginal or sample."
         )
+
+    def stripped_entropy(self, arc: int) -> Floats:
+        """H(T|S) by member, for the members of the arc that draw last, and 0 for the others."""
+        found, own = np.zeros(len(self.model.arcs[arc].slots)), self.model.arcs[arc]
+        members = [] if isinstance(own.cpd, Deterministic) else self.afterwards
+        for group in grouped([member for member in members if member.arc == arc]):
+            values, _ = self._population
+            with torch.no_grad():
+                log = self.arcs.law(group, values.each(group.sources)).log_prob(
+                    values.each(group.targets)
+                )
+            found[group.places] = -group.share * log.double().mean((0, 1)).numpy(force=True)
+        return found
 
     def _start(self, count: int, random: np.random.Generator) -> Values:
         """Joint draws of all but the targets of `afterwards`."""
@@ -239,7 +253,11 @@ class GuidedBelief(_DrawnBelief):
             return draws.values
         tabulation, index = collapsed(self._sampler.program, draws, torch.ones(count, 1, 1), rows)
         belief, (copy,) = tabulation.solve({}, TOLERANCE, False, 0).with_rows([index])
-        drawn = {v: self.arcs.states(states) for v, states in belief.sample(count, random).items()}
+        # The finite engine picks rows with replacement, so keep each row's first of many picks.
+        many = belief.sample(_PICKS_FOR_EACH_ROW * count, random)
+        kept = np.unique(many[copy], return_index=True)[1]
+        kept = np.append(kept, random.integers(len(many[copy]), size=count - len(kept)))
+        drawn = {v: self.arcs.states(states[kept]) for v, states in many.items()}
         values = draws.values.picked(drawn[copy], torch.zeros_like(drawn[copy]))
         _set_finite(values, drawn, self._graph.collapsed, self.survey)
         return values

@@ -159,7 +159,11 @@ def _drawn(sampler: Sampler, trial: Costs) -> Iterator[Source]:
         head, method = trial.draws.heads.get(number), "reparameterised"
         if first in graph.certain or first in graph.enumerated:
             method = "computed" if first in graph.certain else "enumerated"
-        elif not survey.is_real(first) or (head and not head.distribution.has_rsample):
+        elif (
+            first in graph.scored
+            or not survey.is_real(first)
+            or (head and not head.distribution.has_rsample)
+        ):
             method = "scored"
         if isinstance(step, Follow):
             yield _source(survey, method, step.group)

@@ -39,7 +39,8 @@ class _Outgrown(Exception):
 def fit(fits: Sequence[Fitted], evaluate: Evaluate, context: Context, effort: Effort) -> float:
     """The least bound that L-BFGS finds on fixed noise, in rounds that each rescale.
 
-    Fixed noise makes the cost of a scored draw a step function, so those take Adam on fresh noise.
+    Adam on fresh noise takes over where fixed noise misleads: where a scored draw makes the cost a
+    step function, and where the guides turn out to have learnt the noise itself.
     """
     context, (rounds, tolerance) = replace(context, matched=True), effort
     _bar_forbidden_states(fits, evaluate, context)
@@ -55,15 +56,43 @@ def fit(fits: Sequence[Fitted], evaluate: Evaluate, context: Context, effort: Ef
             return last
         if _sways_scores(fits, start):
             return _descend(fits, evaluate, context, rounds)
+        before = _Snapshot(fits)
         value, cut_short = _round(
             fits, lambda: evaluate(context, True).loss, context, last, tolerance
         )
         report("Fitting guides", done)
+        if any(found.diverged() for found in fits):
+            break
+        if start.program.graph.is_sampled and _is_overfitted(evaluate, context, value):
+            before.restore()
+            return _descend(fits, evaluate, context, rounds)
         rounds -= not cut_short
-        converged = last - value <= _STALLED_ROUND * tolerance * max(1, abs(value))
-        if converged or not rounds or any(found.diverged() for found in fits):
+        if not rounds or last - value <= _STALLED_ROUND * tolerance * max(1, abs(value)):
             break
     return value
+
+
+class _Snapshot:
+    def __init__(self, fits: Sequence[Fitted]) -> None:
+        tensors = (
+            t.detach() for found in fits for t in (found.parameters, found.centre, found.spread)
+        )
+        self._copies = [(tensor, tensor.clone()) for tensor in tensors]
+
+    def restore(self) -> None:
+        for tensor, copy in self._copies:
+            tensor.copy_(copy)
+
+
+@torch.no_grad()
+def _is_overfitted(evaluate: Evaluate, context: Context, value: float) -> bool:
+    """Whether the bound on fresh noise is clearly above `value`, by a nat over all the rows."""
+    try:
+        fresh = evaluate(replace(context, matched=False), False)
+    except Error:
+        return True
+    nat = fresh.program.survey.share(())
+    return not fresh.loss.item() - value <= nat + 3 * fresh.stderr()
 
 
 class Learner:

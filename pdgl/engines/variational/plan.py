@@ -1,5 +1,6 @@
 """The entry point for models with real variables or functions, and for forced bounds."""
 
+import math
 from collections.abc import Hashable
 from contextlib import suppress
 
@@ -19,7 +20,7 @@ from pdgl.engines.variational.tables.exact import Exact
 from pdgl.engines.variational.tables.tabulation import Plans
 from pdgl.ir import Model
 
-_ROUTES_KEPT = 8
+_ROUTES_KEPT, _DRAWS_TO_CHECK_SUPPORTS = 8, 256
 
 
 class GeneralPlan:
@@ -48,12 +49,20 @@ class GeneralPlan:
     ) -> Solution:
         sampling, sets = sampling or Sampling(seed=seed), data_sets(model)
         route, plans = self.route(model, sets, sampling)
+        solution: Solution
         if isinstance(route, Exact):
-            return route.solve(model, plans, tol, precise, seed)
-        sampler = Sampler(route, model, sets, sampling, plans)
-        return VariationalSolution(
-            sampler, *sampler.solve(precise and torch.is_grad_enabled()), tol
-        )
+            solution = route.solve(model, plans, tol, precise, seed)
+        else:
+            sampler = Sampler(route, model, sets, sampling, plans)
+            costs, learner = sampler.solve(precise and torch.is_grad_enabled())
+            solution = VariationalSolution(sampler, costs, learner, tol)
+        if (
+            sampling.purpose == "report"
+            and route.survey.strips_on_trust
+            and solution.value < math.inf
+        ):
+            solution.belief().sample(_DRAWS_TO_CHECK_SUPPORTS, np.random.default_rng(0))
+        return solution
 
     def derivation(self, model: Model, sampling: Sampling | None = None) -> Derivation:
         sets = data_sets(model)

@@ -1,6 +1,7 @@
 """One solve of a program: its guides, its noise, and how many draws to take."""
 
 import math
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 import torch
@@ -19,7 +20,7 @@ from pdgl.engines.variational.lowering.graph import Approximate
 from pdgl.engines.variational.lowering.program import Program
 from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.engines.variational.tables.tabulation import Plans
-from pdgl.ir import LimitError, Model
+from pdgl.ir import Error, LimitError, Model
 
 _BUDGETS = {"report": (8192, 2**16, 2**22), "settle": (512, 2**14, 2**20), "step": (8, 8, 2**12)}
 """The most draws, the most over all rows and branches, and the most numbers in those."""
@@ -28,7 +29,7 @@ _MOST_NUMBERS = 2**29
 _EFFORT_OF_COLLAPSING = 16
 """A number in the finite engine costs about as much as this many in torch."""
 
-_STARTS, _FEW_DRAWS = 4, 32
+_REACHES_OF_STARTS, _FEW_DRAWS = (1, 1, 3, 3, 9, 9), 16
 
 
 class Sampler:
@@ -48,7 +49,7 @@ class Sampler:
         context = replace(self.context, matched=sampling.purpose == "settle")
         with seeded(sampling.seed):
             draws = self.draws(context, count, slopes)
-            return Costs(self.program, draws, self.plans, slopes), learner
+            return Costs(self.program, draws, self.plans), learner
 
     def prepare(self) -> Learner | None:
         """Fit the guides that need it, and track the gradients of those that are to learn."""
@@ -57,6 +58,13 @@ class Sampler:
         owners = {s.shape: s.owner for s in self.program.graph.steps if isinstance(s, Approximate)}
         free = [shape for shape in self.fits if owners.get(shape) not in self.sampling.held]
         reporting = self.sampling.purpose == "report"
+        for shape in (s for s in owners if not (self.sampling.refit or s.rows)):
+            if self.fits[shape].is_new:
+                raise Error(
+                    f"The guide of {self.program.survey.names(shape.targets)} needs all the rows, "
+                    "and a DataLoader gives a batch. Train it first: run(m, Focus(), steps=1000)."
+                )
+            free.remove(shape)
         if stale := [s for s, fit in self.fits.items() if fit.is_new or (reporting and s in free)]:
             self._fit(stale)
         learning = [] if reporting else free
@@ -70,6 +78,7 @@ class Sampler:
     def draws(self, context: Context, count: int, slopes: bool = False) -> Draws:
         survey, arcs = self.program.survey, Arcs(self.model, slopes)
         draws = Draws(survey, arcs, self.sets, self.fits, context, count, self.program.recipes)
+        draws.scored = self.program.graph.scored
         draws.observe()
         draws.take(self.program.graph.steps)
         return draws
@@ -132,12 +141,14 @@ class Sampler:
         local optima, so the best of several random starts is kept."""
         survey, best = self.program.survey, (math.inf, dict[Shape, Fitted]())
         common = any(survey.is_real(shape.targets[0]) and not shape.rows for shape in shapes)
-        starts = _STARTS if common and not all(map(survey.is_real, survey.hidden)) else 1
-        for _ in range(starts):
+        several = common and not all(map(survey.is_real, survey.hidden))
+        for reach in _REACHES_OF_STARTS[: None if several else 1]:
             self.fits.update((shape, self._new(shape)) for shape in shapes)
             for shape in shapes:
-                self.fits[shape].scatter()
-            value = self._descend(shapes, count, ROUGH) if worthwhile or starts > 1 else 0.0
+                self.fits[shape].scatter(reach)
+            value = math.inf
+            with suppress(Error) if best[1] else nullcontext():  # A far start may overflow.
+                value = self._descend(shapes, count, ROUGH) if worthwhile or several else 0.0
             if value < best[0] or not best[1]:
                 best = value, {shape: self.fits[shape] for shape in shapes}
         self.fits.update(best[1])
@@ -146,7 +157,7 @@ class Sampler:
     def _descend(self, shapes: list[Shape], count: int, effort: Effort) -> float:
         def evaluate(context: Context, fixed: bool) -> Costs:
             with seeded((self.sampling.seed or 0) + 2 if fixed else None):
-                draws = self.draws(context, count if fixed else min(count, _FEW_DRAWS))
+                draws = self.draws(context, count if fixed else min(count, 2 * _FEW_DRAWS))
                 return Costs(self.program, draws, self.plans)
 
         self._track(shapes)

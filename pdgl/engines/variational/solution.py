@@ -1,6 +1,7 @@
 """The variational engine's answer, arc by arc."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdgl.engines.interface import Belief, Learner
+from pdgl.engines.interface import Belief, Cases, Learner
 from pdgl.engines.objective import Kind, bracket, by_row, log_ratio, times
 from pdgl.engines.variational.belief import GuidedBelief
 from pdgl.engines.variational.evaluation.costs import Costs, counted
@@ -35,9 +36,8 @@ class VariationalSolution:
         if not self.value > -math.inf:
             raise costs.fault()
         self._costs = costs.detached()
-        self._leaves = dict(costs.arcs.leaves)
-        if costs.log_masses is not None:
-            self._leaves[-1] = costs.log_masses
+        self._leaves = costs.arcs.leaves
+        self.is_forced = self._program.is_exact
         self.kind: Kind = "certified" if self._program.is_exact else "variational"
         self.lower, self.upper, _ = bracket(self.value, self.value, True, tol)
         if not self._program.is_exact:
@@ -47,21 +47,12 @@ class VariationalSolution:
 
     @cached_property
     def stderr(self) -> float:
-        graph, count = self._program.graph, self._costs.draws.count
-        if not graph.is_sampled or self.value == math.inf:
-            return 0.0
-        if count == 1:
-            return math.nan
-        by_draw = self._spread(self._costs.total).reshape(-1, count, self._mass.shape[1]).sum(0)
-        by_draw = by_draw.sum(1, keepdim=True) if graph.draws_shared else by_draw
-        return math.sqrt(by_draw.var(0).sum().item() * count)
+        return self._costs.stderr()
 
     def blame(self) -> dict[str, float]:
         inner = self._costs.inner.blame() if self._costs.inner else {}
         found = {arc.name: inner.get(arc.name, 0.0) for arc in self.model.arcs}
-        for member, divergence in zip(
-            self._program.ledger.members, self._statistics[0], strict=True
-        ):
+        for member, divergence in self._parts(0):
             arc = self.model.arcs[member.arc]
             beta = np.asarray(arc.beta)
             beta = beta[..., member.place % beta.shape[-1]] if beta.ndim else beta
@@ -86,14 +77,21 @@ class VariationalSolution:
     def slope(self, arc: int) -> Floats:
         own = self.model.arcs[arc]
         if isinstance(own.cpd, Rows):
-            is_first = arc in self._sampler.sets[0].arcs
-            return self._leaf_slopes.get(-1 if is_first else arc, np.zeros(len(own.cpd.cells)))
+            (first,) = (data.arcs[0] for data in self._sampler.sets if arc in data.arcs)
+            return self._leaf_slopes.get(first, np.zeros(len(own.cpd.cells)))
         return self._leaf_slopes.get(arc, 0.0) - self._pooled(arc, True) + self._inner("slope", arc)
 
     def mass(self, arc: int) -> Floats:
         if isinstance(self.model.arcs[arc].cpd, Rows):
             return self._mass.sum((0, 2)).numpy(force=True)
         return self._pooled(arc, False) + self._inner("mass", arc)
+
+    def cases(self, arc: int) -> Cases | None:
+        for group, weight in self._program.scored(arc):
+            weights = self._mass * self._mass.new_tensor(weight)
+            values = self._costs.draws.values.each(group.sources + group.targets)
+            return Cases(group.places, weights.expand(-1, -1, len(group.places)), values)
+        return None
 
     def divergence(self, arc: int) -> Floats:
         return self._by_member(arc, 0, "divergence")
@@ -103,11 +101,11 @@ class VariationalSolution:
             mass = self.mass(arc) * (not self._program.survey.plate)
             return -(mass * log_ratio(mass, np.ones(1))).sum(keepdims=True)
         found = self._by_member(arc, 1, "entropy")
+        if any(member.arc == arc for member in self._program.survey.stripped):
+            found += GuidedBelief(self._sampler).stripped_entropy(arc)
         for member in self._program.graph.hard:
             if member.arc == arc:
-                found[member.place] = self._share(member) * sum(
-                    self._own(v).sum() for v in member.targets
-                )
+                found[member.place] = member.share * sum(self._own(v).sum() for v in member.targets)
         return found
 
     def belief(self) -> Belief:
@@ -156,9 +154,6 @@ class VariationalSolution:
             found = counted(term, self._costs.draws.values, self._mass, self._program.survey.plate)
         return self._by_row(found)[:, 0]
 
-    def _share(self, member: Member) -> float:
-        return self._program.survey.share(member.scope)
-
     @cached_property
     def _statistics(self) -> Floats:
         """Each row's part of the KL and of H(T|S), by [which, soft member, row]."""
@@ -179,16 +174,20 @@ class VariationalSolution:
             for place, member in zip(places if closed else (), cost.members, strict=False):
                 surprise[place] += self._own(member.targets[0])
         surprise -= entropy
-        return found * np.array([self._share(member) for member in members]).reshape(-1, 1)
+        return found * np.array([member.share for member in members]).reshape(-1, 1)
+
+    def _parts(self, which: int) -> Iterator[tuple[Member, Floats]]:
+        """What soft members have of the KL (0) or of H(T|S) (1), beyond the finite engine's."""
+        yield from zip(self._program.ledger.members, self._statistics[which], strict=True)
+        for member, v in self._program.drawn_inside:
+            yield member, self._own(v) * (1 if which else -1)
 
     def _by_member(self, arc: int, which: int, statistic: str) -> Floats:
         own, rows = self.model.arcs[arc], self._mass.shape[1]
         found = np.zeros((rows, len(own.slots)))
-        for member, parts in zip(
-            self._program.ledger.members, self._statistics[which], strict=True
-        ):
+        for member, parts in self._parts(which):
             if member.arc == arc:
-                found[:, member.place] = parts
+                found[:, member.place] += parts
         inner = self._costs.inner.by_member(statistic, arc) if self._costs.inner else np.zeros(1)
         if not by_row(own):
             return found.sum(0) + inner

@@ -40,7 +40,17 @@ class Call:
         if cpd.flat:
             values = [filled(v, batch).reshape(-1, *v.shape[3:]) for v in values]
             values = [v.to(like.dtype) if v.is_floating_point() else v for v in values]
-        self.result = cpd.function(*(values if cpd.flat else aligned(*values)))
+        self._function, self._values = cpd.function, values if cpd.flat else aligned(*values)
+        self.result = cpd.function(*self._values)
+
+    def _ignores_batch(self) -> bool:
+        """Whether the result is the same for one item, and so no sum or mean over the batch."""
+        if math.prod(self.batch) == 1:
+            return True
+        with torch.no_grad():
+            alone = _numbers(self._function(*(value[-1:] for value in self._values)))
+        found = _numbers(self.result)
+        return len(alone) == len(found) and all(map(torch.equal, alone, found))
 
     def certain(self, result: Any, target: Variable) -> Head:
         if target.space:
@@ -129,11 +139,23 @@ class Call:
                 return (draws, rows, members), lead
             if lead == (count,) and self.has_sources:
                 return self.batch, lead
-            if not lead and not (self.has_sources and shape[:1] == (count,)):
+            if not lead and self._ignores_batch():
                 return (1, 1, 1), lead
         wanted = (count, *shape) if self.has_sources and self.flat else shape
         raise Error(
             f"{self.name} returned {what} of shape {found}, but it must have the shape {wanted}"
             + (f", for a batch of {count}" if self.has_sources and self.flat else "")
             + ". Nothing is broadcast: reshape the result, or change the variable's shape."
+            + (" A sum needs its axis, as in sum(-1)." if found == shape else "")
         )
+
+
+def _numbers(result: Any) -> list[Tensor]:
+    """The tensors in what a function returned. Of a distribution, its parameters."""
+    if isinstance(result, Distribution):
+        names = [*result.arg_constraints, "base_dist"]
+        given = [vars(result).get(name) for name in names]
+        result = getattr(result, "_param", given)  # `probs` or `logits`: the other is made lazily.
+    if isinstance(result, tuple | list):
+        return [tensor for item in result for tensor in _numbers(item)]
+    return [result] if isinstance(result, Tensor) else []

@@ -12,7 +12,7 @@ from pdgl.engines.variational.evaluation import counting
 from pdgl.engines.variational.evaluation.draws import Draws
 from pdgl.engines.variational.evaluation.heads import Continuous
 from pdgl.engines.variational.evaluation.laws import Product, blaming
-from pdgl.engines.variational.evaluation.values import Values, aligned, filled, tiled
+from pdgl.engines.variational.evaluation.values import Values, aligned, filled, side_by_side, tiled
 from pdgl.engines.variational.guides.categorical import FittedCategorical
 from pdgl.engines.variational.guides.gaussian import FittedGaussian
 from pdgl.engines.variational.lowering.datasets import rows_of
@@ -22,43 +22,54 @@ from pdgl.engines.variational.tables.collapsing import collapsed
 from pdgl.engines.variational.tables.tabulation import Plans, Tabulated
 from pdgl.ir import Error, Potential
 from pdgl.ir.arrays import Ints
-from pdgl.ir.cpds import row_masses
+
+_MOST_UNSUMMED = 16
+"""Small terms are weighted and summed all at once, since each operation has a fixed cost."""
 
 
 class Costs:
     """Each term is kept by [draw, row, member], without its gradient, for the statistics.
 
     `total` is their weighted sum by [draw, row, 1], and `loss` its mean, with an unbiased gradient.
-    With `slopes`, `log_masses` is a leaf for the weights of the rows.
     """
 
-    def __init__(self, program: Program, draws: Draws, plans: Plans, slopes: bool = False) -> None:
+    def __init__(self, program: Program, draws: Draws, plans: Plans) -> None:
         self.draws, self.program, self.arcs = draws, program, draws.arcs
-        self.surprises: list[Tensor] = []
-        """−log p for each of the program's costs. Where `closed`, it is the KL from the guide."""
+        self._logs: list[Tensor] = []
+        """log p for each of the program's costs. Where `closed`, it is the KL from the guide."""
         self.closed: list[bool] = []
         self.entropies: list[tuple[Ints, Tensor]] = []
         self.extras: dict[Entropy, Tensor] = {}
         self.inner: Tabulated | None = None
-        self.log_masses: Tensor | None = None
         self._terms: list[Tensor] = []
+        self._weights: list[float] = []
+        """One for each member of each term."""
         self._regained: dict[bytes, Weight] = {}
 
-        self.masses = self._row_masses(slopes)
+        self.masses = self._row_masses()
         for cost in self.program.costs:
             self._add_surprise(cost)
         for variables, surprise in draws.surprises:
             self._add_entropy(variables, surprise)
+        if program.modelled:
+            self._check_densities()
         for term, weight in self.program.extras.items():
             found = self._counted(term) if term.how == "counted" else self._fitted(term)
             self._add(found, weight if isinstance(weight, float) else weight[:, None])
             self.extras[term] = found.detach()
         self.inner_gradient = self._add_inner(plans) if self.program.graph.collapsed else None
-        first, *rest = aligned(*self._terms) or [self.arcs.like.new_zeros(1, 1, 1)]
-        self.total = sum(rest, first)
+        terms = side_by_side(self._terms or [self.arcs.like.new_zeros(1, 1, 0)])
+        if self._weights != [1]:
+            terms = (terms * terms.new_tensor(self._weights)).sum(2, keepdim=True)
+        self.total = terms
         self.loss = self._mean()
         if self.inner_gradient is not None:
             self.loss = self.loss + self.inner_gradient
+
+    @property
+    def surprises(self) -> list[Tensor]:
+        """−log p, or the closed KL."""
+        return [t if closed else -t for t, closed in zip(self._logs, self.closed, strict=True)]
 
     def mass(self) -> Tensor:
         """The probability of each [draw, row, 1], which sums to 1."""
@@ -66,6 +77,18 @@ class Costs:
         mass = like.new_full((1, 1, 1), 1 / draws.rows) if self.masses is None else self.masses
         mass = mass if draws.weights is None else mass * draws.weights
         return filled(mass / draws.count, (draws.length, draws.rows, 1))
+
+    def stderr(self) -> float:
+        """Of the loss. Unless a shared variable is drawn, the rows' errors are independent."""
+        graph, count = self.program.graph, self.draws.count
+        if not graph.is_sampled or self.loss == math.inf:
+            return 0.0
+        if count == 1:
+            return math.nan
+        total, mass = aligned(self.total.detach().double(), self.mass().detach())
+        by_draw = (total * mass).reshape(-1, count, self.draws.rows).sum(0)
+        by_draw = by_draw.sum(1, keepdim=True) if graph.draws_shared else by_draw
+        return math.sqrt(by_draw.var(0).sum().item() * count)
 
     def detached(self) -> "Costs":
         """Let go of the autograd graph and the distributions, and keep what statistics need."""
@@ -94,15 +117,11 @@ class Costs:
         hard = ", ".join(dict.fromkeys(map(self.program.survey.name, self.program.graph.hard)))
         return Error(f"The entropy of what {hard or 'a guide'} draws is infinite or NaN.")
 
-    def _row_masses(self, slopes: bool) -> Tensor | None:
+    def _row_masses(self) -> Tensor | None:
         parts = rows_of(self.arcs.model, self.draws.sets[0]) if self.draws.sets else []
         if all(part.weights is None for part in parts):
             return None
-        masses = self.arcs.tensor(row_masses(parts))
-        if slopes:
-            self.log_masses = masses.log().requires_grad_()
-            masses = self.log_masses.exp()
-        return masses[None, :, None]
+        return self.arcs.log_masses(self.draws.sets[0]).exp()[None, :, None]
 
     def _weighted(self, term: Tensor, weight: Weight) -> Tensor:
         if isinstance(weight, float):
@@ -113,33 +132,33 @@ class Costs:
     def _add(self, term: Tensor, weight: Weight, members: int = 1) -> None:
         if isinstance(weight, float) and not weight:
             return
-        term = self._weighted(term, weight)
-        if term.shape[2] > 1:
-            term = term.sum(2, keepdim=True)
-        elif members > 1:
-            term = term * members
+        if not isinstance(weight, float):
+            term, weight = self._weighted(term, weight), 1.0
+        if term.shape[2] > _MOST_UNSUMMED:
+            term, members = term.sum(2, keepdim=True), 1
         self._terms.append(term)
+        self._weights += [weight * members] if term.shape[2] == 1 else [weight] * term.shape[2]
 
     def _add_surprise(self, cost: Cost) -> None:
         group, values, arc = cost.group, self.draws.values, self.arcs.model.arcs[cost.group.arc]
         sources, closed = values.each(group.sources), None
         if isinstance(arc.cpd, Potential):
-            surprise = -self.arcs.log_potential(group, sources + values.each(group.targets))
+            log = self.arcs.log_potential(group, sources + values.each(group.targets))
         else:
             law = self.arcs.law(group, sources)
             with blaming(arc.name):
                 if cost.partner in self.draws.heads and isinstance(law, Product):
                     assert isinstance(law.heads[0], Continuous)
                     closed = self.draws.heads[cost.partner].divergence(law.heads[0])
-                surprise = -law.log_prob(values.each(group.targets)) if closed is None else closed
+                log = law.log_prob(values.each(group.targets)) if closed is None else closed
         if closed is not None:  # E[−log p] = KL + H.
             key = group.targets[0].tobytes()
             self._regained[key] = self._regained.get(key, 0.0) + cost.weight
         if (claims := self.arcs.claims(group, values)) is not None:
-            claims, surprise = aligned(claims, surprise)
-            surprise = torch.where(claims, surprise, 0.0)
-        self._add(surprise, cost.weight, len(group.places))
-        self.surprises.append(surprise.detach())
+            claims, log = aligned(claims, log)
+            log = torch.where(claims, log, 0.0)
+        self._add(log, -cost.weight if closed is None else cost.weight, len(group.places))
+        self._logs.append(log.detach())
         self.closed.append(closed is not None)
 
     def _add_entropy(self, variables: Ints, source: object) -> None:
@@ -155,6 +174,23 @@ class Costs:
                 entropy = -source.log_prob(self.draws.values[variables])  # type: ignore[attr-defined]
         self._add(entropy, weight, len(variables))
         self.entropies.append((variables, entropy.detach()))
+
+    def _check_densities(self) -> None:
+        """A density fitted to point masses grows without limit, and bounds nothing."""
+        survey = self.program.survey
+        for variables, head in self.draws.surprises:
+            v = int(variables[0])
+            if not isinstance(head, Continuous) or self.program.modelled.isdisjoint(
+                variables.tolist()
+            ):
+                continue
+            counts = getattr(head.distribution.support, "is_discrete", False)
+            if head.is_point or (counts and not survey.is_discrete(v)):
+                raise Error(
+                    f"{self.program.drawer(v)} draws {survey.names([v])} from point masses, so it "
+                    "has no density to bound its entropy by. Give the variable a discrete support, "
+                    "or use `deterministic`."
+                )
 
     def _counted(self, term: Entropy) -> Tensor:
         return counted(term, self.draws.values, self.mass(), self.program.survey.plate)
@@ -182,10 +218,11 @@ class Costs:
         rows = self.inner.solution.rows()
         assert rows is not None
         infinite = self.inner.solution.value == math.inf
-        self._terms.append(
+        self._add(
             mass.new_tensor(rows + (math.inf if infinite else 0), dtype=torch.float64).reshape(
                 mass.shape
-            )
+            ),
+            1.0,
         )
         return self.inner.gradient()
 
@@ -197,7 +234,7 @@ class Costs:
             mass = self.mass()
             total = self.total = torch.where(mass > 0, tiled(total, len(mass)), 0.0)
             loss = (total * mass).sum()
-        if not draws.scores:
+        if not draws.scores or not loss.isfinite():
             return loss
         # Each draw's cost is measured against the mean of the others', which it cannot sway.
         mass, total = self.mass().detach(), filled(total.detach(), (draws.length, draws.rows, 1))

@@ -15,10 +15,11 @@ from pdgl.engines.variational.lowering.members import Group
 from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.ir import Computed, Error, Factor, Model, Point, Rows, Table
 from pdgl.ir.arrays import Ints
+from pdgl.ir.cpds import row_masses
 
 
 class Arcs:
-    """With `slopes`, hard tables are leaves of the autograd graph, kept in `leaves`."""
+    """With `slopes`, hard tables and the weights of data are leaves of the autograd graph."""
 
     def __init__(self, model: Model, slopes: bool = False) -> None:
         self.model, self._slopes = model, slopes
@@ -52,6 +53,14 @@ class Arcs:
         )
         for i, rows in zip(data.arcs, parts, strict=True):
             yield from self._columns(i, rows, rows.cells, 1)
+
+    def log_masses(self, data: DataSet) -> Tensor:
+        """Of the rows. Its leaf goes by the first of the data's arcs."""
+        parts = rows_of(self.model, data)
+        log = self.tensor(row_masses(parts)).log()
+        if self._slopes and any(part.weights is not None for part in parts):
+            self.leaves[data.arcs[0]] = log.requires_grad_()
+        return log
 
     def compute(self, groups: Iterable[Group], values: Values) -> None:
         """Set the targets of deterministic members."""

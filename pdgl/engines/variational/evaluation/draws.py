@@ -1,7 +1,8 @@
 """Run the steps of a guide: enumerate or draw each variable, and keep what the costs need."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,13 @@ from pdgl.engines.variational.evaluation.values import (
 from pdgl.engines.variational.guides.categorical import FittedCategorical
 from pdgl.engines.variational.guides.fitted import Context, Fitted
 from pdgl.engines.variational.guides.gaussian import FittedGaussian
-from pdgl.engines.variational.lowering.datasets import DataSet, rows_of
+from pdgl.engines.variational.lowering.datasets import DataSet
 from pdgl.engines.variational.lowering.graph import Approximate, Follow, Lookup, Step
+from pdgl.engines.variational.lowering.members import Group
 from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.ir import Error
 from pdgl.ir.arrays import Ints
-from pdgl.ir.cpds import row_masses
 
 Fits = Mapping[Shape, Fitted]
 
@@ -56,6 +57,8 @@ class Draws:
         self.incomplete = Values(len(arcs.model.variables))
         """The columns that have missing cells, as the data has them."""
         self.rows = 1
+        self.scored: Set[int] = frozenset()
+        """Reals that are to take a score-function gradient, even if they need not."""
         self.weights: Tensor | None = None
         self.scores: list[Tensor] = []
         self.heads: dict[int, Continuous] = {}
@@ -89,6 +92,9 @@ class Draws:
     def draw(self, variables: Ints, head: Finite | Continuous, batch: Batch) -> Tensor:
         return head.draw(batch)
 
+    def checked(self, group: Group, column: Ints, value: Tensor) -> Tensor:
+        return self.arcs.checked(group, column, value)
+
     def settle(self, variables: Ints, value: Tensor, surprise: Tensor) -> None:
         """Keep what a Gaussian guide drew, with −log q of it."""
         self.values[variables] = value
@@ -107,7 +113,7 @@ class Draws:
                 if isinstance(head, Finite) and head.log.isnan().any():
                     raise Error(f"{name} returned NaN.")
                 value = self._realise(column, head, enumerated and branch)
-            self.values[column] = self.arcs.checked(group, column, value)
+            self.values[column] = self.checked(group, column, value)
             earlier.append(value)
             if isinstance(head, Continuous):
                 self.heads[number] = head
@@ -121,6 +127,8 @@ class Draws:
             return self._enumerate(head, len(variables))
         value = self.draw(variables, head, self.batch(variables))
         is_scored = isinstance(head, Finite) or not head.distribution.has_rsample
+        if self.scored and not self.scored.isdisjoint(variables.tolist()):
+            is_scored, value = True, value.detach()
         if is_scored and torch.is_grad_enabled() and (score := head.score(value)).requires_grad:
             self.scores.append(score.sum(2, keepdim=True))
         return value
@@ -146,9 +154,15 @@ class Draws:
             self.values[targets] = self._realise(targets, head, step.enumerated and branch)
             return
         assert isinstance(fit, FittedGaussian)
-        drawn = fit.draw(inputs, self.count, self.batch(targets)[1], self.context)
+        drawn = fit.draw(
+            inputs, self.count, self.batch(targets)[1], self.context, self.arcs.like.dtype
+        )
+        if not shape.masked and not self.scored.isdisjoint(shape.targets):
+            drawn = [(value.detach(), surprise.detach()) for value, surprise in drawn]
+            context = replace(self.context, recentre=False)
+            self.scores.append(fit.log_prob([value for value, _ in drawn], inputs, context))
         for run, (value, surprise) in zip(fit.runs, drawn, strict=True):
-            variables, value = targets[run.targets], value.to(self.arcs.like.dtype)
+            variables = targets[run.targets]
             if shape.masked:
                 cells = self.incomplete[variables]
                 missing = cells.isnan()
@@ -171,8 +185,8 @@ class Draws:
 
     def _look_up(self, step: Lookup) -> None:
         data = self.sets[step.data]
-        masses = self.arcs.tensor(row_masses(rows_of(self.arcs.model, data)))
-        drawn = self._realise(np.array([data.index]), Finite(masses.log()[None, None, None]), False)
+        head = Finite(self.arcs.log_masses(data)[None, None, None])
+        drawn = self._realise(np.array([data.index]), head, False)
         for variables, cells in self.arcs.cells(data):
             self.values[variables] = cells[drawn[:, :, 0]]
         self.arcs.compute(self.survey.computed_from(step.data), self.values)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Independent, kl_divergence
+from torch.distributions import Distribution, ExponentialFamily, Independent, kl, kl_divergence
 
 from pdgl.engines.variational.evaluation.values import Batch, Window, aligned, batch_of, filled
 
@@ -80,8 +80,14 @@ class Continuous:
         repeats = () if full == self.batch else (math.prod(self._repeats(full)),)
         return self._summed(function(_reshaped(value, repeats + self.lead + self.shape)), full)
 
+    @property
+    def is_point(self) -> bool:
+        return type(_elementwise(self.distribution)).__name__ == "Delta"
+
     def entropy(self) -> Tensor | None:
         """None where there is no closed form."""
+        if type(_elementwise(self.distribution)).entropy is ExponentialFamily.entropy:
+            return None  # As with its KL, torch's general form has no gradient.
         with suppress(NotImplementedError):
             return self._summed(self.distribution.entropy(), self.batch)
         return None
@@ -90,9 +96,15 @@ class Continuous:
         """KL(self ‖ other), or None where there is no closed form."""
         q, p = (_elementwise(head.distribution) for head in (self, other))
         lines_up = other.batch == (1, 1, 1) or (other.batch, other.lead) == (self.batch, self.lead)
-        is_point = type(q).__name__ == "Delta"  # Pyro's KL for it leaves out its log-density.
         whole = self.window is None and other.window is None
-        if whole and lines_up and q.event_shape == p.event_shape and not is_point:
+        # Pyro's KL from a Delta leaves out its log-density.
+        if (
+            whole
+            and lines_up
+            and q.event_shape == p.event_shape
+            and not self.is_point
+            and _has_kl(q, p)
+        ):
             with suppress(NotImplementedError):
                 return self._summed(kl_divergence(q, p), self.batch)
         return None
@@ -142,6 +154,12 @@ def at_states(log: Tensor, states: Tensor) -> Tensor:
 
 def _reshaped(value: Tensor, shape: tuple[int, ...]) -> Tensor:
     return value if value.shape == shape else value.reshape(shape)
+
+
+def _has_kl(q: Distribution, p: Distribution) -> bool:
+    """Torch's general form for an exponential family detaches the first one's parameters."""
+    form = kl._KL_MEMOIZE.get((type(q), type(p))) or kl._dispatch_kl(type(q), type(p))
+    return form is not kl._kl_expfamily_expfamily
 
 
 def _elementwise(distribution: Distribution) -> Distribution:

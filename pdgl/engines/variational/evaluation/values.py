@@ -21,13 +21,15 @@ Recipes = dict[bytes, tuple[list[tuple[int, Tensor | None]], Tensor | None]]
 
 def tiled(value: Tensor, draws: int) -> Tensor:
     """`value`, able to broadcast against a draw axis of this length."""
-    if len(value) == 1 or len(value) >= draws:
+    if not 1 < value.shape[0] < draws:
         return value
     return value.repeat(draws // len(value), *[1] * (value.ndim - 1))
 
 
 def aligned(*values: Tensor) -> list[Tensor]:
-    draws = max(map(len, values), default=1)
+    if len(values) < 2:
+        return list(values)
+    draws = max([value.shape[0] for value in values])
     return [tiled(value, draws) for value in values]
 
 

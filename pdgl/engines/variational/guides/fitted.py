@@ -48,6 +48,8 @@ class Fitted:
         self.centre = torch.zeros(rows, features, dtype=torch.float64)
         self.spread = torch.ones(rows, features, dtype=torch.float64)
         self.most_boost = torch.full((count,), 10.0, dtype=torch.float64)
+        self.pace = torch.ones(count, dtype=torch.float64)
+        """Slows Adam on parameters that act together."""
         self.adam: Tensor | None = None
 
     def to(self, device: torch.device) -> None:
@@ -81,7 +83,7 @@ class Fitted:
     def units(self, rows: Tensor | slice) -> Tensor:
         raise NotImplementedError
 
-    def scatter(self) -> None:
+    def scatter(self, reach: float) -> None:
         """Start at random, so that interchangeable parts of a model can part."""
 
     def outgrows_units(self, displacement: Tensor) -> bool:
@@ -107,7 +109,7 @@ class Fitted:
         # On so few numbers, NumPy's operations are several times quicker than torch's.
         arrays: Any = np if gradient.is_cpu else torch
         slope, units, most_boost, (mean, square, steps, boost) = map(
-            arrays.asarray, (gradient[rows], self.units(rows), self.most_boost, state)
+            arrays.asarray, (gradient[rows], self.units(rows) * self.pace, self.most_boost, state)
         )
         steps += 1
         mean += (1 - _MOMENTUM) * (slope - mean)

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, MultivariateNormal, Normal, TransformedDistribution
+from torch.distributions import Distribution, MultivariateNormal, Normal
 from torch.distributions.transforms import ReshapeTransform, Transform, identity_transform
 from torch.linalg import solve_triangular
 from torch.nn.functional import one_hot
 
 from pdgl.engines.variational.evaluation.values import aligned, side_by_side, tiled
 from pdgl.engines.variational.guides.fitted import Context, Fitted, moments, transform_of
+from pdgl.engines.variational.guides.pushforward import Pushforward
 from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.ir import Variable
 
@@ -67,6 +68,7 @@ class FittedGaussian(Fitted):
         super().__init__(shape, inputs, 2 * size + self.links.shape[1], sum(sizes) - size)
         self.parameters[:, size : 2 * size] = _FIRST_LOG_SCALE
         self.most_boost[:size] = 1e6
+        self.pace[2 * size :] = self.links[0].bincount()[self.links[0]].double().rsqrt()
         # A unit is a ratio of two of: the entries' scales, the features' spreads, and lastly 1.
         ones = torch.full((size,), sum(sizes))
         own = torch.cat([torch.arange(size), ones])
@@ -77,7 +79,7 @@ class FittedGaussian(Fitted):
         self.places = self.links[0] * sum(sizes) + self.links[1]
 
     def draw(
-        self, inputs: Sequence[Tensor], draws: int, rows: int, context: Context
+        self, inputs: Sequence[Tensor], draws: int, rows: int, context: Context, dtype: torch.dtype
     ) -> list[tuple[Tensor, Tensor]]:
         """For each run, its values, and −log q of each entry (or of each target, where a transform
         joins its entries), given all that came earlier."""
@@ -92,7 +94,10 @@ class FittedGaussian(Fitted):
         surprise = log_scale + noise.square().div_(2).add_(_HALF_LOG_2PI)
         found = []
         for run, free, own in zip(
-            self.runs, self._by_run(entries), self._by_run(surprise), strict=True
+            self.runs,
+            self._by_run(entries.to(dtype)),
+            self._by_run(surprise.to(dtype)),
+            strict=True,
         ):
             value = run.transform(free)
             found.append((value, _with_jacobian(own, run.transform, free, value)))
@@ -157,25 +162,23 @@ class FittedGaussian(Fitted):
             else:
                 found = MultivariateNormal(mean, scale_tril=root)
                 if len(run.shape) > 1:
-                    found = TransformedDistribution(
+                    found = Pushforward(
                         found, ReshapeTransform(torch.Size([count]), torch.Size(run.shape))
                     )
-        return (
-            found
-            if run.transform == identity_transform
-            else TransformedDistribution(found, run.transform)
-        )
+        return found if run.transform == identity_transform else Pushforward(found, run.transform)
 
     def units(self, rows: Tensor | slice) -> Tensor:
-        scale = self.parameters.detach()[rows, self.size : 2 * self.size].exp()
-        known = torch.cat([scale, self.spread[rows], scale.new_ones(len(scale), 1)], 1)
-        return known.index_select(1, self.unit_ratios[0]) / known.index_select(
-            1, self.unit_ratios[1]
+        log_scale, spread = (
+            self.parameters.detach()[rows, self.size : 2 * self.size],
+            self.spread[rows],
         )
+        known = torch.cat([log_scale.exp(), spread, self.pace.new_ones(len(spread), 1)], 1)
+        return torch.div(*known[:, self.unit_ratios].unbind(1))
 
-    def scatter(self) -> None:
-        if not self.by_row:
-            self.parameters.detach()[:, : self.size].uniform_(-1, 1)
+    def scatter(self, reach: float) -> None:
+        for run in () if self.by_row else self.runs:
+            width = reach if run.transform == identity_transform else 1
+            self.parameters.detach()[:, run.entries].uniform_(-width, width)
 
     def confine(self) -> None:
         self.parameters.detach()[:, self.size : 2 * self.size].clamp_(min=_LEAST_LOG_SCALE)

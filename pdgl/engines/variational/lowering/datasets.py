@@ -41,7 +41,7 @@ def rows_of(model: Model, data: DataSet) -> list[Rows]:
 
 
 def _data_set(model: Model, index: int, arcs: list[int]) -> DataSet:
-    hard = any(np.all(model.arcs[i].beta == math.inf) for i in arcs)
+    hard = any(np.asarray(model.arcs[i].beta).min() == math.inf for i in arcs)
     data = DataSet(index, arcs, Part(None, 0, 0.0), False, hard, set(), set())
     parts = rows_of(model, data)
     for i, rows in zip(arcs, parts, strict=True):

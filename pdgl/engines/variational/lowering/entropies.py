@@ -172,6 +172,10 @@ class Ledger:
             elif not np.any(weight):
                 self._own(v, form)
             elif np.all(weight >= 0):
+                if self._implicit(frozenset([v])) and any(
+                    v in self.members[i].sources for i in form
+                ):
+                    raise self._refusal(frozenset([v]), given, form, v)
                 self._fit(frozenset([v]), given, form)
             elif np.all(weight <= 0):
                 self._bound_below(v, given, form)

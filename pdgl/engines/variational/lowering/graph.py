@@ -77,11 +77,20 @@ class Graph:
         self._add_lookups()
         self._schedule(loose - self.collapsed)
         self.sampled = self.parents.keys() - self.certain - self.enumerated
+        self.scored = self._thresholded() & self.sampled
+        """Draws that a finite function reads, so that no gradient passes through them."""
         self.is_sampled = bool(self.sampled)
         self.draws_shared = any(map(survey.is_shared, self.sampled))
-        self.draws_finite = any(
+        self.draws_finite = bool(self.scored) or any(
             map(survey.is_discrete, self.sampled - {d.index for d in survey.sets})
         )
+
+    def _thresholded(self) -> set[int]:
+        found = {v for v in self.certain if not self.survey.is_real(v)}
+        for v in reversed(self.parents):
+            if v in found and v in self.certain:
+                found |= self.parents[v]
+        return set(filter(self.survey.is_real, found))
 
     def _check_hard_arcs(self) -> None:
         survey, arcs = self.survey, self.survey.model.arcs
@@ -94,6 +103,12 @@ class Graph:
                     f"{arcs[data.arcs[0]].name} is soft data, or a second data set with missing "
                     "cells. The variational engine takes neither: make it hard and complete."
                 )
+        spoken_of = {v for member in survey.members for v in member.targets}
+        if gaps := sorted(filter(survey.is_real, survey.partial - spoken_of)):
+            raise Refusal(
+                f"The data has NaN in {survey.names(gaps)}, and no arc says what that could be, so "
+                "any value would do. Add a belief about it, or fill or drop those rows."
+            )
         survey.check_one_hard_arc_each(survey.touched)
         for member in survey.members:
             silent = getattr(arcs[member.arc].cpd, "claims", None) is not None

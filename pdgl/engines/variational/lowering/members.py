@@ -26,6 +26,8 @@ class Member(NamedTuple):
     """Of E[−log p]: β, or γα if it is hard."""
     curvature: float | Floats
     """s = β − γα, the weight of −H(T|S)."""
+    share: float = 1.0
+    """What its confidences have been multiplied by, as one of the rows of a plate."""
     has_gaps: bool = False
     """Whether its one target is a cell that is NaN in some rows, where the member costs nothing."""
 
@@ -41,6 +43,7 @@ class Group(NamedTuple):
     places: Ints
     sources: list[Ints]
     targets: list[Ints]
+    share: float
     has_gaps: bool
 
 
@@ -54,6 +57,7 @@ def grouped(members: list[Member]) -> list[Group]:
             np.array([member.place for member in alike]),
             [np.array(column) for column in zip(*(m.sources for m in alike), strict=True)],
             [np.array(column) for column in zip(*(m.targets for m in alike), strict=True)],
+            alike[0].share,
             any(member.has_gaps for member in alike),
         )
         for arc, alike in by_arc.items()

@@ -57,6 +57,10 @@ class Program:
         self._add_entropy_of_rows()
         self.shapes = [step.shape for step in graph.steps if isinstance(step, Approximate)]
         self.shapes += [s for term in self.extras for s in ledger.shapes.get(term, ())]
+        self.modelled = {v for t in self.extras if t.how == "fitted" for v in t.targets + t.given}
+        """The variables that a fitted r takes to have a density."""
+        self.drawn_inside = [(m, v) for m in self.inner for v in m.targets if v in graph.parents]
+        """The finite engine takes these targets as given, so their entropy is the guide's."""
         self.recipes: dict[bytes, Any] = {}
         """How to read variables from the values of a run, which every run sets in one order."""
         self._drawers = {v: survey.name(member) for member in graph.hard for v in member.targets}
@@ -73,6 +77,8 @@ class Program:
         """Whether F is a sum of divergences. The density of an observed real is none."""
         survey = self.survey
         drawn = survey.hidden - self.graph.atoms
+        if any(survey.is_real(v) for m in self.graph.soft for v in self.graph.certain & {*m.scope}):
+            return False
         return not survey.gamma and all(
             np.all(member.weight >= 0)
             and not isinstance(survey.model.arcs[member.arc].cpd, Factor | Potential)
@@ -86,6 +92,7 @@ class Program:
             listed = variables.tolist()
             weight = stacked([self.own_weights[v] for v in listed])
             blamed = any(self.ledger.forms.get(own(self.graph, v)) for v in listed)
+            blamed |= not {v for _, v in self.drawn_inside}.isdisjoint(listed)
             self._weights[key] = weight, blamed or bool(np.any(weight))
         return self._weights[key]
 

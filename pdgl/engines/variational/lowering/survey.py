@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 
@@ -49,6 +50,12 @@ class Survey:
         self.touched = {*guided, *self.partial, *self.constant, *self.observed, *scopes}
         self.hidden = self.touched - self.constant - self.observed.keys()
         self.hidden -= {v for member in self.stripped for v in member.targets}
+
+    @cached_property
+    def strips_on_trust(self) -> bool:
+        """Whether a stripped cpd costs nothing only if it keeps within its target's support."""
+        spaces = (self.model.variables[v].space for m in self.stripped for v in m.targets)
+        return any(space and space.support != "real" for space in spaces)
 
     def computed_from(self, data: int | None) -> list[Group]:
         """The deterministic members that a data set decides, or with None the constant ones."""
@@ -131,7 +138,14 @@ class Survey:
             weight, curvature = (share * c[place] for c in weights)
             members.append(
                 Member(
-                    position, place, tuple(sources), tuple(targets), hard[place], weight, curvature
+                    position,
+                    place,
+                    tuple(sources),
+                    tuple(targets),
+                    hard[place],
+                    weight,
+                    curvature,
+                    share,
                 )
             )
         return members
@@ -169,7 +183,7 @@ class Survey:
         free = [
             i
             for i, m in enumerate(self.members)
-            if self._is_free(m) and pinned.isdisjoint(m.targets)
+            if pinned.isdisjoint(m.targets) and self._is_free(m)
         ]
         into: dict[int, list[int]] = {}
         for i in free:

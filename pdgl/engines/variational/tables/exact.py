@@ -1,24 +1,27 @@
 """Models in which every real variable is observed: tabulate them, and solve them exactly."""
 
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from pdgl.engines.finite.memo import Memo, Same
-from pdgl.engines.interface import Belief, Learner
+from pdgl.engines.interface import Belief, Cases, Learner
 from pdgl.engines.variational.belief import ExtendedBelief
 from pdgl.engines.variational.evaluation.cpds import Arcs
+from pdgl.engines.variational.evaluation.draws import joint_states
 from pdgl.engines.variational.evaluation.values import Values
 from pdgl.engines.variational.lowering.datasets import rows_of
 from pdgl.engines.variational.lowering.members import Group, Member, Refusal, grouped
 from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.engines.variational.tables.independence import links_for
 from pdgl.engines.variational.tables.tabulation import Plans, Rowset, Tabulated, Tabulation
-from pdgl.ir import Arc, Computed, Error, Factor, Guide, Model, Point, Rows, Table
-from pdgl.ir.arrays import Floats
+from pdgl.ir import Arc, Computed, Error, Factor, Guide, Model, Point, Rows, Table, Variable
+from pdgl.ir.arrays import Floats, Ints
 
 
 class Exact:
@@ -124,7 +127,7 @@ class Exact:
         key = Same(fit), [Same(arc.cpd) for arc in seen]
         return replace(
             guide,
-            cpd=self._fits.recall(guide.name, key, lambda: _refitted(guide, fit, model, seen)),
+            cpd=self._fits.recall(guide.name, key, lambda: _refitted(guide, fit, model, seen, self._fits)),
         )
 
 
@@ -145,6 +148,7 @@ class ExactSolution:
             solution.upper,
             solution.kind,
         )
+        self.is_forced = solution.is_forced
         logs = dict(found.tabulation.logs)
         for place, link in links:
             if place in logs:  # The link is the part's table again, for each state of its sources.
@@ -181,38 +185,49 @@ class ExactSolution:
     def mass(self, arc: int) -> Floats:
         return self._found.by_parameter("mass", arc)
 
+    def cases(self, arc: int) -> Cases | None:
+        for group, _, given in (found for found in self._exact.groups if found[0].arc == arc):
+            columns, hidden = group.sources + group.targets, np.flatnonzero(np.logical_not(given))
+            sizes = [len(self.model.variables[columns[i][0]].states) for i in hidden]
+            states = joint_states(sizes, 1, torch.device("cpu")).T[..., None, None]
+            varied = dict(zip(hidden.tolist(), states, strict=True))
+            values = [varied[i] if i in varied else self._values[c] for i, c in enumerate(columns)]
+            slope = self._found.by_parameter("slope", arc)
+            weights = -torch.from_numpy(slope).reshape(len(slope), -1, math.prod(sizes))
+            return Cases(group.places[: len(slope)], weights.permute(2, 1, 0), values)
+        return None
+
     def divergence(self, arc: int) -> Floats:
         return self._found.by_member("divergence", arc)
 
     def entropy(self, arc: int) -> Floats:
-        return self._found.by_member("entropy", arc)
+        found = self._found.by_member("entropy", arc)
+        return found + self._belief.stripped_entropy(arc) if self._exact.afterwards else found
 
     def belief(self) -> Belief:
         return self._belief
 
     @cached_property
-    def _belief(self) -> Belief:
+    def _belief(self) -> ExtendedBelief:
         return ExtendedBelief(
             self._exact.survey, self.model, self._found, self._values, self._exact.afterwards
         )
 
 
-def _refitted(guide: Arc, fit: Model, model: Model, seen: list[Arc]) -> Guide:
-    known = {variable.name: i for i, variable in enumerate(model.variables)}
-    extra = [variable for variable in fit.variables if variable.name not in known]
-    known |= {variable.name: len(model.variables) + i for i, variable in enumerate(extra)}
-    moved = np.array([known[variable.name] for variable in fit.variables])
+def _refitted(guide: Arc, fit: Model, model: Model, seen: list[Arc], memo: Memo) -> Guide:
+    """`memo` serves models of one structure. It keeps what is the same from one fit to the next."""
+    both = fit.variables, model.variables
+    variables, moved = memo.recall(("variables", guide.name), both, lambda: _merged(*both))
     claims = [
         replace(arc, sources=moved[arc.sources], targets=moved[arc.targets])
         for arc in fit.arcs
         if isinstance(arc.cpd, Table | Factor | Computed)
     ]
     # Rows are not pooled, so that the tables need no codes beside the present observations.
-    source = Model(
-        (*model.variables, *extra), (*claims, *seen), fit.effective_gamma, like=model.like
-    )
+    source = Model(variables, (*claims, *seen), fit.effective_gamma, like=model.like)
+    structure = Same(variables), source.gamma, list(map(_structure, claims))
     try:
-        exact = Exact(Survey(source))
+        exact = memo.recall(("survey", guide.name), structure, lambda: Exact(Survey(source)))
     except Refusal as refusal:
         raise Error(f"{guide.name} was fitted under other observations. {refusal}") from None
     tabulation, arcs = Tabulation(source), Arcs(source)
@@ -222,3 +237,20 @@ def _refitted(guide: Arc, fit: Model, model: Model, seen: list[Arc]) -> Guide:
         rows.pooled = False
         tabulation.add(arcs, group, values, given, rows)
     return Guide(tabulation.model())
+
+
+def _merged(
+    fit: Sequence[Variable], model: Sequence[Variable]
+) -> tuple[tuple[Variable, ...], Ints]:
+    """The model's variables and then the fit's others, and where each of the fit's is in them."""
+    known = {variable.name: i for i, variable in enumerate(model)}
+    extra = [variable for variable in fit if variable.name not in known]
+    known |= {variable.name: len(model) + i for i, variable in enumerate(extra)}
+    return (*model, *extra), np.array([known[variable.name] for variable in fit])
+
+
+def _structure(arc: Arc) -> Hashable:
+    """All that a survey reads of an arc that is no observation."""
+    arrays = map(np.asarray, (arc.sources, arc.targets, arc.beta, arc.alpha))
+    claims_all = getattr(arc.cpd, "claims", None) is None
+    return type(arc.cpd), claims_all, *((array.shape, array.tobytes()) for array in arrays)

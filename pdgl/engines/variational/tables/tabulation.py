@@ -50,6 +50,7 @@ class Tabulation:
         """By row variable, the cells of the variables that are to join its data."""
         self.origins: dict[int, tuple[int, Ints]] = {}
         """For an arc of the original, its place here and the members that it has here."""
+        self.shares: dict[int, float] = {}
         self.logs: list[tuple[int, Tensor]] = []
         """The tables that were computed, with their gradients."""
 
@@ -69,6 +70,9 @@ class Tabulation:
     ) -> None:
         """Add some members. `given` says which of their sources have `values`, as all reals do."""
         arc = of_members(arcs.model.arcs[group.arc], group.places, rows)
+        if group.share != 1:
+            self.shares[group.arc] = group.share
+            arc = replace(arc, beta=arc.beta * group.share, alpha=arc.alpha * group.share)
         if isinstance(arc.cpd, Computed):
             arc, log = self.tabulated(arcs, arc, group, values, given, rows)
             self.logs.append((len(self.arcs), log))
@@ -205,7 +209,7 @@ class Tabulated:
         position, places = self._origins[arc]
         found = getattr(self.solution, statistic)(position)
         whole = np.zeros((*found.shape[:-1], members))
-        whole[..., places] = found
+        whole[..., places] = found * self.tabulation.shares.get(arc, 1.0)
         return whole
 
     def with_rows(self, indices: list[int]) -> tuple[Belief, list[int]]:
