@@ -490,3 +490,11 @@ LOADER = torch.utils.data.DataLoader(torch.arange(5.0), batch_size=2)
 def test_what_would_give_a_wrong_value_is_refused(make, message):
     with pytest.raises(pdgl.Error, match=message):
         inconsistency(make(), seed=0)
+
+
+def test_an_entropy_that_cancels_is_still_estimated_for_blame():
+    beta, alpha = (torch.tensor(1.0, requires_grad=True) for _ in range(2))
+    m = hard(standard()) >> Z >> hard(cpd(lambda z: Normal(z, 0.1))) >> X
+    r = inconsistency(m << standard("p").weighted(beta, alpha), 1, seed=0)
+    found = [gradient.item() for gradient in torch.autograd.grad(r.value, [beta, alpha])]
+    assert [r.blame["p"], *found] == approx([0, 0, HALF_LOG_2PI + 0.5], abs=0.02)

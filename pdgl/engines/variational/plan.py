@@ -9,6 +9,7 @@ import torch
 
 from pdgl.engines.derivation import Derivation
 from pdgl.engines.interface import TOLERANCE, Sampling, Solution
+from pdgl.engines.variational.certain import CertainSolution, is_certain
 from pdgl.engines.variational.explanation import of_exact, of_program
 from pdgl.engines.variational.lowering.datasets import DataSet, data_sets
 from pdgl.engines.variational.lowering.members import Refusal
@@ -48,8 +49,12 @@ class GeneralPlan:
         sampling: Sampling | None = None,
     ) -> Solution:
         sampling, sets = sampling or Sampling(seed=seed), data_sets(model)
-        route, plans = self.route(model, sets, sampling)
         solution: Solution
+        if sampling.purpose != "report" and not sets and is_certain(model):
+            solution = CertainSolution(model, tol, lambda: self.solve(model, tol))
+            if math.isfinite(solution.value):  # If not, a route will say why.
+                return solution
+        route, plans = self.route(model, sets, sampling)
         if isinstance(route, Exact):
             solution = route.solve(model, plans, tol, precise, seed)
         else:

@@ -12,6 +12,7 @@ from torch import Tensor
 from pdgl.engines.interface import Belief, Cases, Learner
 from pdgl.engines.objective import Kind, bracket, by_row, log_ratio, times
 from pdgl.engines.variational.belief import GuidedBelief
+from pdgl.engines.variational.estimates import regressed
 from pdgl.engines.variational.evaluation.costs import Costs, counted
 from pdgl.engines.variational.evaluation.values import aligned, filled
 from pdgl.engines.variational.lowering.entropies import Entropy
@@ -25,8 +26,7 @@ from pdgl.ir.arrays import Floats
 class VariationalSolution:
     """See `pdgl.engines.interface.Solution`.
 
-    Entropies that cancelled are not estimated, so blame and `divergence` use the guide's own
-    entropy in their place. At γ = 0 the blame still sums to the value.
+    Blame and `divergence` rest on estimates of the entropies that cancelled in the value.
     """
 
     def __init__(self, sampler: Sampler, costs: Costs, learner: Learner | None, tol: float) -> None:
@@ -149,6 +149,11 @@ class VariationalSolution:
     def _term(self, term: Entropy) -> Floats:
         if term.how == "own":
             return self._own(term.targets[0])
+        if term.how == "regressed":
+            found = regressed(
+                term, self._costs.draws, self._mass, self._program.ledger.is_by_row(term)
+            )
+            return self._own(term.targets[0]) if found is None else self._by_row(found)[:, 0]
         found = self._costs.extras.get(term)
         if found is None:
             found = counted(term, self._costs.draws.values, self._mass, self._program.survey.plate)

@@ -37,12 +37,15 @@ class Arcs:
 
     def observe(self, survey: Survey, values: Values) -> None:
         """Set what the points decide."""
-        for i in survey.points:
+        self.observe_points(survey.points, values)
+        self.compute(survey.computed_from(None), values)
+
+    def observe_points(self, points: Iterable[int], values: Values) -> None:
+        for i in points:
             point = self.model.arcs[i].cpd
             assert isinstance(point, Point)
             for variables, value in self._columns(i, point, point.states.ravel(), 0):
                 values[variables] = value[None, None]
-        self.compute(survey.computed_from(None), values)
 
     def cells(self, data: DataSet) -> Iterable[tuple[Ints, Tensor]]:
         """Blocks of a data set's columns, its row variable first, each by [row, column, …]."""

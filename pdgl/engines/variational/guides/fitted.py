@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import biject_to, constraints
 from torch.distributions.transforms import ExpTransform, Transform, identity_transform
+from torch.nn.functional import one_hot
 
 from pdgl.engines.variational.evaluation.values import side_by_side
 from pdgl.engines.variational.lowering.members import Refusal
@@ -148,6 +149,10 @@ def moments(values: Tensor, by_row: bool) -> tuple[Tensor, Tensor]:
     pooled = values if by_row else values.flatten(0, 1)[:, None]
     spread, mean = torch.std_mean(pooled, 0, correction=0)
     return torch.where(spread > 1e-12 * mean.abs(), spread, 1.0), mean
+
+
+def features_of(variable: Variable, value: Tensor) -> Tensor:
+    return (value if variable.space else one_hot(value, len(variable.states))).flatten(2).double()
 
 
 def transform_of(variable: Variable) -> Transform:

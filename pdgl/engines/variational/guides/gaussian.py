@@ -10,10 +10,15 @@ from torch import Tensor
 from torch.distributions import Distribution, MultivariateNormal, Normal
 from torch.distributions.transforms import ReshapeTransform, Transform, identity_transform
 from torch.linalg import solve_triangular
-from torch.nn.functional import one_hot
 
 from pdgl.engines.variational.evaluation.values import aligned, side_by_side, tiled
-from pdgl.engines.variational.guides.fitted import Context, Fitted, moments, transform_of
+from pdgl.engines.variational.guides.fitted import (
+    Context,
+    Fitted,
+    features_of,
+    moments,
+    transform_of,
+)
 from pdgl.engines.variational.guides.pushforward import Pushforward
 from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.ir import Variable
@@ -196,7 +201,7 @@ class FittedGaussian(Fitted):
         self, inputs: Sequence[Tensor], context: Context
     ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
         """loc, the log of the scale, A and B·f."""
-        features = [_features(v, value) for v, value in zip(self.inputs, inputs, strict=True)]
+        features = [features_of(v, value) for v, value in zip(self.inputs, inputs, strict=True)]
         centred = self._centred(features, context) if features else None
         size, rows = self.size, self.rows(context)
         parameters = self.parameters if isinstance(rows, slice) else self.parameters[rows]
@@ -240,10 +245,6 @@ def _runs(targets: list[Variable]) -> list[Run]:
 
 def _feature_count(variable: Variable) -> int:
     return math.prod(variable.space.shape) if variable.space else len(variable.states)
-
-
-def _features(variable: Variable, value: Tensor) -> Tensor:
-    return (value if variable.space else one_hot(value, len(variable.states))).flatten(2).double()
 
 
 def _with_jacobian(surprise: Tensor, transform: Transform, free: Tensor, value: Tensor) -> Tensor:

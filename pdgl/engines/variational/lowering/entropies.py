@@ -31,11 +31,14 @@ Form = dict[int, float]
 Variables = frozenset[int]
 
 
+How = Literal["own", "counted", "fitted", "regressed"]
+
+
 class Entropy(NamedTuple):
     """H(targets | given). An `own` one has one target, given its parents. A `fitted` one stands
-    for E[−log r(targets | given)]."""
+    for E[−log r(targets | given)]. A `regressed` one has cancelled, and only blame needs it."""
 
-    how: Literal["own", "counted", "fitted"]
+    how: How
     targets: tuple[int, ...]
     given: tuple[int, ...] = ()
 
@@ -54,9 +57,8 @@ class Taken:
 class Ledger:
     """`forms` gives the H(T|S) of `members` in terms that can be evaluated.
 
-    A term that has cancelled needs no bound, and the guide's own entropy stands in for it, which
-    only shifts blame between the arcs that share it. `controlled` are the arcs that may move, or
-    None if any may.
+    A term that has cancelled needs no bound, only an estimate to share out blame. `controlled` are
+    the arcs that may move, or None if any may.
     """
 
     def __init__(
@@ -170,7 +172,7 @@ class Ledger:
             elif self._is_exactly_counted(given | {v}):
                 _add(self.forms[_entropy("counted", [v], given)], form)
             elif not np.any(weight):
-                self._own(v, form)
+                self._estimate(v, given, form)
             elif np.all(weight >= 0):
                 if self._implicit(frozenset([v])) and any(
                     v in self.members[i].sources for i in form
@@ -191,6 +193,20 @@ class Ledger:
         _add(self.forms[own(self.graph, v)], form)
         return ((1, own(self.graph, v)),)
 
+    def _estimate(self, v: int, given: Variables, form: Form) -> None:
+        graph = self.graph
+        if self._is_countable(given | {v}):
+            _add(self.forms[_entropy("counted", [v], given)], form)
+        elif self.survey.is_discrete(v) or v in graph.certain or (given | {v}) & graph.atoms:
+            self._own(v, form)
+        else:
+            _add(self.forms[_entropy("regressed", [v], given)], form)
+
+    def is_by_row(self, term: Entropy) -> bool:
+        """Whether the term is conditioned on the row, and may differ from row to row."""
+        scope = frozenset(term.targets + term.given)
+        return self.graph.row in term.given or (self.survey.plate and self._follows_row(scope))
+
     def _fit(self, targets: Variables, given: Variables, form: Form) -> None:
         if atoms := [v for v in targets & self.graph.atoms if self.survey.is_real(v)]:
             raise Refusal(
@@ -202,9 +218,8 @@ class Ledger:
         self._note(form, targets, given, ((1, term),), "a cross-entropy is at least the entropy")
 
     def _fitted(self, targets: Variables, given: Variables) -> Entropy:
-        term, row = _entropy("fitted", targets, given), self.graph.row
-        by_row = row in given or (self.survey.plate and self._follows_row(targets | given))
-        self.shapes[term] = self.graph.shaper.auxiliary(term.targets, given, by_row)
+        term = _entropy("fitted", targets, given)
+        self.shapes[term] = self.graph.shaper.auxiliary(term.targets, given, self.is_by_row(term))
         return term
 
     def _bound_below(self, v: int, given: Variables, form: Form) -> None:
@@ -343,9 +358,7 @@ def own(graph: Graph, v: int) -> Entropy:
     return _entropy("own", [v], graph.parents[v])
 
 
-def _entropy(
-    how: Literal["own", "counted", "fitted"], targets: Iterable[int], given: Iterable[int]
-) -> Entropy:
+def _entropy(how: How, targets: Iterable[int], given: Iterable[int]) -> Entropy:
     return Entropy(how, tuple(sorted(targets)), tuple(sorted(given)))
 
 

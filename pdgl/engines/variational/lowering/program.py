@@ -61,6 +61,8 @@ class Program:
         """The variables that a fitted r takes to have a density."""
         self.drawn_inside = [(m, v) for m in self.inner for v in m.targets if v in graph.parents]
         """The finite engine takes these targets as given, so their entropy is the guide's."""
+        self._standing_in = {v for _, v in self.drawn_inside}
+        self._standing_in.update(t.targets[0] for t in ledger.forms if t.how == "regressed")
         self.recipes: dict[bytes, Any] = {}
         """How to read variables from the values of a run, which every run sets in one order."""
         self._drawers = {v: survey.name(member) for member in graph.hard for v in member.targets}
@@ -92,7 +94,7 @@ class Program:
             listed = variables.tolist()
             weight = stacked([self.own_weights[v] for v in listed])
             blamed = any(self.ledger.forms.get(own(self.graph, v)) for v in listed)
-            blamed |= not {v for _, v in self.drawn_inside}.isdisjoint(listed)
+            blamed |= not self._standing_in.isdisjoint(listed)
             self._weights[key] = weight, blamed or bool(np.any(weight))
         return self._weights[key]
 

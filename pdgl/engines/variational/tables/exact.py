@@ -127,7 +127,9 @@ class Exact:
         key = Same(fit), [Same(arc.cpd) for arc in seen]
         return replace(
             guide,
-            cpd=self._fits.recall(guide.name, key, lambda: _refitted(guide, fit, model, seen, self._fits)),
+            cpd=self._fits.recall(
+                guide.name, key, lambda: _refitted(guide, fit, model, seen, self._fits)
+            ),
         )
 
 
