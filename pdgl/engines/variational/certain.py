@@ -46,7 +46,9 @@ class CertainSolution:
         arcs, values = Arcs(model), Values(len(model.variables))
         groups = {i: _whole(i, arc) for i, arc in enumerate(model.arcs)}
         arcs.observe_points([i for i in groups if isinstance(model.arcs[i].cpd, Point)], values)
-        exact = [group for i, group in groups.items() if isinstance(model.arcs[i].cpd, Deterministic)]
+        exact = [
+            group for i, group in groups.items() if isinstance(model.arcs[i].cpd, Deterministic)
+        ]
         arcs.compute(exact, values)
 
         self.loss: Any = arcs.like.new_zeros(())
@@ -70,7 +72,9 @@ class CertainSolution:
 
     def cases(self, arc: int) -> Cases | None:
         group, weights = self._groups[arc], torch.tensor(_betas(self.model.arcs[arc]))
-        return Cases(group.places, weights[None, None], self._values.each(group.sources + group.targets))
+        return Cases(
+            group.places, weights[None, None], self._values.each(group.sources + group.targets)
+        )
 
     def divergence(self, arc: int) -> Floats:
         if arc not in self._surprises:

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from pdgl.engines.interface import Belief, Cases, Learner
 from pdgl.engines.objective import Kind, bracket, by_row, log_ratio, times
-from pdgl.engines.variational.belief import GuidedBelief
-from pdgl.engines.variational.estimates import regressed
 from pdgl.engines.variational.evaluation.costs import Costs, counted
 from pdgl.engines.variational.evaluation.values import aligned, filled
 from pdgl.engines.variational.lowering.entropies import Entropy
 from pdgl.engines.variational.lowering.members import Member
+from pdgl.engines.variational.queries.estimates import regressed
+from pdgl.engines.variational.queries.guided import GuidedBelief
 from pdgl.engines.variational.sampler import Sampler
 from pdgl.engines.variational.tables.exact import Exact
 from pdgl.ir import Error, Factor, Rows, Table

@@ -18,8 +18,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pdgl.engines.objective import rounded_sum
-from pdgl.engines.variational.lowering.graph import Follow, Graph
+from pdgl.engines.variational.lowering.graph import Graph
 from pdgl.engines.variational.lowering.members import Member, Refusal
+from pdgl.engines.variational.lowering.paths import Paths, Variables
 from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.ir.arrays import Floats
 
@@ -27,8 +28,6 @@ _MOST_REVERSE_MODELS, _MOST_REVERSED_NUMBERS = 16, 32
 
 Form = dict[int, float]
 """How many times a term enters the H(T|S) of each soft member, by its place in `members`."""
-
-Variables = frozenset[int]
 
 
 How = Literal["own", "counted", "fitted", "regressed"]
@@ -57,8 +56,7 @@ class Taken:
 class Ledger:
     """`forms` gives the H(T|S) of `members` in terms that can be evaluated.
 
-    A term that has cancelled needs no bound, only an estimate to share out blame. `controlled` are
-    the arcs that may move, or None if any may.
+    A term that has cancelled needs no bound, only an estimate to share out blame.
     """
 
     def __init__(
@@ -69,9 +67,7 @@ class Ledger:
         self.shapes: dict[Entropy, list[Shape]] = {}
         self.bounds: list[Taken] = []
         self.cancelled: list[Entropy] = []
-        self._position = {v: i for i, v in enumerate(graph.parents)}
-        self._controlled, self._ancestors = controlled, self._find_ancestors()
-        self._sampled = self._bits(graph.sampled)
+        self._paths = Paths(graph, controlled)
         self._sets: dict[int | None, dict[Variables, Form]] = defaultdict(lambda: defaultdict(dict))
 
         ends = [self._enter(number, member) for number, member in enumerate(members)]
@@ -118,20 +114,16 @@ class Ledger:
 
     def _add_set(self, variables: Variables, form: Form, sign: int) -> None:
         if variables:
-            _add(self._sets[self._last(variables)][variables], form, sign)
-
-    def _last(self, variables: Variables) -> int | None:
-        drawn = (v for v in variables if v in self._position)
-        return max(drawn, key=self._position.__getitem__, default=None)
+            _add(self._sets[self._paths.last(variables)][variables], form, sign)
 
     def _take_backward(self, number: int, targets: Variables, sources: Variables) -> None:
         """Bound an arc that runs against the guide as a whole, as far as it has not cancelled."""
-        s, last = self.members[number].curvature, self._last(targets | sources)
+        s, last = self.members[number].curvature, self._paths.last(targets | sources)
         if (
             not targets
             or last is None
             or last in targets
-            or self._is_exactly_counted(targets | sources)
+            or self._paths.is_exactly_counted(targets | sources)
         ):
             return
         joint, given = (
@@ -150,10 +142,10 @@ class Ledger:
             return
         elif targets <= self.survey.observed.keys():
             self._note(form, targets, sources, (), "conditioning on the row")
-        elif not self._implicit(sources):
+        elif not self._paths.implicit(sources):
             return
-        elif self._can_move(sources):
-            raise self._refusal(targets, sources, form, self._implicit(sources)[0])
+        elif self._paths.can_move(sources):
+            raise self._refusal(targets, sources, form, self._paths.implicit(sources)[0])
         else:
             self._note(form, targets, sources, (), "an entropy of finite variables is at least 0")
         self._add_conditional(targets, sources, {number: -share})
@@ -162,19 +154,19 @@ class Ledger:
         conditionals: dict[Variables, Form] = defaultdict(dict)
         for variables, form in self._sets.pop(v, {}).items():
             self._add_set(variables - {v}, form, 1)
-            _add(conditionals[self._relevant(v, variables - {v})], form)
+            _add(conditionals[self._paths.relevant(v, variables - {v})], form)
         for given, form in conditionals.items():
             if not form:
                 continue
             weight = self.weight(form)
-            if not self._missing(v, given):
+            if not self._paths.missing(v, given):
                 self._own(v, form)
-            elif self._is_exactly_counted(given | {v}):
+            elif self._paths.is_exactly_counted(given | {v}):
                 _add(self.forms[_entropy("counted", [v], given)], form)
             elif not np.any(weight):
                 self._estimate(v, given, form)
             elif np.all(weight >= 0):
-                if self._implicit(frozenset([v])) and any(
+                if self._paths.implicit(frozenset([v])) and any(
                     v in self.members[i].sources for i in form
                 ):
                     raise self._refusal(frozenset([v]), given, form, v)
@@ -195,7 +187,7 @@ class Ledger:
 
     def _estimate(self, v: int, given: Variables, form: Form) -> None:
         graph = self.graph
-        if self._is_countable(given | {v}):
+        if self._paths.is_countable(given | {v}):
             _add(self.forms[_entropy("counted", [v], given)], form)
         elif self.survey.is_discrete(v) or v in graph.certain or (given | {v}) & graph.atoms:
             self._own(v, form)
@@ -205,7 +197,9 @@ class Ledger:
     def is_by_row(self, term: Entropy) -> bool:
         """Whether the term is conditioned on the row, and may differ from row to row."""
         scope = frozenset(term.targets + term.given)
-        return self.graph.row in term.given or (self.survey.plate and self._follows_row(scope))
+        return self.graph.row in term.given or (
+            self.survey.plate and self._paths.follows_row(scope)
+        )
 
     def _fit(self, targets: Variables, given: Variables, form: Form) -> None:
         if atoms := [v for v in targets & self.graph.atoms if self.survey.is_real(v)]:
@@ -224,18 +218,18 @@ class Ledger:
 
     def _bound_below(self, v: int, given: Variables, form: Form) -> None:
         graph, target = self.graph, frozenset([v])
-        if self._implicit(target):
+        if self._paths.implicit(target):
             raise self._refusal(target, given, form, v)
-        if self._is_countable(given | target):
+        if self._paths.is_countable(given | target):
             _add(self.forms[term := _entropy("counted", target, given)], form)
             self._note(
                 form, target, given, ((1, term),), "an entropy counted from draws is low on average"
             )
             return
         more = given
-        if graph.row is not None and not self.survey.plate and self._follows_row(target):
+        if graph.row is not None and not self.survey.plate and self._paths.follows_row(target):
             more |= {graph.row}
-        missing, terms = self._missing(v, more), self._own(v, form)
+        missing, terms = self._paths.missing(v, more), self._own(v, form)
         if not (missing and terms and self._can_reverse(missing, more | target)):
             reason = "conditioning on more" if missing else "conditioning on the row"
             self._note(form, target, given, terms, reason)
@@ -253,79 +247,10 @@ class Ledger:
             or sum(map(survey.size, drawn)) > _MOST_REVERSED_NUMBERS
         ):
             return False
-        if self._follows_row(drawn) and not self.graph.shaper.rows_have_identity:
+        if self._paths.follows_row(drawn) and not self.graph.shaper.rows_have_identity:
             return False
         plain = not any(survey.is_real(v) and survey.is_discrete(v) for v in drawn)
-        return plain and not self._implicit(drawn) and drawn.isdisjoint(self.graph.atoms)
-
-    def _missing(self, v: int, given: Variables) -> Variables:
-        """The parents of `v` that `given` does not decide."""
-        graph = self.graph
-        has_row = self.survey.plate or graph.row in given
-
-        def decided(u: int) -> bool:
-            if u in given or u in graph.observed:
-                return has_row or u in given
-            return u in graph.certain and all(map(decided, graph.parents[u]))
-
-        return frozenset(u for u in graph.parents[v] if not decided(u))
-
-    def _relevant(self, v: int, given: Variables) -> Variables:
-        """`given`, less what shares no ancestor with `v`, directly or through the others."""
-        reach, kept = self._ancestry([v]), set[int]()
-        while more := {u for u in given - kept if self._ancestry([u]) & reach}:
-            reach |= self._ancestry(more)
-            kept |= more
-        return frozenset(kept)
-
-    def _find_ancestors(self) -> dict[int, int]:
-        """For each drawn variable, a bit for itself and each ancestor. Bit 0 is the row's."""
-        found: dict[int, int] = {}
-        for v, parents in self.graph.parents.items():
-            found[v] = self._bits([v])
-            for parent in parents:
-                found[v] |= found.get(parent, 1)
-        return found
-
-    def _bits(self, variables: Iterable[int]) -> int:
-        return sum(2 << self._position[v] for v in variables if v in self._position)
-
-    def _ancestry(self, variables: Iterable[int]) -> int:
-        bits = 0
-        for v in variables:
-            bits |= self._ancestors.get(v, 1)
-        return bits
-
-    def _follows_row(self, variables: Variables) -> bool:
-        return bool(self._ancestry(variables) & 1)
-
-    def _is_countable(self, variables: Variables) -> bool:
-        graph = self.graph
-        return all(
-            v in graph.observed
-            or v in graph.enumerated
-            or (v in graph.certain and not self.survey.is_real(v))
-            for v in variables
-        )
-
-    def _is_exactly_counted(self, variables: Variables) -> bool:
-        return self._is_countable(variables) and not self._ancestry(variables) & self._sampled
-
-    def _implicit(self, variables: Variables) -> list[int]:
-        """The real ones that are functions of draws, and so have no density at hand."""
-        found = variables & self.graph.certain - self.graph.atoms
-        return sorted(filter(self.survey.is_real, found))
-
-    def _can_move(self, variables: Variables) -> bool:
-        """Whether a guide or a controlled arc has a say in how the variables are drawn."""
-        if self._controlled is None:
-            return True
-        fixed = [s.group for s in self.graph.steps if isinstance(s, Follow)]
-        still = {
-            v for g in fixed if g.arc not in self._controlled for c in g.targets for v in c.tolist()
-        }
-        moving = self.graph.parents.keys() - still - self.survey.observed.keys()
-        return bool(self._ancestry(variables) & self._bits(moving))
+        return plain and not self._paths.implicit(drawn) and drawn.isdisjoint(self.graph.atoms)
 
     def _note(
         self,

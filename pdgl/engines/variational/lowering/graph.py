@@ -73,6 +73,7 @@ class Graph:
         self._check_hard_arcs()
         loose = survey.hidden - {v for member in self.hard for v in member.targets}
         self.collapsed = self._collapsible(loose) if collapse else set()
+        self._check_claims()
         self._most_branches = self._branch_limit() if branch else 1
         self._add_lookups()
         self._schedule(loose - self.collapsed)
@@ -110,7 +111,10 @@ class Graph:
                 "any value would do. Add a belief about it, or fill or drop those rows."
             )
         survey.check_one_hard_arc_each(survey.touched)
-        for member in survey.members:
+
+    def _check_claims(self) -> None:
+        survey, arcs = self.survey, self.survey.model.arcs
+        for member in (m for m in survey.members if self.collapsed.isdisjoint(m.scope)):
             silent = getattr(arcs[member.arc].cpd, "claims", None) is not None
             if silent and (member.hard or np.any(member.curvature != 0)):
                 raise Refusal(

@@ -11,13 +11,13 @@ import torch
 
 from pdgl.engines.finite.memo import Memo, Same
 from pdgl.engines.interface import Belief, Cases, Learner
-from pdgl.engines.variational.belief import ExtendedBelief
 from pdgl.engines.variational.evaluation.cpds import Arcs
 from pdgl.engines.variational.evaluation.draws import joint_states
 from pdgl.engines.variational.evaluation.values import Values
 from pdgl.engines.variational.lowering.datasets import rows_of
 from pdgl.engines.variational.lowering.members import Group, Member, Refusal, grouped
 from pdgl.engines.variational.lowering.survey import Survey
+from pdgl.engines.variational.queries.extended import ExtendedBelief
 from pdgl.engines.variational.tables.independence import links_for
 from pdgl.engines.variational.tables.tabulation import Plans, Rowset, Tabulated, Tabulation
 from pdgl.ir import Arc, Computed, Error, Factor, Guide, Model, Point, Rows, Table, Variable

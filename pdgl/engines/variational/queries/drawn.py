@@ -1,4 +1,4 @@
-"""Queries of μ where it has real variables. What has no closed form is read from joint draws."""
+"""What every such μ shares: what has no closed form is read from joint draws."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -9,31 +9,23 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent
 
-from pdgl.engines.interface import TOLERANCE, Belief
 from pdgl.engines.seeds import seeded
 from pdgl.engines.variational.evaluation.cpds import Arcs
 from pdgl.engines.variational.evaluation.draws import Draws
 from pdgl.engines.variational.evaluation.heads import Continuous
 from pdgl.engines.variational.evaluation.values import Values
 from pdgl.engines.variational.guides.fitted import Context
-from pdgl.engines.variational.guides.gaussian import FittedGaussian
-from pdgl.engines.variational.lowering.datasets import rows_of
-from pdgl.engines.variational.lowering.graph import Approximate, ancestral
+from pdgl.engines.variational.lowering.graph import ancestral
 from pdgl.engines.variational.lowering.members import Member, grouped
 from pdgl.engines.variational.lowering.survey import Survey
-from pdgl.engines.variational.sampler import Sampler
-from pdgl.engines.variational.tables.collapsing import collapsed
-from pdgl.engines.variational.tables.tabulation import Tabulated
 from pdgl.ir import Deterministic, Error, Model
 from pdgl.ir.arrays import Floats
 from pdgl.ir.checks import check_table_size
-from pdgl.ir.cpds import row_masses
 
 _MOST_DRAWS, _MOST_NUMBERS = 2**16, 2**24
-_DRAWS_OF_SHARED_AT_ONCE, _PICKS_FOR_EACH_ROW = 64, 8
 
 
-class _DrawnBelief:
+class DrawnBelief:
     """See `pdgl.engines.interface.Belief`. `afterwards` are the members that draw last."""
 
     local = False
@@ -64,7 +56,7 @@ class _DrawnBelief:
     def sample(self, count: int, random: np.random.Generator) -> dict[int, Any]:
         check_table_size("The draws", [count, sum(map(self.survey.size, self.variables))])
         values = self._sample(max(1, count), random)
-        return {v: _column(values, v, max(1, count))[:count] for v in self.variables}
+        return {v: column_of(values, v, max(1, count))[:count] for v in self.variables}
 
     def mode(self, given: Mapping[int, int]) -> dict[int, int]:
         raise Error(
@@ -113,12 +105,12 @@ class _DrawnBelief:
         values, count = self._population
         kept = torch.ones(count, dtype=torch.bool, device=self.arcs.like.device)
         for v, state in given.items():
-            kept &= _column(values, v, count) == state
+            kept &= column_of(values, v, count) == state
         if not kept.any():
             raise Error(
                 f"None of {count:,} draws has the states given, so they are impossible or rare."
             )
-        return [_column(values, v, count)[kept] for v in variables]
+        return [column_of(values, v, count)[kept] for v in variables]
 
     def _finite(self, variables: Sequence[int], given: Mapping[int, int]) -> Any:
         sizes = [len(self.model.variables[v].states) for v in variables]
@@ -130,7 +122,7 @@ class _DrawnBelief:
 
     def _real(self, variable: int, given: Mapping[int, int]) -> Distribution:
         (values,) = self._matching([variable], given)
-        return _empirical(values, values.new_zeros(len(values)))
+        return empirical(values, values.new_zeros(len(values)))
 
     def _is_column(self, variable: int) -> bool:
         """Whether the row of a data set decides it, in every row."""
@@ -159,126 +151,7 @@ class _DrawnBelief:
         return _unbatched(head.distribution, len(head.lead)) if head.batch == (1, 1, 1) else None
 
 
-class ExtendedBelief(_DrawnBelief):
-    """The finite engine's μ, with the observed reals of each row, and those that follow from it."""
-
-    def __init__(
-        self,
-        survey: Survey,
-        model: Model,
-        found: Tabulated,
-        values: Values,
-        afterwards: list[Member],
-    ) -> None:
-        super().__init__(survey, model, afterwards)
-        self._found, self._values, self._inner = found, values, found.solution.belief()
-        self._later = {v for member in afterwards for v in member.targets}
-        self.local = self._inner.local
-
-    def marginals(self, given: Mapping[int, int]) -> dict[int, Any]:
-        exact = self._inner.marginals(given) if self._later.isdisjoint(given) else {}
-        finite = {v: exact[v] for v in self.variables if v in exact and not self.survey.is_real(v)}
-        return {v: finite[v] if v in finite else self.marginal([v], given) for v in self.variables}
-
-    def mode(self, given: Mapping[int, int]) -> dict[int, int]:
-        if self._later:
-            return super().mode(given)
-        found = self._inner.mode(given)
-        return {v: found[v] for v in self.variables if v in found and not self.survey.is_real(v)}
-
-    def _finite(self, variables: Sequence[int], given: Mapping[int, int]) -> Any:
-        exact = self._later.isdisjoint([*variables, *given])
-        return (
-            self._inner.marginal(variables, given) if exact else super()._finite(variables, given)
-        )
-
-    def _real(self, variable: int, given: Mapping[int, int]) -> Distribution:
-        if not self._is_column(variable) or not self._later.isdisjoint(given):
-            return super()._real(variable, given)
-        masses = self._inner.marginal(
-            [self.survey.sets[self.survey.observed[variable]].index], given
-        )
-        values = _column(self._values, variable, len(masses))
-        return _empirical(values, values.new_tensor(masses).log())
-
-    @cached_property
-    def _with_rows(self) -> tuple[Belief, list[int]]:
-        return self._found.with_rows([data.index for data in self.survey.sets])
-
-    def _start(self, count: int, random: np.random.Generator) -> Values:
-        belief, copies = self._with_rows
-        drawn = {v: self.arcs.states(states) for v, states in belief.sample(count, random).items()}
-        values = Values(len(self.model.variables))
-        for variables, block in zip(self._values.holds, self._values.blocks, strict=True):
-            data = self.survey.observed.get(int(variables[0]))
-            values[variables] = (
-                block if data is None else block[0, drawn[copies[data]] % block.shape[1], None]
-            )
-        _set_finite(values, drawn, set(self.variables) - self._later, self.survey)
-        return values
-
-
-class GuidedBelief(_DrawnBelief):
-    """The guide that gave the bound."""
-
-    def __init__(self, sampler: Sampler) -> None:
-        super().__init__(sampler.program.survey, sampler.model, sampler.program.survey.stripped)
-        self._sampler, self._graph = sampler, sampler.program.graph
-        self._masses = row_masses(rows_of(self.model, sampler.sets[0])) if sampler.sets else None
-
-    def _closed(self, variable: int) -> Distribution | None:
-        if self._is_column(variable) and variable in self._graph.observed:
-            draws = Draws(self.survey, self.arcs, self._sampler.sets, {}, Context(), 1)
-            with torch.no_grad():
-                draws.observe()
-            values = _column(draws.values, variable, draws.rows).detach()
-            return _empirical(values, values.new_tensor(self._masses).log())
-        for step in self._graph.steps:
-            if isinstance(step, Approximate) and variable in (shape := step.shape).targets:
-                fit = self._sampler.fits[shape]
-                if isinstance(fit, FittedGaussian) and not (shape.inputs or shape.rows):
-                    with torch.no_grad():
-                        return fit.marginal(shape.targets.index(variable), self.arcs.like)
-        return super()._closed(variable)
-
-    def _start(self, count: int, random: np.random.Generator) -> Values:
-        """Each sample has a row of its own, and its own draw of the shared variables."""
-        paired = bool(self._sampler.sets) and self._graph.draws_shared
-        size = _DRAWS_OF_SHARED_AT_ONCE if paired else count
-        parts = [self._draw(min(size, count - done), paired) for done in range(0, count, size)]
-        draws, rows = parts[0][0], np.concatenate([rows for _, rows in parts])
-        draws.values = Values.joined([part.values for part, _ in parts])
-        draws.incomplete = Values.joined([part.incomplete for part, _ in parts])
-        if not self._graph.collapsed:
-            return draws.values
-        tabulation, index = collapsed(self._sampler.program, draws, torch.ones(count, 1, 1), rows)
-        belief, (copy,) = tabulation.solve({}, TOLERANCE, False, 0).with_rows([index])
-        # The finite engine picks rows with replacement, so keep each row's first of many picks.
-        many = belief.sample(_PICKS_FOR_EACH_ROW * count, random)
-        kept = np.unique(many[copy], return_index=True)[1]
-        kept = np.append(kept, random.integers(len(many[copy]), size=count - len(kept)))
-        drawn = {v: self.arcs.states(states[kept]) for v, states in many.items()}
-        values = draws.values.picked(drawn[copy], torch.zeros_like(drawn[copy]))
-        _set_finite(values, drawn, self._graph.collapsed, self.survey)
-        return values
-
-    def _draw(self, count: int, paired: bool) -> tuple[Draws, Any]:
-        sampler, each = self._sampler, torch.arange(count, device=self.arcs.like.device)
-        rows, places = torch.zeros_like(each), sampler.context.places
-        if sampler.sets:
-            rows = torch.multinomial(self.arcs.tensor(self._masses), count, True)
-        context = Context(rows if places is None else places[rows])
-        length = count if paired or not sampler.sets else 1
-        draws = Draws(self.survey, self.arcs, sampler.sets, sampler.fits, context, length)
-        draws.observe(rows)
-        draws.take(self._graph.steps, branch=False)
-        draws.values, draws.incomplete = (
-            v.picked(each, each) for v in (draws.values, draws.incomplete)
-        )
-        return draws, rows.numpy(force=True)
-
-
-def _set_finite(
+def set_finite(
     values: Values, drawn: Mapping[int, Tensor], variables: set[int], survey: Survey
 ) -> None:
     for v in variables.intersection(drawn):
@@ -286,12 +159,12 @@ def _set_finite(
             values[np.array([v])] = drawn[v][:, None, None]
 
 
-def _column(values: Values, variable: int, count: int) -> Tensor:
+def column_of(values: Values, variable: int, count: int) -> Tensor:
     value = values.one(variable).flatten(0, 2)
     return value.expand(count, *value.shape[1:])
 
 
-def _empirical(values: Tensor, log_weights: Tensor) -> Distribution:
+def empirical(values: Tensor, log_weights: Tensor) -> Distribution:
     from pyro.distributions import Empirical
 
     return Empirical(values, log_weights)

@@ -1,0 +1,1 @@
+"""What is asked of a μ that has real variables: marginals, samples and entropies."""
