@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pdgl.dsl.independence import independent as independent
     from pdgl.dsl.pdg import PDG as PDG
     from pdgl.dsl.points import Point as Point
+    from pdgl.dsl.potentials import Potential as Potential
     from pdgl.dsl.result import Result as Result
     from pdgl.dsl.result import inconsistency as inconsistency
     from pdgl.dsl.schedules import cycle as cycle
@@ -36,7 +37,9 @@ if TYPE_CHECKING:
     from pdgl.dsl.variables import Real as Real
     from pdgl.dsl.variables import Var as Var
     from pdgl.ir.errors import Error as Error
+    from pdgl.ir.errors import InfiniteError as InfiniteError
     from pdgl.ir.errors import LimitError as LimitError
+    from pdgl.lir.averaging import RunningAverage as RunningAverage
     from pdgl.lir.scheduler import run as run
     from pdgl.lir.trace import Step as Step
     from pdgl.lir.trace import Trace as Trace
@@ -56,11 +59,13 @@ _EXPORTS = {
     "dsl.independence": ["independent"],
     "dsl.pdg": ["PDG"],
     "dsl.points": ["Point"],
+    "dsl.potentials": ["Potential"],
     "dsl.result": ["Result", "inconsistency"],
     "dsl.schedules": ["cycle", "focus", "shuffle"],
     "dsl.tables": ["Factor", "Table"],
     "dsl.variables": ["Real", "Var"],
-    "ir.errors": ["Error", "LimitError"],
+    "ir.errors": ["Error", "InfiniteError", "LimitError"],
+    "lir.averaging": ["RunningAverage"],
     "lir.scheduler": ["run"],
     "lir.trace": ["Step", "Trace"],
     "pyro.export": ["to_pyro"],

@@ -19,6 +19,7 @@ from pdgl.dsl.cpds import Guide
 from pdgl.dsl.data import Data
 from pdgl.dsl.layout import Cache, Layout, Piece
 from pdgl.dsl.operands import Operand, kind_of
+from pdgl.dsl.potentials import Potential, potentials
 from pdgl.dsl.raising import raised
 from pdgl.dsl.schedules import Block, from_file
 from pdgl.dsl.selection import at_hand
@@ -134,6 +135,15 @@ class PDG(Operand, nn.Module):
     @property
     def arcs(self) -> Mapping[str, Arc]:
         return MappingProxyType(self.layout.arcs)
+
+    def factors(self) -> list[Potential]:
+        """Copies of the factors whose normalised product is the model's distribution at γ = 1.
+
+        A table or factor p with β = α gives p^β, and a point an indicator for each variable. Any
+        other arc is an error.
+        """
+        arcs, variables = self.layout.arcs.values(), list(self.variables.values())
+        return [factor for arc in arcs for factor in potentials(arc.lower(), variables)]
 
     @property
     def schedule(self) -> Block | None:

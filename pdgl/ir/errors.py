@@ -43,6 +43,10 @@ class LimitError(Error):
     """Input that has a meaning but is past a limit of memory or size."""
 
 
+class InfiniteError(Error):
+    """A step cannot be taken, since the inconsistency that it sees is infinite."""
+
+
 def listed(names: Iterable[str], most: int = 8) -> str:
     """The first few names, for a message."""
     first = list(islice(names, most + 1))

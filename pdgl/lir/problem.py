@@ -25,7 +25,7 @@ from pdgl.engines.seeds import seeded
 from pdgl.ir import Error
 from pdgl.ir.arrays import Floats
 from pdgl.ir.cpds import row_masses
-from pdgl.ir.errors import listed
+from pdgl.ir.errors import InfiniteError, listed
 from pdgl.lir.control import Seen, is_live
 from pdgl.lir.modules import Buffers, following
 from pdgl.lir.parameters import Movable, Part, Slots
@@ -101,8 +101,11 @@ class Problem:
             by_parameter.setdefault(movable.parameter(), []).append(movable)
         controlled = {*self.fitted, *self.guide_rates, *(i for t in self.tables for i in t.arcs)}
         self._unfollowed: dict[Tensor, bool] = {}
+        self.readers: dict[Tensor, dict[int, Arc]] = {}
+        """The live arcs that hold each parameter."""
         for i, arc in self.live.items():
             for parameter in arc.cpd.parameters():
+                self.readers.setdefault(parameter, {})[i] = arc
                 self._unfollowed[parameter] = False
                 for part in by_parameter.get(parameter, ()):
                     controlled.add(i)
@@ -112,6 +115,9 @@ class Problem:
         self.controlled = frozenset(controlled)
         """The arcs that hold anything that moves."""
 
+        self.work = 0
+        """The members of arcs in the last step, each counted once for each solve."""
+        self._members = sum([len(arc.slots) for arc in arcs])
         self.is_sampled = False
         self.learner: Learner | None = None
         self.learnt: list[Part] = []
@@ -124,7 +130,7 @@ class Problem:
     def underway(self, seed: int, sampling: Sampling) -> Iterator[None]:
         """Start a step. Autograd follows what moves, whether or not it asks to, and no more."""
         self._seed, self._sampling = seed, sampling
-        self.learner, self.lesson = None, None
+        self.learner, self.lesson, self.work = None, None, 0
         self.buffers.begin()
         with following(self._unfollowed | {part.parameter(): True for part in self.moving}):
             try:
@@ -222,13 +228,17 @@ class Problem:
         if pupils:
             self.lesson = gradients[len(self.finite) :]
         del gradients[len(self.finite) :]
-        heft = math.prod(batch.heft() for batch in self.batches)
+        heft = self.heft()
         for i, (part, gradient) in enumerate(zip(self.finite, gradients, strict=True)):
             if gradient is not None and part in self.per_row:
                 gradients[i] = self._by_own_row(part, gradient)
             elif gradient is not None and heft != 1:
                 gradients[i] = gradient * heft
         return solution.value, gradients
+
+    def heft(self) -> float:
+        """The weight of the rows at hand, as a multiple of an average batch's."""
+        return math.prod(batch.heft() for batch in self.batches)
 
     @property
     def awaits_lesson(self) -> bool:
@@ -254,6 +264,7 @@ class Problem:
         return gradient / torch.from_numpy(shares).to(gradient)
 
     def _solved(self, model: ir.Model, precise: bool, sampling: Sampling) -> Solution:
+        self.work += self._members
         # A module's own noise, such as dropout, must be as fixed as the engine's.
         with self.buffers.borrowed(), seeded(sampling.seed):
             solution = self.selection.plan(model).solve(
@@ -284,4 +295,6 @@ def unfitted(model: ir.Model, guides: Sequence[int]) -> ir.Model:
 
 def infinite(solution: Solution, consequence: str) -> Error:
     culprits = listed(diagnosis.conflict(solution))
-    return Error(f"The inconsistency is infinite, {consequence}. In conflict: {culprits}.")
+    if solution.model.has_reals:
+        culprits += ". If the value was growing, lower the control"
+    return InfiniteError(f"The inconsistency is infinite, {consequence}. In conflict: {culprits}.")
