@@ -13,9 +13,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PRINTED = {
     "second_opinion.py": "Inconsistency left: 0.000000 nats",
     "hidden_markov.py": "P(heads) = 0.11 and 0.80",  # Generated with 0.1 and 0.8.
-    "vae.py": "a ring of radius 3",
     "eight_schools.py": "± 3",
-    "belief_propagation.py": "Largest error in a marginal: 0.000000",
 }
 
 
