@@ -45,7 +45,7 @@ class Families:
     def add(
         self, name: str, scopes: Mapping[Key, Sequence[Var]], logs: Sequence[Tensor] = ()
     ) -> dict[Key, Member]:
-        """An arc on each scope: a factor if there are `logs`, in their order, or a uniform table."""
+        """An arc on each scope: a factor if there are `logs`, in order, or a uniform table."""
         by_shape: dict[tuple[int, ...], list[Key]] = {}
         for key, scope in scopes.items():
             by_shape.setdefault(tuple(len(v.states) for v in scope), []).append(key)
