@@ -22,8 +22,8 @@ Keys = Mapping[Any, Any] | Iterable[Any] | Callable[..., Any] | Use
 
 Mask = Mapping[Any, Any] | tuple[Any, ...]
 
-Optimizer = Callable[..., torch.optim.Optimizer]
-"""A class of torch optimiser, or a `functools.partial` of one."""
+Optimizer = Callable[..., torch.optim.Optimizer] | type
+"""A class of torch optimiser, a `functools.partial` of one, or `RunningAverage`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)

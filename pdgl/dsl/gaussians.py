@@ -13,6 +13,7 @@ from torch.distributions import (
     ReshapeTransform,
     TransformedDistribution,
     constraints,
+    transform_to,
 )
 
 from pdgl import ir
@@ -93,11 +94,32 @@ class Gaussian(Functional):
         """[…, number of the target, number of the target]"""
         if "cov" in self.parts:
             return self._shown("cov")
-        return _flat(self.std.square(), self._shaped().event).diag_embed()
+        return _flat(self.std.square(), self.shapes.event).diag_embed()
+
+    @property
+    def shapes(self) -> Axes:
+        if not self._views:
+            raise Error(f"{self!r} gets its shape from its arc. Put it on one first.")
+        return self._axes
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it has a whole covariance matrix."""
+        return "cov" in self.parts
+
+    def role_of(self, parameter: Tensor) -> str:
+        """The one argument that `parameter` holds, if it holds it in full; else ""."""
+        roles = [role for role, part in self.parts.items() if part.stored() is parameter]
+        return roles[0] if len(roles) == 1 and parameter.shape == self._views[roles[0]].full else ""
+
+    def stored_as(self, role: str, numbers: Tensor) -> Tensor:
+        """Values of an argument, in the form that its parameter holds them."""
+        part = self.parts[role]
+        return transform_to(part.support).inv(numbers) if part.is_free else numbers
 
     def forward(self, *sources: Any) -> Any:
         """The distribution given these values. Leading axes are the last of the batch."""
-        if len(sources) != len(self._shaped().sources):
+        if len(sources) != len(self.shapes.sources):
             raise Error(f"{self!r} has {len(self._axes.sources)} sources. Give a value for each.")
         slots = torch.as_tensor(self.slot_grid) if self.leading else None
         return self._law(slots, (), *map(torch.as_tensor, sources))
@@ -142,11 +164,6 @@ class Gaussian(Functional):
             elif value in state and self.parts[role].stored().shape == view.full:
                 state[value] = view.of(state[value])
         super()._load_from_state_dict(state, prefix, *rest)
-
-    def _shaped(self) -> Axes:
-        if not self._views:
-            raise Error(f"{self!r} gets its shape from its arc. Put it on one first.")
-        return self._axes
 
     def _read(self, role: str) -> Tensor:
         numbers = self.parts[role].read()

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from pdgl.engines.derivation import Derivation
 from pdgl.engines.objective import Kind
 from pdgl.ir import Model
-from pdgl.ir.arrays import Floats
+from pdgl.ir.arrays import Floats, Ints
 
 TOLERANCE = 1e-6
 
@@ -45,6 +45,8 @@ class Sampling:
     guides: Guides = field(default_factory=dict)
     held: Collection[int] = ()
     controlled: frozenset[int] | None = None
+    refit: bool = True
+    """If not, as one batch would mislead them, guides that all rows share must be there already."""
 
 
 class Learner(Protocol):
@@ -84,6 +86,18 @@ class Belief(Protocol):
         """The most probable joint state of the variables of `marginals`."""
 
 
+class Cases(NamedTuple):
+    """An arc with real targets adds Σ weights·(−log p(targets | sources)) to the value.
+
+    Tensors are indexed [state of the hidden sources, row, member, …]. In `values`, which has the
+    sources and then the targets, any of those axes may have length 1. A NaN target has no weight.
+    """
+
+    members: Ints
+    weights: Any
+    values: list[Any]
+
+
 class Solution(Protocol):
     """Bounds on a model's inconsistency, and statistics of the optimum μ that was found.
 
@@ -101,6 +115,8 @@ class Solution(Protocol):
     tensors depend on. It holds no gradient for tables or confidences, which `slope` and the rest
     give. Ask for those before going backwards through it."""
     learner: Learner | None
+    is_forced: bool
+    """Whether observations and guides are known to decide μ, whatever the soft arcs say."""
 
     @property
     def stderr(self) -> float:
@@ -125,6 +141,10 @@ class Solution(Protocol):
 
     def mass(self, arc: int) -> Floats:
         """μ(S, T) in the shape of `slope`, summed over the same members."""
+
+    def cases(self, arc: int) -> Cases | None:
+        """Of a soft arc with real targets, in a solution that is not variational; None if all its
+        members are met at no cost."""
 
     def divergence(self, arc: int) -> Floats:
         """∂value/∂β = KL, by [member], or by [row, member] if a confidence is given so."""

@@ -6,13 +6,15 @@ At a minimiser p = μ(T|S), so its KL term is gone. A table has three ways to ge
   μ are optimal, the trace of β picks the one nearest to the present table.
 - Any other soft table repeats p ← μ(T|S) at its stated β, pooling its uses' counts. That is EM.
   A hard table with one use does so at β = γα, which bounds its value from above.
-- Where neither holds (a tied hard table, or attention that carries a gradient), L-BFGS descends.
+- Where neither holds (a hard table that is tied or `independent`, or attention that carries a
+  gradient), L-BFGS descends.
 
-The first two need an exact solution. L-BFGS also moves all that is not a table, and where the value
-is sampled, the automatic guides along with it.
+The first two need an exact solution, as do the closed forms of `quadratic`, which join in EM.
+L-BFGS moves all else, and where the value is sampled, the automatic guides along with it.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ import numpy as np
 from pdgl import ir
 from pdgl.dsl.arcs import fixed
 from pdgl.dsl.data import Points
+from pdgl.dsl.independence import Independent
 from pdgl.dsl.tables import Table
 from pdgl.engines import Solution
 from pdgl.engines.progress import report
@@ -28,6 +31,7 @@ from pdgl.ir.arrays import Floats
 from pdgl.lir.descent import CONVERGED, MOST_SOLVES, STALLED, descend, warn_unconverged
 from pdgl.lir.parameters import Slots
 from pdgl.lir.problem import Problem, edited, infinite
+from pdgl.lir.quadratic import Pull, Regression, pulls, regressions
 
 _TRACE_OF_BETA = 1e-7
 """Stands for 0⁺, as a share of the weakest other confidence."""
@@ -55,6 +59,11 @@ class Argmin:
         for part in problem.tables:
             if part.is_full:
                 self._classify(part, plate and part not in problem.per_row)
+        self._rest = [part for part in problem.full if not isinstance(part, Slots)]
+        self._fits: Sequence[Regression | Pull] = []
+        """The closed forms of all the rest, if they have them."""
+        if self._rest and problem.restate is None:
+            self._fits = regressions(problem, self._rest) or pulls(problem, self._rest) or []
 
     @property
     def starts_from_solution(self) -> bool:
@@ -66,10 +75,12 @@ class Argmin:
         if not problem.full:
             return
         exact = self._has_closed_form and not problem.is_sampled
-        if not (exact and tables) or self._attention_carries_gradient():
+        if not (exact and (tables or self._fits)) or self._attention_carries_gradient():
             descend(problem, [*problem.full, *problem.learnt])
-        elif tables == len(problem.full):
+        elif not self._rest:
             self._solve_tables()
+        elif self._fits and not self._free:
+            self._iterate(self._loosened(), self._fits)
         else:
             self._alternate()
 
@@ -82,12 +93,15 @@ class Argmin:
         if problem.value() == math.inf:
             self._solve_tables()
         for _ in range(_MOST_ROUNDS):
-            descend(problem, problem.full)
+            if self._fits:
+                self._iterate(self._loosened(with_free=False), self._fits)
+            else:
+                descend(problem, problem.full)
             descended = problem.value()
             self._solve_tables()
             if descended - problem.value() <= _SOLVER_ERROR * max(1.0, abs(descended)):
                 return
-        warn_unconverged(problem.full, f"{_MOST_ROUNDS} rounds of L-BFGS")
+        warn_unconverged(problem.full, f"{_MOST_ROUNDS} rounds of descent")
 
     def _solve_tables(self) -> None:
         problem = self._problem
@@ -122,12 +136,19 @@ class Argmin:
             )
         tied = part.is_tied or on_plate or any(np.ndim(c) == 2 for c in betas + alphas)
         structure = self._problem.gamma * alpha
-        if not tied and (structure <= 0).all() and (beta > 0).all():
+        if np.isinf(beta).any() and self._is_drawn_apart(part):
+            self._has_closed_form = False
+        elif not tied and (structure <= 0).all() and (beta > 0).all():
             self._free.append(part)
         elif (beta < math.inf).all() or (not tied and (structure > 0).all()):
             self._pooled.append(part)
         else:
             self._has_closed_form = False
+
+    def _is_drawn_apart(self, part: Slots) -> bool:
+        """Whether `independent` covers the table. Loosening it would lift that claim too."""
+        apart = [a.targets for a in self._problem.selection.arcs if isinstance(a.cpd, Independent)]
+        return any(np.isin(arc.targets, each).any() for arc in part.arcs.values() for each in apart)
 
     def _attention_carries_gradient(self) -> bool:
         problem = self._problem
@@ -136,7 +157,7 @@ class Argmin:
         confidences = [c for arc in problem.selection.arcs for c in (arc.beta, arc.alpha)]
         return any(getattr(confidence, "requires_grad", False) for confidence in confidences)
 
-    def _loosened(self) -> dict[int, dict[str, Any]]:
+    def _loosened(self, with_free: bool = True) -> dict[int, dict[str, Any]]:
         """The changes that take the free tables to β = 0⁺, and hard pooled ones to β = γα."""
         arcs, gamma = self._problem.current().arcs, self._problem.gamma
         changes: dict[int, dict[str, Any]] = {}
@@ -145,7 +166,7 @@ class Argmin:
                 changes[i] = {
                     "beta": _plain(np.where(is_hard, gamma * arcs[i].alpha, arcs[i].beta))
                 }
-        free = {i: arcs[i] for part in self._free for i in part.arcs}
+        free = {i: arcs[i] for part in self._free if with_free for i in part.arcs}
         if gamma > 0 or not free:  # Entropy then leaves no choice among optima to make.
             return changes | {i: {"beta": 0.0} for i in free}
         betas = {i: np.where(np.isinf(arc.beta), 1.0, arc.beta) for i, arc in free.items()}
@@ -160,8 +181,10 @@ class Argmin:
             changes[i] = {"beta": _plain(scale * betas[i]), "cpd": smooth}
         return changes
 
-    def _iterate(self, loosened: dict[int, dict[str, Any]]) -> Solution:
-        """EM on the pooled tables until they stop moving. Returns the last solution."""
+    def _iterate(
+        self, loosened: dict[int, dict[str, Any]], fits: Sequence[Regression | Pull] = ()
+    ) -> Solution:
+        """EM on the pooled tables and `fits` until they stop moving. Returns the last solution."""
         problem, last = self._problem, math.inf
         for done in range(MOST_SOLVES):
             solution = problem.solve(edited(problem.current(), loosened))
@@ -171,16 +194,17 @@ class Argmin:
                 solution = problem.solve(edited(problem.current(), loosened))
             if solution.value == math.inf:
                 raise infinite(solution, "whatever the controlled arcs say")
-            moved = 0.0
+            moved = max((fit.update(solution) for fit in fits), default=0.0)
             for part in self._pooled:
-                old, new = part.read(), _conditional(part, -part.pooled(solution.slope))
+                old, new = part.read(), conditional(part, -part.pooled(solution.slope))
                 moved = max(moved, part.distance(old, new))
                 part.write(new)
-            if moved <= CONVERGED or last - solution.value <= STALLED * abs(solution.value):
+            stalled = last - solution.value <= STALLED * abs(solution.value)
+            if solution.is_forced or moved <= CONVERGED or stalled:
                 return solution
             last = solution.value
             report("full control", done + 1)
-        warn_unconverged(self._pooled, f"{MOST_SOLVES:,} passes of EM")
+        warn_unconverged(self._pooled or self._rest, f"{MOST_SOLVES:,} passes of EM")
         return solution
 
     def _settle_free(self, solution: Solution) -> None:
@@ -188,13 +212,13 @@ class Argmin:
         problem, exact = self._problem, {}
         for part in self._free:
             mass = part.pooled(solution.mass)
-            new = _conditional(part, mass)
+            new = conditional(part, mass)
             if problem.gamma == 0:
                 rows = mass.sum(axis=_target_axes(part), keepdims=True)
                 unlifted = np.isinf(part.read()) & (mass <= _NEGLIGIBLE * rows)
                 if ((noise := unlifted | (rows <= _NEGLIGIBLE)) & (mass > 0)).any():
                     exact[part] = new
-                    new = _conditional(part, np.where(noise, 0.0, mass))
+                    new = conditional(part, np.where(noise, 0.0, mass))
                 new = _unless_slight(part, new)
             part.write(new)
         if exact and problem.solve(problem.current(), precise=False).value == math.inf:
@@ -206,7 +230,7 @@ def _target_axes(part: Slots) -> tuple[int, ...]:
     return tuple(range(1 + part.cpd.source_count, 1 + len(part.cpd.sizes)))
 
 
-def _conditional(part: Slots, counts: Floats) -> Floats:
+def conditional(part: Slots, counts: Floats) -> Floats:
     """log of the counts, normalised by row. A row with none, or with no claim, keeps its logs."""
     counts = np.maximum(counts, 0.0)
     totals = counts.sum(axis=_target_axes(part), keepdims=True)

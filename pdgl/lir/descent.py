@@ -53,6 +53,14 @@ def warn_unconverged(parts: Sequence[Part], effort: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
+def no_minimum(parts: Sequence[Part], how: str) -> Error:
+    names = listed(dict.fromkeys(part.name for part in parts))
+    return Error(
+        f"Full control of {names} has no minimum: the value {how} Give it finite control, "
+        "control fewer parameters, or add a prior."
+    )
+
+
 class _Descent:
     """A trial at which the model is invalid counts as higher ground, so the search turns back."""
 
@@ -118,8 +126,4 @@ class _Descent:
             warn_unconverged(self._parts, "a jump in the value, as discrete draws make, stopped it")
 
     def _no_minimum(self, how: str) -> Error:
-        names = listed(dict.fromkeys(part.name for part in self._problem.full))
-        return Error(
-            f"Full control of {names} has no minimum: the value {how} Give it finite control, "
-            "control fewer parameters, or add a prior."
-        )
+        return no_minimum(self._problem.full, how)

@@ -156,9 +156,17 @@ class Movable(Part):
         leading: tuple[int, ...] = (),
     ) -> None:
         super().__init__(name, slots, tuple(parameter.shape[len(leading) :]), rates)
-        self._parameter = parameter
+        self._parameter, self.leading = parameter, leading
         self._index = np.unravel_index(slots, leading) if len(slots) < math.prod(leading) else ()
         self.is_plain = not self._index and (not leading or bool((rates == self.rate).all()))
+
+    @staticmethod
+    def joined(parts: Sequence["Movable"]) -> "Movable":
+        """All of these parts of one parameter, which have no slot in common."""
+        slots = np.concatenate([part.slots for part in parts])
+        rates, order = np.concatenate([part.rates.ravel() for part in parts]), slots.argsort()
+        first = parts[0]
+        return Movable(first.name, first.parameter(), rates[order], slots[order], first.leading)
 
     def parameter(self) -> Tensor:
         return self._parameter

@@ -20,6 +20,7 @@ from pdgl.dsl.weights import follows_logp, is_constant
 from pdgl.ir import Error
 from pdgl.lir.control import Seen, check_separate, controlled, is_live
 from pdgl.lir.hidden import refuse_hidden
+from pdgl.lir.joining import joined
 from pdgl.lir.modules import Buffers
 from pdgl.lir.optimisers import recipe_of
 from pdgl.lir.parameters import Movable
@@ -72,6 +73,8 @@ def prepare(home: Layout, step: Focus | Together) -> tuple[list[Problem], bool]:
     if count or len(views) > 1:
         movables = (parts for view in views for parts in view.movables.values())
         check_separate((part for seen in numbered for part in seen), movables)
+        if (union := _joined(views, numbered, home)) is not None:
+            return [union], all(view.is_constant for view in views)
 
     problems: list[Problem] = []
     groups: dict[Any, tuple[_View, list[Seen]]] = {}
@@ -89,6 +92,20 @@ def prepare(home: Layout, step: Focus | Together) -> tuple[list[Problem], bool]:
     for view, seen in groups.values():
         problems.append(view.problem(seen, [], home))
     return problems, all(view.is_constant for view in views)
+
+
+def _joined(views: list[_View], numbered: list[list[Seen]], home: Layout) -> Problem | None:
+    """All the problems as one, if they are of points and Gaussians that allow it."""
+    first = views[0]
+    if not first.movables or any(
+        (view.gamma, view.layout) != (first.gamma, first.layout)
+        or any(map(follows_logp, view.weights))
+        for view in views
+    ):
+        return None
+    movables = {k + n: parts for k, view in enumerate(views) for n, parts in view.movables.items()}
+    seen = [part for seen in numbered for part in seen]
+    return joined(seen, movables, partial(first.problem, home=home))
 
 
 def _view(home: Layout, focus: Focus, count: int | None) -> _View:

@@ -13,6 +13,7 @@ from pdgl.engines import Sampling, Solution
 from pdgl.engines.seeds import fresh_seed
 from pdgl.ir import Error
 from pdgl.lir.argmin import Argmin
+from pdgl.lir.averaging import RunningAverage, average
 from pdgl.lir.flow import flow
 from pdgl.lir.optimisers import steppers
 from pdgl.lir.posteriors import freeze_guides, posterior_now, refit_distance
@@ -83,12 +84,14 @@ class Move:
         self, problem: Problem, argmin: Argmin, seed: int, fits: dict[Guide, ir.Guide]
     ) -> Solution:
         optimizer, sampling = problem.optimizer or self._optimizer, self._samplings[problem]
-        optimisers = [] if optimizer is None else steppers(problem, optimizer, self._states)
+        averages = optimizer is RunningAverage and bool(problem.finite)
+        by_torch = optimizer not in (None, RunningAverage)
+        optimisers = steppers(problem, optimizer, self._states) if by_torch else []
         searches = any(o.needs_closure for o in optimisers) if optimisers else problem.finite
         if problem.live and (searches or problem.full or problem.fitted):
             sampling = replace(sampling, purpose="settle", seed=fresh_seed())
         with problem.underway(seed, sampling):
-            before = _start(problem, argmin.starts_from_solution or bool(optimisers))
+            before = _start(problem, argmin.starts_from_solution or bool(optimisers) or averages)
             refits = problem.is_sampled and bool(problem.fitted)
             if refits and problem.finite:
                 problem.fit_guides()
@@ -97,6 +100,9 @@ class Move:
                 gradients = problem.velocity()[1]
                 for optimiser in optimisers:
                     optimiser.step(problem, gradients)
+            elif averages:
+                argmin.move()
+                average(problem, self._states)
             elif problem.finite:
                 flow(problem, argmin.move)
             if problem.awaits_lesson:

@@ -56,6 +56,8 @@ def _written_out(model: Model, request: Request) -> FiniteSolution:
 class _AtPosterior(FiniteSolution):
     """A model scored at the optimum of `source`."""
 
+    is_forced = True
+
     def __init__(self, tallies: Tallies, request: Request, source: Model) -> None:
         super().__init__(tallies, request)
         self._optimised = source
@@ -85,10 +87,11 @@ def _rescored(found: Tallies, problem: Problem) -> Tallies:
     total, terms, stated = Tallies(problem), problem.terms, problem.numbers
     places = len(terms.term)
     total.mass, total.information = found.mass[:places], found.information[:places]
-    beta, alpha = stated.beta[terms.term], stated.alpha[terms.term]
     if problem.breaks_hard_terms(total.mass):
         return infeasible(problem)
-    weight, curvature = coefficients(beta, alpha, problem.gamma)
+    weight, curvature = (
+        c[terms.term] for c in coefficients(stated.beta, stated.alpha, problem.gamma)
+    )
     total.slope = -weight * total.claimed()
     value = times(total.slope, stated.log).sum() + curvature @ total.informations()
     total.lower = total.upper = total.upper + value - problem.gamma * found.entropy
@@ -135,7 +138,12 @@ def _source(guide: Arc, model: Model) -> Model:
         tables = [replace(a, sources=moved[a.sources], targets=moved[a.targets]) for a in tables]
     observations = [arc for arc in model.arcs if isinstance(arc.cpd, Rows | Point)]
     touch = replace(guide, cpd=Guide())
-    return Model(tuple(variables), (*tables, *observations, touch), fit.effective_gamma)
+    same = len(variables) == len(model.variables)  # Work is remembered by the tuple's identity.
+    return Model(
+        model.variables if same else tuple(variables),
+        (*tables, *observations, touch),
+        fit.effective_gamma,
+    )
 
 
 def _tables(model: Model) -> list[Arc]:

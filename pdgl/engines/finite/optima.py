@@ -82,13 +82,14 @@ class Tallies:
         if problem.whole:
             self.entropy += float(times(found.mass, found.surprise).sum())
 
-        cells = tally(layout, found.mass)
+        # A cached kernel's dtype is a copy of NumPy's, which makes `add.at` 30 times slower.
+        cells = tally(layout, found.mass).view(np.float64)
         lines = line_sums(layout, cells)
         if found.lower < found.upper:
             cells[lines < _VANISHED] = 0
         weight, _ = coefficients(piece.beta, piece.alpha, problem.gamma)
         np.add.at(self.mass, source, cells)
-        np.add.at(self.slope, source, cells * (found.multiplier - weight))
+        np.add.at(self.slope, source, (cells * (found.multiplier - weight)).view(np.float64))
         if problem.by_row.any():
             self._add_by_row(piece, cells, cells * log_ratio(cells, lines))
 

@@ -9,7 +9,7 @@ import numpy as np
 from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.optima import Request, Tallies, tallied
 from pdgl.engines.finite.queries.extension import belief_of
-from pdgl.engines.interface import Belief, Learner
+from pdgl.engines.interface import Belief, Cases, Learner
 from pdgl.engines.objective import bracket, by_row, log_ratio, times
 from pdgl.ir import Error, Factor, Rows, Table
 from pdgl.ir.arrays import Floats
@@ -21,6 +21,7 @@ class FiniteSolution:
     stderr = 0.0
     loss: Any = None
     learner: Learner | None = None
+    is_forced = False
 
     def __init__(self, tallies: Tallies, request: Request) -> None:
         self.tallies, self.request, self.problem = tallies, request, tallies.problem
@@ -76,6 +77,9 @@ class FiniteSolution:
         rows, (first, _) = seen.sets[own.sources[0, 0]], seen.holders[own.sources[0, 0]]
         held = first in seen.place
         return rows.expanded(self._pooled(first, self.tallies.mass) if held else rows.mass)
+
+    def cases(self, arc: int) -> Cases | None:
+        raise TypeError(f"{self.model.arcs[arc].name} has no real target")
 
     def divergence(self, arc: int) -> Floats:
         return self._by_member(arc, self._divergence, self.tallies.row_divergence)

@@ -1,7 +1,7 @@
 """Models in which every real variable is observed: tabulate them, and solve them exactly."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -251,7 +251,7 @@ def _merged(
     return (*model, *extra), np.array([known[variable.name] for variable in fit])
 
 
-def _structure(arc: Arc) -> Hashable:
+def _structure(arc: Arc) -> tuple[object, ...]:
     """All that a survey reads of an arc that is no observation."""
     arrays = map(np.asarray, (arc.sources, arc.targets, arc.beta, arc.alpha))
     claims_all = getattr(arc.cpd, "claims", None) is None

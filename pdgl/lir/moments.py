@@ -1,0 +1,110 @@
+"""Weighted moments of real sources s and targets t, and the least squares that they decide."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_ROUNDING = 1e-13
+"""A variance this small, as a share of the one that it was worked out from, is 0."""
+
+
+class Moments(NamedTuple):
+    """For each of some groups of cases: their total weight, means and covariances."""
+
+    weight: Tensor
+    source: Tensor
+    target: Tensor
+    source_source: Tensor
+    target_source: Tensor
+    target_target: Tensor
+    """[group, t, t], or just the diagonal [group, t]."""
+
+    @staticmethod
+    def of(weights: Tensor, sources: Tensor, targets: Tensor, full: bool) -> "Moments":
+        """From cases indexed [group, case, …]. `full` keeps the covariances between targets."""
+        weight = weights.sum(1)
+        shares = _shares(weights, weight[:, None])[..., None]
+        source, target = shares.mT @ sources, shares.mT @ targets
+        s, t = sources - source, targets - target
+        weighted = shares * t
+        spread = weighted.mT @ t if full else (weighted * t).sum(1)
+        return Moments(
+            weight, source[:, 0], target[:, 0], (shares * s).mT @ s, weighted.mT @ s, spread
+        )
+
+    @staticmethod
+    def pooled(parts: Sequence["Moments"], cells: Sequence[Tensor], count: int) -> "Moments":
+        """The groups of all `parts`, merged into `count` groups. `cells` says where each goes."""
+        own, cell = Moments(*map(torch.cat, zip(*parts, strict=True))), torch.cat(list(cells))
+
+        def total(values: Tensor) -> Tensor:
+            return values.new_zeros(count, *values.shape[1:]).index_add_(0, cell, values)
+
+        def mean(values: Tensor) -> Tensor:
+            return total(shares.reshape(-1, *[1] * (values.ndim - 1)) * values)
+
+        weight = total(own.weight)
+        shares = _shares(own.weight, weight[cell])
+        source, target = mean(own.source), mean(own.target)
+        s, t = own.source - source[cell], own.target - target[cell]
+        return Moments(
+            weight,
+            source,
+            target,
+            mean(own.source_source + _outer(s, s)),
+            mean(own.target_source + _outer(t, s)),
+            mean(own.target_target + own._product(t[..., None], t[..., None])),
+        )
+
+    def scaled(self, factor: Tensor) -> "Moments":
+        return self._replace(weight=self.weight * factor)
+
+    def slopes(self, mean: Tensor, slopes: Tensor, mean_is_free: Tensor) -> Tensor:
+        """The W that minimises E|t − m − W·s|². It keeps `slopes` where the cases leave a choice.
+
+        m is the best one in the groups where `mean_is_free`, and elsewhere `mean`.
+        """
+        held = self.source * ~mean_is_free[:, None]
+        square = self.source_source + _outer(held, held)
+        cross = self.target_source + _outer(self.target - mean, held) - slopes @ square
+        variance = square.diagonal(dim1=1, dim2=2)
+        varies = variance > (_ROUNDING * self.source).square()
+        unit = torch.where(varies, variance.rsqrt(), 0.0)
+        scale = _outer(unit, unit)
+        inverse = torch.linalg.pinv(square * scale, rtol=_ROUNDING, hermitian=True) * scale
+        return slopes + cross @ inverse
+
+    def offset(self, slopes: Tensor) -> Tensor:
+        """E[t − W·s]"""
+        return self.target - (slopes @ self.source[..., None])[..., 0]
+
+    def scatter(self, mean: Tensor, slopes: Tensor) -> Tensor:
+        """E[r·rᵀ] for r = t − mean − W·s, shaped like `target_target`."""
+        bias = (self.offset(slopes) - mean)[..., None]
+        unexplained = self._product(slopes @ self.source_source - self.target_source, slopes)
+        unexplained = unexplained - self._product(slopes, self.target_source)
+        return self.target_target + unexplained + self._product(bias, bias)
+
+    def is_singular(self, scatter: Tensor, precision: float) -> Tensor:
+        """By group, whether `scatter` is 0 in some direction, in numbers of this precision."""
+        whole, failed = self.target_target, torch.zeros_like(self.weight, dtype=torch.bool)
+        if scatter.ndim == 3:
+            root, faults = torch.linalg.cholesky_ex(scatter)
+            scatter, whole = (m.diagonal(dim1=1, dim2=2) for m in (root.square(), whole))
+            failed = faults > 0
+        least = _ROUNDING * whole + (4 * precision * self.target).square()
+        return failed | (scatter <= least).any(1)
+
+    def _product(self, left: Tensor, right: Tensor) -> Tensor:
+        """left·rightᵀ, shaped like `target_target`."""
+        return left @ right.mT if self.target_target.ndim == 3 else (left * right).sum(-1)
+
+
+def _outer(left: Tensor, right: Tensor) -> Tensor:
+    return left[:, :, None] * right[:, None]
+
+
+def _shares(weights: Tensor, totals: Tensor) -> Tensor:
+    return weights / torch.where(totals > 0, totals, 1.0)
