@@ -19,10 +19,13 @@ _Path = tuple[str, list[tuple[bool, Any]]]
 """A name, then steps: each a constant subscript (True) or an attribute (False)."""
 
 
-def referred(value: Any, seen: frozenset[int] = frozenset()) -> Iterator[nn.Module | nn.Parameter]:
+def referred(value: Any, seen: dict[Any, Any] | None = None) -> Iterator[nn.Module | nn.Parameter]:
     """What `value` is, holds or names. Of `self.encoder(x)` that is the encoder, and not `self`."""
-    if id(value) in seen:
+    seen = {} if seen is None else seen
+    key = (id(value.__func__), id(value.__self__)) if isinstance(value, MethodType) else id(value)
+    if key in seen:
         return
+    seen[key] = value  # Held, so that its id stays its own.
     parts: list[Any] = []
     if isinstance(value, nn.Module | nn.Parameter):
         yield value
@@ -32,7 +35,6 @@ def referred(value: Any, seen: frozenset[int] = frozenset()) -> Iterator[nn.Modu
         parts = [value.func, value.args, value.keywords]
     elif isinstance(value, MethodType) and _is_users(value.__func__):
         parts = _named(value.__func__, {value.__code__.co_varnames[0]: value.__self__})
-        seen |= {id(value.__func__)}
     elif isinstance(value, MethodType):
         parts = [value.__self__] * isinstance(value.__self__, nn.Module)
     elif _is_users(value):
@@ -42,8 +44,7 @@ def referred(value: Any, seen: frozenset[int] = frozenset()) -> Iterator[nn.Modu
     ):
         parts = [MethodType(call, value)]
     for part in parts:
-        if not (isinstance(part, MethodType) and id(part.__func__) in seen):
-            yield from referred(part, seen | {id(value)})
+        yield from referred(part, seen)
 
 
 def portable(value: Any, seen: frozenset[int] = frozenset()) -> Any:
@@ -120,9 +121,11 @@ def _rebound(function: FunctionType, names: Mapping[str, Any]) -> FunctionType:
 def _is_users(value: Any) -> bool:
     if not isinstance(value, FunctionType):
         return False
+    module = value.__module__ or ""
     return (
         hasattr(value, "__wrapped__")
-        or (value.__module__ or "").partition(".")[0] not in _LIBRARIES
+        or module.partition(".")[0] not in _LIBRARIES
+        or module.startswith("pdgl.algorithms.")  # They are programs like any user's.
     )
 
 

@@ -164,6 +164,16 @@ def test_a_copy_of_a_function_uses_its_own_modules(clone):
     assert value(twin) < before == value(m)
 
 
+def test_helpers_that_share_helpers_are_read_once():
+    def either(first, second):
+        return lambda x: first(x) if x.sum() > 0 else second(x)
+
+    function = net = nn.Linear(2, 2)
+    for _ in range(40):  # 2⁴⁰ paths lead to the layer.
+        function = either(function, function)
+    assert list(cpd(function).parameters()) == list(net.parameters())
+
+
 def test_a_copy_of_a_closure_uses_its_own_modules():
     net = linear()
     m = classifier(cpd(lambda v: 2 * net(v), name="p"))
