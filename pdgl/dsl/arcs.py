@@ -103,6 +103,11 @@ class Arc:
         """Whether any member is."""
         return bool(np.any(fixed(self.beta) == math.inf))
 
+    @property
+    def can_move(self) -> bool:
+        """Whether it has parameters for control to move."""
+        return self.cpd.can_move()
+
     def __getstate__(self) -> dict[str, Any]:
         return {key: copyable(value) for key, value in self.but().__dict__.items()}
 

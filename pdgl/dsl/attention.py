@@ -11,6 +11,7 @@ from pdgl.dsl.arcs import Arc, Confidence, fixed, of_members
 from pdgl.dsl.data import Data
 from pdgl.dsl.foci import Mask
 from pdgl.dsl.layout import Layout
+from pdgl.dsl.logp import LogProbabilities
 from pdgl.dsl.masks import Part, arcs_named, index_of, last_of_each, members, whole
 from pdgl.dsl.weights import Scale, Weight, as_weight, joined, scaled, spread
 from pdgl.ir import Error
@@ -33,14 +34,15 @@ def attended(
     if mask is None and count is None:
         return list(layout.arcs.values())
     weights = {**dict.fromkeys(mask, 1.0), ...: 0.0} if isinstance(mask, tuple) else mask or {}
-    rest = as_weight(weights.get(..., 1.0), layout, "the rest")
+    logp = LogProbabilities(layout)
+    rest = as_weight(weights.get(..., 1.0), logp, "the rest")
     wholes = dict.fromkeys(context, _FULL) if rest.is_exactly(0) else {}
     parts: dict[Arc, list[tuple[Part, Weight]]] = {}
     for key, given in weights.items():
         if key is ...:
             continue
         arcs, index = arcs_named(layout, key), index_of(key)
-        weight = as_weight(given, layout, arcs[0].name)
+        weight = as_weight(given, logp, arcs[0].name)
         for arc in arcs:
             if index is None:
                 wholes[arc] = weight

@@ -15,6 +15,7 @@ from pdgl import ir
 from pdgl.dsl.arcs import Arc, Confidence
 from pdgl.dsl.fits import Restore, pack, unpack
 from pdgl.dsl.operands import Operand, kind_of
+from pdgl.dsl.quantities import Quantity
 from pdgl.dsl.tensors import (
     Holder,
     Numbers,
@@ -92,6 +93,11 @@ class Cpd(Operand, Holder):
     def movable(self) -> list[nn.Parameter]:
         """The parameters that control moves. Numbers may have to become parameters first."""
         return list(self.parameters())
+
+    def can_move(self) -> bool:
+        """Whether control has anything to move. Unlike `movable`, it recasts no numbers."""
+        held = [part for part in self.modules() if isinstance(part, Quantity)]
+        return any(part.can_move() for part in held) if held else bool(self.movable())
 
     def typical(self) -> tuple[Precedence, Tensor] | None:
         """A tensor with the type and device of its real numbers, if it has any."""
@@ -197,6 +203,9 @@ class Guide(Cpd):
 
     def lower(self, arc: Arc) -> ir.Cpd:
         return self.posterior
+
+    def can_move(self) -> bool:
+        return True
 
     def get_extra_state(self) -> Tensor:
         return pack(self.posterior)

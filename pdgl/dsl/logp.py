@@ -24,11 +24,12 @@ class LogProbabilities(Mapping[Any, Tensor]):
 
     Observations and data give the values. A member whose targets are all missing from a row adds
     nothing to it, and nor does a row of the table that makes no claim. With no data there is one
-    number.
+    number. Each arc is evaluated once, so it serves for one reading of a mask.
     """
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
+        self._known: dict[tuple[Arc, bool], Tensor] = {}
 
     def __iter__(self) -> Iterator[Any]:
         return (cpd for cpd in self._layout.uses if _has_density(cpd))
@@ -39,8 +40,11 @@ class LogProbabilities(Mapping[Any, Tensor]):
     def __getitem__(self, key: Any) -> Tensor:
         if index_of(key) is not None:
             raise Error("logp takes a whole cpd or an arc's name, with no index.")
-        seen, arcs = _Observed(self._layout), arcs_named(self._layout, key)
-        total = torch.stack([self._of_arc(arc, seen) for arc in arcs]).sum(0)
+        arcs, tracked = arcs_named(self._layout, key), torch.is_grad_enabled()
+        if new := [arc for arc in arcs if (arc, tracked) not in self._known]:
+            seen = _Observed(self._layout)
+            self._known.update({(arc, tracked): self._of_arc(arc, seen) for arc in new})
+        total = torch.stack([self._known[arc, tracked] for arc in arcs]).sum(0)
         return total if self._layout.data else total[0]
 
     def _of_arc(self, arc: Arc, seen: "_Observed") -> Tensor:

@@ -66,7 +66,7 @@ class Quantity(Holder):
 
     def movable(self) -> list[nn.Parameter]:
         """The user's own parameter, or else an unconstrained one. Whole numbers have none."""
-        if not self._can_move():
+        if not self.can_move():
             return []
         if not self.is_users:
             self.release()
@@ -86,7 +86,7 @@ class Quantity(Holder):
         del self.value
         self.free, self.is_users = nn.Parameter(free.contiguous(), asks), False
 
-    def _can_move(self) -> bool:
+    def can_move(self) -> bool:
         try:
             return self.stored().is_floating_point() and bool(
                 self.is_users or transform_to(self.support)

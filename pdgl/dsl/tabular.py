@@ -169,6 +169,9 @@ class Tabular(Cpd):
     def movable(self) -> list[nn.Parameter]:
         return [self.parameter()]
 
+    def can_move(self) -> bool:
+        return True
+
     def write(self, slots: Ints, logs: Floats) -> None:
         """Replace the logs in `slots`, and no others."""
         parameter = self.parameter()

@@ -29,10 +29,10 @@ class Weight(NamedTuple):
         return all(isinstance(scale, float) and scale == number for scale in self[:2])
 
 
-def as_weight(given: Any, layout: Layout, name: str) -> Weight:
+def as_weight(given: Any, logp: LogProbabilities, name: str) -> Weight:
     """Read a number, a pair, a tensor or a function of `logp`."""
     if callable(given):
-        return as_weight(given(LogProbabilities(layout)), layout, name)._replace(from_logp=True)
+        return as_weight(given(logp), logp, name)._replace(from_logp=True)
     if not isinstance(given, tuple):
         scale = _as_scale(given, name)
         return Weight(scale, 1.0 if isinstance(scale, float) and scale == math.inf else scale)
@@ -40,7 +40,7 @@ def as_weight(given: Any, layout: Layout, name: str) -> Weight:
         raise Error(f"The attention to {name} is a tuple, so it must be (for beta, for alpha).")
     if isinstance(given[1], Real) and given[1] == math.inf:
         raise Error(f"The attention to the alpha of {name} must be finite.")
-    first, second = (as_weight(half, layout, name) for half in given)
+    first, second = (as_weight(half, logp, name) for half in given)
     return Weight(first.beta, second.alpha, first.from_logp or second.from_logp)
 
 

@@ -127,7 +127,9 @@ class _Runner:
         settled = moved <= _SETTLED and all(
             self._still_batches * batch.size >= batch.count for batch in move.batches
         )
-        step = Step(index, list(zip(solutions, names, strict=True)), moved, settled)
+        work = sum([problem.work for problem in move.problems])
+        step = Step(index, list(zip(solutions, names, strict=True)), moved, settled, work)
+        self.trace.work.append(work)
         self.trace.values.append(step.value)
         self.trace.moved.append(moved)
         self.trace.foci.append(focus.name)

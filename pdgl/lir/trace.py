@@ -17,13 +17,20 @@ class Step:
     `value` is the attended inconsistency before the move, summed over problems that went together.
     `moved` is the largest change in any table's probability or any other parameter. `settled` says
     that it is negligible; with batches, that it has been so for a whole pass through the rows.
+    `work` counts each arc, or member of a family, once for every solve that it took part in.
     """
 
     def __init__(
-        self, index: int, solved: Sequence[tuple[Solution, list[str]]], moved: float, settled: bool
+        self,
+        index: int,
+        solved: Sequence[tuple[Solution, list[str]]],
+        moved: float,
+        settled: bool,
+        work: int,
     ) -> None:
         """`solved` has each problem's solution, with the model's name for each of its arcs."""
         self.index, self.moved, self.settled, self._solved = index, moved, settled, solved
+        self.work = work
         self.value = float(sum(solution.value for solution, _ in solved))
 
     @cached_property
@@ -42,11 +49,12 @@ class Step:
 
 @dataclass(repr=False)
 class Trace:
-    """For each step of a run: its value before the move, how far it moved and its focus's name."""
+    """For each step of a run: its value before the move, `moved`, `work` and its focus's name."""
 
     values: list[float] = field(default_factory=list)
     moved: list[float] = field(default_factory=list)
     foci: list[str | None] = field(default_factory=list)
+    work: list[int] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.values)
