@@ -1,0 +1,106 @@
+"""A generative flow network: a policy that builds x step by step, with probability ∝ R(x).
+
+Each row of data is one step of a trajectory τ, with the weight 1/|τ|. With
+δ = log Z·P_F(τ) / (R(x)·P_B(τ|x)), attention −δ to the forward policy and δ to the backward one
+and the reward makes the inconsistency E[δ² / |τ|]: trajectory balance, normalised by length.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pdgl import PDG, Error, Focus, Points, Real, Var, cpd, factor, focus
+
+Trajectory = tuple[Tensor, Tensor]
+"""The states that were visited, [steps, *shape], and the action taken in each, [steps]."""
+
+
+class Share(nn.Module):
+    """log R(x)/Z at a step that stops in x, and 0 at any other."""
+
+    def __init__(self, log_reward: Callable[[Tensor], Tensor], stop: int) -> None:
+        super().__init__()
+        self.log_reward, self.stop, self.log_z = log_reward, stop, nn.Parameter(torch.zeros(()))
+
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        share = self.log_reward(state).to(self.log_z) - self.log_z
+        return torch.where(action == self.stop, share, 0.0)
+
+
+def gflownet(
+    forward: Callable[[Tensor], Tensor],
+    backward: Callable[[Tensor], Tensor],
+    log_reward: Callable[[Tensor], Tensor],
+    shape: Sequence[int],
+    actions: int,
+) -> PDG:
+    """The arcs `forward`, `backward` and `reward`, whose one parameter is log Z.
+
+    Each function takes a batch of states of this `shape`. `forward` gives logits for the next
+    action, of which the last is to stop. `backward` gives logits for the action that led here, of
+    which the last says that none did, and must be certain in the first state.
+    """
+    State, Action, Arrival = Real("State", *shape), Var("Action", actions), Var("Arrival", actions)
+    return PDG(
+        [
+            State >> cpd(forward, name="forward") >> Action,
+            State >> cpd(backward, name="backward") >> Arrival,
+            factor(Share(log_reward, actions - 1), name="reward") >> (State, Action),
+        ]
+    )
+
+
+def balance(
+    model: PDG,
+    trajectories: Sequence[Trajectory],
+    control: Any = (),
+    *,
+    normalised: bool = True,
+) -> Focus:
+    """The focus whose value is the mean of δ²/|τ|, or of δ² if it is not `normalised`.
+
+    |τ| counts the stop. The gradient flows through the attention: detached, it would be halved.
+    """
+    variables = tuple(model.variables[name] for name in ("State", "Action", "Arrival"))
+    stop = len(variables[1].states) - 1
+    _check(trajectories, stop)
+    states, actions = (torch.cat(parts) for parts in zip(*trajectories, strict=True))
+    lengths = torch.tensor([len(taken) for _, taken in trajectories])
+    owner = torch.repeat_interleave(lengths)
+    # Before each first step comes another trajectory's stop, which as an arrival means "none".
+    steps = Points((states, actions, actions.roll(1)), weights=1 / lengths[owner].double())
+
+    def imbalance(logp: Any) -> Tensor:
+        by_step = logp["forward"] - logp["backward"] - logp["reward"]
+        delta = by_step.new_zeros(len(lengths)).index_add(0, owner, by_step)
+        return (delta if normalised else delta * lengths)[owner]
+
+    attend = {"forward": lambda logp: -imbalance(logp), "backward": imbalance, "reward": imbalance}
+    return Focus(attend, control, gamma=0, context=steps >> variables)
+
+
+@focus
+def on_policy(
+    model: PDG,
+    sample: Callable[[], Sequence[Trajectory]],
+    control: Any,
+    *,
+    normalised: bool = True,
+) -> Iterator[Focus]:
+    """`balance`, on fresh trajectories at every step. It has no end, so give `run` its `steps`."""
+    while True:
+        yield balance(model, sample(), control, normalised=normalised)
+
+
+def _check(trajectories: Sequence[Trajectory], stop: int) -> None:
+    if not trajectories:
+        raise Error("balance needs at least one trajectory.")
+    for i, (states, actions) in enumerate(trajectories):
+        taken = actions.tolist()
+        if len(states) != len(taken) or taken[-1:] != [stop] or stop in taken[:-1]:
+            raise Error(
+                f"Trajectory {i} has {len(states)} states and the actions {taken}. It needs one "
+                f"action for each state, of which only the last is {stop}, the stop."
+            )
