@@ -11,7 +11,7 @@ from pdgl.algorithms.em import em, mixture, online_em
 
 
 def main(small: bool = False):
-    iris, passes = load_iris(), 1 if small else 30
+    iris, passes = load_iris(), 1 if small else 20
     order = np.random.default_rng(0).permutation(150)
     flowers, species = iris.data[order], iris.target[order]
 

@@ -9,8 +9,9 @@ At a minimiser p = μ(T|S), so its KL term is gone. A table has three ways to ge
 - Where neither holds (a hard table that is tied or `independent`, or attention that carries a
   gradient), L-BFGS descends.
 
-The first two need an exact solution, as do the closed forms of `quadratic`, which join in EM.
-L-BFGS moves all else, and where the value is sampled, the automatic guides along with it.
+The first two need an exact solution. Where μ is also forced, as in an M step, Gaussians and points
+may take the closed forms of `quadratic`. (Elsewhere, repeating those can be a hundred times slower
+than L-BFGS.) L-BFGS moves all else, and where the value is sampled, the automatic guides with it.
 """
 
 import math
@@ -75,12 +76,12 @@ class Argmin:
         if not problem.full:
             return
         exact = self._has_closed_form and not problem.is_sampled
-        if not (exact and (tables or self._fits)) or self._attention_carries_gradient():
+        is_forced = exact and self._fits and problem.solve(problem.current()).is_forced
+        fits = self._fits if is_forced else ()
+        if not (exact and (tables or fits)) or self._attention_carries_gradient():
             descend(problem, [*problem.full, *problem.learnt])
-        elif not self._rest:
-            self._solve_tables()
-        elif self._fits and not self._free:
-            self._iterate(self._loosened(), self._fits)
+        elif not self._rest or fits:
+            self._solve_tables(fits)
         else:
             self._alternate()
 
@@ -93,20 +94,17 @@ class Argmin:
         if problem.value() == math.inf:
             self._solve_tables()
         for _ in range(_MOST_ROUNDS):
-            if self._fits:
-                self._iterate(self._loosened(with_free=False), self._fits)
-            else:
-                descend(problem, problem.full)
+            descend(problem, problem.full)
             descended = problem.value()
             self._solve_tables()
             if descended - problem.value() <= _SOLVER_ERROR * max(1.0, abs(descended)):
                 return
-        warn_unconverged(problem.full, f"{_MOST_ROUNDS} rounds of descent")
+        warn_unconverged(problem.full, f"{_MOST_ROUNDS} rounds of L-BFGS")
 
-    def _solve_tables(self) -> None:
+    def _solve_tables(self, fits: Sequence[Regression | Pull] = ()) -> None:
         problem = self._problem
         start = problem.solve(problem.current()) if self._free and problem.gamma == 0 else None
-        solution = self._iterate(self._loosened())
+        solution = self._iterate(self._loosened(), fits)
         if start is None or self._gains(start, solution):
             self._settle_free(solution)
 
@@ -157,7 +155,7 @@ class Argmin:
         confidences = [c for arc in problem.selection.arcs for c in (arc.beta, arc.alpha)]
         return any(getattr(confidence, "requires_grad", False) for confidence in confidences)
 
-    def _loosened(self, with_free: bool = True) -> dict[int, dict[str, Any]]:
+    def _loosened(self) -> dict[int, dict[str, Any]]:
         """The changes that take the free tables to β = 0⁺, and hard pooled ones to β = γα."""
         arcs, gamma = self._problem.current().arcs, self._problem.gamma
         changes: dict[int, dict[str, Any]] = {}
@@ -166,7 +164,7 @@ class Argmin:
                 changes[i] = {
                     "beta": _plain(np.where(is_hard, gamma * arcs[i].alpha, arcs[i].beta))
                 }
-        free = {i: arcs[i] for part in self._free if with_free for i in part.arcs}
+        free = {i: arcs[i] for part in self._free for i in part.arcs}
         if gamma > 0 or not free:  # Entropy then leaves no choice among optima to make.
             return changes | {i: {"beta": 0.0} for i in free}
         betas = {i: np.where(np.isinf(arc.beta), 1.0, arc.beta) for i, arc in free.items()}
@@ -182,7 +180,7 @@ class Argmin:
         return changes
 
     def _iterate(
-        self, loosened: dict[int, dict[str, Any]], fits: Sequence[Regression | Pull] = ()
+        self, loosened: dict[int, dict[str, Any]], fits: Sequence[Regression | Pull]
     ) -> Solution:
         """EM on the pooled tables and `fits` until they stop moving. Returns the last solution."""
         problem, last = self._problem, math.inf

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from pdgl.dsl.gaussians import Gaussian
 from pdgl.dsl.points import Point
-from pdgl.dsl.tabular import Tabular
 from pdgl.ir.arrays import Ints
 from pdgl.lir.control import Seen
 from pdgl.lir.parameters import Movable
@@ -23,11 +22,9 @@ def joined(
     """The disjoint union of the numbered problems, if its closed form is that of each of them.
 
     It is where they have full control of points that are pulled, none sees a point that another
-    moves, and no real is hidden.
+    moves, and nothing is hidden.
     """
-    if not all(
-        rates is None and isinstance(arc.cpd, Gaussian | Point | Tabular) for arc, rates in seen
-    ):
+    if not all(isinstance(arc.cpd, Gaussian | Point) for arc, _ in seen):
         return None
     by_parameter: dict[Tensor, list[Movable]] = {}
     movers: dict[Tensor, Ints] = {}
@@ -45,7 +42,7 @@ def joined(
             if ((own >= 0) & (own != arc.problems)).any():
                 return None
     union = make(list(_lone_points(seen)), [Movable.joined(p) for p in by_parameter.values()])
-    return union if _fixes_reals(union) and pulls(union, union.full) else None
+    return union if _hides_nothing(union) and pulls(union, union.full) else None
 
 
 def _lone_points(seen: Sequence[Seen]) -> Iterator[Seen]:
@@ -57,8 +54,8 @@ def _lone_points(seen: Sequence[Seen]) -> Iterator[Seen]:
             yield each
 
 
-def _fixes_reals(problem: Problem) -> bool:
-    hidden = np.array([variable.space is not None for variable in problem.selection.variables])
+def _hides_nothing(problem: Problem) -> bool:
+    hidden = np.ones(len(problem.selection.variables), dtype=bool)
     for arc in filter(is_point, problem.selection.arcs):
         hidden[arc.targets] = False
     return not hidden.any()

@@ -89,13 +89,13 @@ class Moments(NamedTuple):
 
     def is_singular(self, scatter: Tensor, precision: float) -> Tensor:
         """By group, whether `scatter` is 0 in some direction, in numbers of this precision."""
-        whole, failed = self.target_target, torch.zeros_like(self.weight, dtype=torch.bool)
+        whole, own, pivots = self.target_target, scatter, scatter
         if scatter.ndim == 3:
             root, faults = torch.linalg.cholesky_ex(scatter)
-            scatter, whole = (m.diagonal(dim1=1, dim2=2) for m in (root.square(), whole))
-            failed = faults > 0
-        least = _ROUNDING * whole + (4 * precision * self.target).square()
-        return failed | (scatter <= least).any(1)
+            squares = root.square() * (faults == 0)[:, None, None]
+            whole, own, pivots = (m.diagonal(dim1=1, dim2=2) for m in (whole, scatter, squares))
+        least = _ROUNDING * own + (8 * precision) ** 2 * (whole + self.target.square())
+        return ~(pivots > least).all(1)
 
     def _product(self, left: Tensor, right: Tensor) -> Tensor:
         """left·rightᵀ, shaped like `target_target`."""

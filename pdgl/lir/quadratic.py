@@ -43,29 +43,34 @@ class Regression:
     def update(self, solution: Solution) -> float:
         """Returns how far any number moved."""
         moments = self.moments(solution)
-        return 0.0 if moments is None else self.fit(moments)
+        return 0.0 if moments is None else self.fit(moments, solution)
 
-    def moments(self, solution: Solution) -> Moments | None:
-        """By cell; None if every member is met at no cost."""
+    def moments(self, solution: Solution, less: Tensor | None = None) -> Moments | None:
+        """By cell; None if every member is met at no cost. With a W for `less`, t is t − W·s."""
         groups, cells = [], []
         for position, arc in self._arcs.items():
             if (cases := _cases(solution, position, arc)) is not None:
                 varied = [axis for axis in range(3) if cases.cells.shape[axis] > 1]
-                arrays = cases.weights[..., None], cases.sources, cases.targets
+                left = cases.targets if less is None else cases.targets - cases.shift(less)
+                arrays = cases.weights[..., None], cases.sources, left
                 weights, sources, targets = (_by_group(a, cases.weights, varied) for a in arrays)
                 groups.append(Moments.of(weights[..., 0], sources, targets, self.cpd.is_full))
                 cells.append(cases.cells.ravel())
         return Moments.pooled(groups, cells, len(self.cells)) if groups else None
 
-    def fit(self, moments: Moments) -> float:
-        """A cell with no weight keeps its numbers. Returns how far any number moved."""
+    def fit(self, moments: Moments, solution: Solution | None = None) -> float:
+        """A cell with no weight keeps its numbers. Returns how far any number moved.
+
+        Given the `solution` that has these moments, a close fit loses no digits of its spread.
+        """
         free = {role: cells & (moments.weight > 0) for role, cells in self._moves.items()}
         mean, slopes, spread = _by_cell(self.cpd)
         if free["weights"].any():
             slopes = _where(free["weights"], moments.slopes(mean, slopes, free["mean"]), slopes)
         mean = _where(free["mean"], moments.offset(slopes), mean)
         if (spreads := free["std"] | free["cov"]).any():
-            scatter = moments.scatter(mean, slopes)
+            left = self.moments(solution, slopes) if solution and slopes.numel() else None
+            scatter = left.scatter(mean, 0 * slopes) if left else moments.scatter(mean, slopes)
             precision = torch.finfo(self.parts[0].parameter().dtype).eps
             if (spreads & moments.is_singular(scatter, precision)).any():
                 raise no_minimum(self.parts, "falls without limit as a spread shrinks to 0.")
@@ -101,7 +106,7 @@ class Pull:
             mean, slopes, spread = _by_cell(arc.cpd)
             gap = mean[cases.cells] - cases.targets
             if slopes.numel():
-                gap = gap + (slopes[cases.cells] @ cases.sources[..., None])[..., 0]
+                gap = gap + cases.shift(slopes)
             precision = spread.inverse() if arc.cpd.is_full else spread**-2
             precision = (precision.diag_embed() if full > arc.cpd.is_full else precision)[
                 cases.cells
@@ -138,6 +143,8 @@ def regressions(problem: Problem, parts: Sequence[Part]) -> list[Regression] | N
 
 def pulls(problem: Problem, parts: Sequence[Part]) -> list[Pull] | None:
     """The fits of `parts`, if each holds points that are only the lone targets of Gaussians."""
+    if problem.guides:  # A posterior follows the points that it is given.
+        return None
     variables, arcs, found = problem.selection.variables, problem.selection.arcs, []
     for part in parts:
         own, places = _own_arcs(problem, part), np.full(len(variables), -1)
@@ -199,6 +206,10 @@ class _Cases(NamedTuple):
     cells: Tensor
     sources: Tensor
     targets: Tensor
+
+    def shift(self, slopes: Tensor) -> Tensor:
+        """W·s, from each cell's W."""
+        return torch.einsum("...ts,...s->...t", slopes[self.cells], self.sources)
 
 
 def _cases(solution: Solution, position: int, arc: Arc) -> _Cases | None:

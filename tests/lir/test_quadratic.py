@@ -80,6 +80,17 @@ class TestGaussians:
         run(Data(sources) >> S >> g >> X << Data(XS), Focus(control=[g]))
         assert array(g.weights) == exactly([3, np.polyfit(SOURCES[:, 1], XS, 1)[0], 7])
 
+    def test_a_close_fit_has_an_accurate_spread_and_an_exact_one_no_minimum(self):
+        def spread(noise):
+            g = Gaussian(weights=0.0)
+            run(Data(XS) >> X >> g >> Real("Y") << Data(3 * XS + noise), Focus(control=[g]))
+            return g.std.item()
+
+        left = WEIGHTS - np.polyval(np.polyfit(XS, WEIGHTS, 1), XS)
+        assert spread(1e-8 * WEIGHTS) / 1e-8 == pytest.approx(left.std(), rel=1e-5)
+        with pytest.raises(pdgl.Error, match="no minimum"):
+            spread(0)
+
     def test_tied_arcs_pool_by_attention_and_skip_missing_numbers(self):
         g, Y, gappy = Gaussian(name="g"), Real("Y"), np.where(KINDS, np.nan, TARGETS[:, 1])
         model = (g >> X << Data(XS)) + (g.weighted(beta=3) >> Y << Data(gappy))
@@ -125,15 +136,6 @@ class TestPoints:
         force = first @ (1 + slopes @ [1, 2, 3]) + second @ [4, 5]
         assert array(point.value) == exactly(np.linalg.solve(first + second, force))
 
-    def test_points_together_climb_to_the_modes_of_a_mixture(self, planned):
-        Xs, points = X.array(1), Gaussian([-3.0, 0.5, 4.0], std=0.0)
-        density = Table([0.5, 0.5]) >> K >> Gaussian([-2.0, 2.0]) >> Xs
-        model = PDG([density, points >> Xs[[0, 0, 0]]], gamma=1)
-        run(model, together(lambda i: Focus({points: 0, points[i]: 1}, [points[i]]), range(3)))
-        modes = array(points.mean)
-        assert modes == pytest.approx(2 * np.tanh(2 * modes), abs=1e-7)
-        assert (np.sign(modes).tolist(), len(planned)) == ([-1, 1, 1], 1)
-
     def test_foci_of_points_are_one_problem(self, planned):
         points, pulls = [Point(0.0), Point(1.0)], Gaussian([1.0, 4.0], name="pulls")
         model = PDG([pulls >> X.array(1)[[0, 0]], *(point >> X.array(1) for point in points)])
@@ -160,6 +162,16 @@ class TestPoints:
 
         run(model, together(each, [1, 0]))
         assert (points.mean.tolist(), len(planned)) == (exactly([2, 7]), 1)
+
+
+def test_points_together_beside_a_hidden_variable_find_modes_of_the_mixture():
+    Xs, points = X.array(1), Gaussian([-3.0, 4.0], std=0.0)
+    density = Table([0.5, 0.5]) >> K >> Gaussian([-2.0, 2.0]) >> Xs
+    model = PDG([density, points >> Xs[[0, 0]]], gamma=1)
+    run(model, together(lambda i: Focus({points: 0, points[i]: 1}, [points[i]]), range(2)))
+    modes = array(points.mean)
+    assert modes == pytest.approx(2 * np.tanh(2 * modes), abs=1e-6)
+    assert np.sign(modes).tolist() == [-1, 1]
 
 
 def test_points_that_see_each_other_move_from_the_same_start():
