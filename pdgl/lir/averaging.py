@@ -27,10 +27,10 @@ class RunningAverage:
 
     >>> from pdgl import Data, Focus, Table, Var, run
     >>> p = Table()
-    >>> m = p >> Var("X", 2) << Data([0, 1], batch=1)
+    >>> m = p >> Var("X", 2) << Data([0, 1, 1, 1], batch=2)
     >>> _ = run(m, [Focus(control={p: 1}), Focus(control={p: 0.25})], optimizer=RunningAverage)
     >>> p.probs
-    tensor([0.7500, 0.2500], dtype=torch.float64)
+    tensor([0.3750, 0.6250], dtype=torch.float64)
     """
 
 
