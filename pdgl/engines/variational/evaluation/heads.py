@@ -72,7 +72,7 @@ class Continuous:
         value = self.window.widened(value) if self.window else value
         full = self._widened(batch_of([value]))
         value = filled(value, full)
-        if self.batch == (1, 1, 1):  # It broadcasts, and every reshape costs a node of the graph.
+        if not self.lead:  # It broadcasts, and every reshape costs a node of the graph.
             return self._summed(function(value), full)
         if self._is_interleaved(full):
             split = [n for pair in zip(self._repeats(full), self.batch, strict=True) for n in pair]
