@@ -63,6 +63,8 @@ def balance(
 
     |τ| counts the stop. The gradient flows through the attention: detached, it would be halved.
     """
+    if not all(name in model for name in ("forward", "backward", "reward")):
+        raise Error("balance needs a model with the arcs that gflownet(…) makes.")
     variables = tuple(model.variables[name] for name in ("State", "Action", "Arrival"))
     stop = len(variables[1].states) - 1
     _check(trajectories, stop)

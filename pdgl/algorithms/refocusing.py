@@ -23,9 +23,9 @@ _NOTHING = 1e-9
 
 
 def local_foci(
-    model: PDG, control: Iterable[str] | None = None, rate: float = math.inf, reach: int = 1
+    model: PDG, control: Any = None, rate: float = math.inf, reach: int = 1
 ) -> list[Focus]:
-    """For the cpd of each arc named in `control`, a focus that moves it with χ = `rate`.
+    """For each cpd in `control`, or of an arc named there, a focus that moves it with χ = `rate`.
 
     It sees the arcs within `reach` steps of the cpd's own, through shared variables, and the hard
     arcs that settle any variable in view, such as data. By default every soft arc that can move
@@ -59,8 +59,8 @@ def local_foci(
     if control is None:
         soft = [name for name, arc in arcs.items() if arc.can_move and not arc.is_hard]
         control = [name for name in soft if rate != math.inf or not model[name].is_factor]
-    names = [control] if isinstance(control, str) else control
-    moving = dict.fromkeys(model[name] for name in names)
+    keys = control if isinstance(control, Iterable) and not isinstance(control, str) else [control]
+    moving = dict.fromkeys(key if key in uses else model[key] for key in keys)
     if not moving:
         raise Error("There is no arc to move. Name some in `control`, or give factors a `rate`.")
     return [

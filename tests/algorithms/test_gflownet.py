@@ -124,6 +124,11 @@ def test_bad_trajectories_are_refused(parts, walks):
         balance(parts[0], walks)
 
 
+def test_another_model_is_refused():
+    with pytest.raises(pdgl.Error, match="gflownet"):
+        balance(pdgl.Table() >> pdgl.Var("X", 2), WALKS)
+
+
 def test_the_example(tmp_path):
     rows = [line.split() for line in printed_by("gflownet", tmp_path).splitlines()[-2:]]
     assert [row[-3] for row in rows] == ["normalised", "plain"]
