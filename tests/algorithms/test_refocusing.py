@@ -31,7 +31,8 @@ def views(*args, **kwargs):
 
 def test_a_view_holds_the_neighbours():
     assert views(chain())["f0"] == {"f0", "b0", "f1", "b1"}
-    assert list(views(m := chain(), [m["b1"], "f2"])) == ["b1", "f2"]
+    m = chain()
+    assert list(views(m, [m["b1"], "f2"])) == ["b1", "f2"]
     assert views(chain(), "f0", reach=2) == {"f0": {"f0", "b0", "f1", "b1", "f2", "b2"}}
 
 
