@@ -79,9 +79,7 @@ def test_a_gan_has_the_game_and_its_entropies_cancel():
 def test_a_focus_brings_its_context_and_its_gamma():
     X = Var("X", 2)
     found = explain(Table() >> X, Focus(context=Table(name="hunch") >> X, gamma=0.5))
-    assert loss(found) == (
-        "E[−log p(X)] + E[−log hunch(X)] − 0.5·H(X) − 0.5·H(X) − 0.5·H(all)"
-    )
+    assert loss(found) == ("E[−log p(X)] + E[−log hunch(X)] − 0.5·H(X) − 0.5·H(X) − 0.5·H(all)")
 
 
 @pytest.mark.parametrize(
