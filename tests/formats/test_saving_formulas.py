@@ -76,6 +76,11 @@ def test_a_random_formula_reads_back_the_same(text):
     assert plain(formats.parse(pdgl_text(model))) == plain(model)
 
 
+def test_a_source_twice_in_brackets_is_a_vector_even_in_a_family_of_two():
+    m = pdgl.loads("real X, Y[2]; at >> X = point(3); X >> f >> Y = [X, X] @ [1, 2]")
+    assert inconsistency(m).marginal("Y[1]").mean == 9
+
+
 @pytest.fixture
 def again(tmp_path):
     """Saves a model and loads it, and checks that the value and the names stay."""

@@ -231,8 +231,9 @@ class FormulaReader:
         if len(known) < len(references):
             return None
         found = self._found(known)
-        if node.kind == "vector":  # In a family, `[A, B]` may be one source.
-            place = self._place(known, found) if len(self.scope) > 1 else None
+        if node.kind == "vector":  # In a family, `[A, B]` may be one source; `[A, A]` is a vector.
+            varies = len(self.scope) > 1 and found.min() < found.max()
+            place = self._place(known, found) if varies else None
             return None if place is None else self._input(place)
         gathered = self._gathered(found) if found.size > 1 else None
         return gathered or self._input(self._needed(known, found))

@@ -158,7 +158,8 @@ def _reshaped(value: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 def _has_kl(q: Distribution, p: Distribution) -> bool:
     """Torch's general form for an exponential family detaches the first one's parameters."""
-    form = kl._KL_MEMOIZE.get((type(q), type(p))) or kl._dispatch_kl(type(q), type(p))
+    kinds = type(q), type(p)
+    form = kl._KL_MEMOIZE[kinds] if kinds in kl._KL_MEMOIZE else kl._dispatch_kl(*kinds)
     return form is not kl._kl_expfamily_expfamily
 
 
