@@ -23,6 +23,10 @@ def dawid_skene(labels: pd.DataFrame) -> Consensus:
     A worker may label an item any number of times, or not at all. Incomplete rows are an error.
     """
     columns = ["item", "worker", "label"]
+    if not isinstance(labels, pd.DataFrame) or not labels.filter(columns).map(
+        pd.api.types.is_hashable
+    ).all(axis=None):
+        raise Error("dawid_skene takes a DataFrame, with one value in each cell.")
     if not set(columns) <= set(labels) or labels.empty or labels[columns].isna().any(axis=None):
         raise Error("dawid_skene needs some rows, each with an item, a worker and a label.")
     (item, items), (worker, workers), (label, classes) = (

@@ -112,6 +112,8 @@ def _numbers(rows: Any) -> Any:
 def _emission(emit: Any, rows: Any) -> tuple[Table | Gaussian, Any]:
     """The cpd, and a variable for it to emit."""
     if isinstance(emit, Gaussian):
+        if rows[0].size > 1 and np.isnan(rows).any():
+            raise Error("EM is not exact where a vector has missing numbers. Fill or drop them.")
         return emit, Real("X", *rows.shape[1:])
     return Table(emit, name="emit"), Var("X", _numbers(emit).shape[-1])
 

@@ -100,6 +100,8 @@ def _check(trajectories: Sequence[Trajectory], stop: int) -> None:
     if not trajectories:
         raise Error("balance needs at least one trajectory.")
     for i, (states, actions) in enumerate(trajectories):
+        if not (isinstance(states, Tensor) and isinstance(actions, Tensor)):
+            raise Error(f"Trajectory {i} must be two tensors: its states, and its actions.")
         taken = actions.tolist()
         if len(states) != len(taken) or taken[-1:] != [stop] or stop in taken[:-1]:
             raise Error(

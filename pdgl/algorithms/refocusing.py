@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pdgl import PDG, Error, Focus, Step, cycle, focus, shuffle
+from pdgl import PDG, Error, Focus, Guide, Step, cycle, focus, shuffle
 
 _Array = np.ndarray[Any, Any]
 
@@ -28,8 +28,9 @@ def local_foci(
     """For each cpd in `control`, or of an arc named there, a focus that moves it with χ = `rate`.
 
     It sees the arcs within `reach` steps of the cpd's own, through shared variables, and the hard
-    arcs that settle any variable in view, such as data. By default every soft arc that can move
-    does, but for factors under full control, which have no minimum.
+    arcs that settle any variable in view, such as data. Hard arcs that a hard cpd feeds count as
+    its own, and a `Guide()` that does not move is left out, as it would hold μ still. By default
+    every soft arc that can move does, but for factors under full control, which have no minimum.
     """
     if not isinstance(model, PDG):
         raise Error(f"local_foci takes a model, not a {type(model).__name__}.")
@@ -37,6 +38,7 @@ def local_foci(
         raise Error(f"reach must be a whole number, 1 or more, not {reach!r}.")
     arcs, scopes = model.arcs, {}
     touching, settling, uses = defaultdict(set), defaultdict(set), defaultdict(list)
+    reading = defaultdict(set)
     for name, arc in arcs.items():
         scopes[name] = {*arc.sources.flat, *arc.targets.flat}
         uses[arc.cpd].append(name)
@@ -44,17 +46,26 @@ def local_foci(
             touching[variable].add(name)
         for variable in arc.targets.flat if arc.is_hard else ():
             settling[variable].add(name)
+        for variable in arc.sources.flat if arc.is_hard else ():
+            reading[variable].add(name)
 
     def beyond(names: set[str], arcs_at: dict[Any, set[str]]) -> set[str]:
         variables = {variable for name in names for variable in scopes[name]}
         return {other for variable in variables for other in arcs_at[variable]} - names
 
     def view(names: set[str]) -> list[str]:
+        fed = {name for name in names if arcs[name].is_hard}
+        while (
+            fed := {n for name in fed for v in arcs[name].targets.flat for n in reading[v]} - names
+        ):
+            names |= fed
         for _ in range(reach):
             names |= beyond(names, touching)
         while more := beyond(names, settling):
             names |= more
-        return sorted(names)
+        return sorted(
+            n for n in names if arcs[n].cpd in moving or not isinstance(arcs[n].cpd, Guide)
+        )
 
     if control is None:
         soft = [name for name, arc in arcs.items() if arc.can_move and not arc.is_hard]

@@ -38,6 +38,8 @@ def self_attention(
 
 def _scores(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
     """⟨q_i, k_j⟩ / √d, and −inf where it is masked."""
+    if not all(isinstance(t, Tensor) and t.is_floating_point() for t in (query, key, value)):
+        raise Error("query, key and value must be tensors of floats.")
     shapes = [tuple(tensor.shape) for tensor in (query, key, value)]
     if (
         any(len(shape) < 2 or 0 in shape for shape in shapes)

@@ -1,5 +1,6 @@
 """Two ways in which learning from rows with hidden values would quietly learn nothing."""
 
+import math
 import warnings
 from weakref import WeakKeyDictionary
 
@@ -7,8 +8,11 @@ import numpy as np
 
 from pdgl import ir
 from pdgl.dsl.cpds import Guide
+from pdgl.dsl.gaussians import Gaussian
+from pdgl.dsl.tables import Factor, Table
+from pdgl.dsl.tensors import as_array
 from pdgl.ir import Error
-from pdgl.ir.arrays import Bools
+from pdgl.ir.arrays import Bools, Floats, Ints
 from pdgl.ir.errors import listed
 from pdgl.lir.problem import Problem
 
@@ -45,7 +49,7 @@ def refuse_hidden(problem: Problem) -> None:
 
 
 def warn_of_symmetry(problem: Problem) -> None:
-    """Warn of a hidden source of a moving table whose states nothing tells apart.
+    """Warn of a hidden source of a learning table or Gaussian, whose states nothing tells apart.
 
     Its posterior is then the same in every row, so EM keeps the table's rows equal for ever.
     """
@@ -53,23 +57,38 @@ def warn_of_symmetry(problem: Problem) -> None:
     if any(guide.posterior.fit is not None for guide in problem.guides.values()):
         return
     stuck = np.zeros(len(model.variables), dtype=bool)
-    for part in problem.tables:
-        for arc in part.arcs.values():
+    arcs = problem.selection.arcs
+    for arc in arcs if problem.fitted else (arcs[i] for i in problem.controlled):
+        if isinstance(arc.cpd, Table | Factor | Gaussian):
             stuck[arc.sources] = True
-    for lowered in model.arcs:
+    for arc, lowered in zip(arcs, model.arcs, strict=True):
         scopes = np.hstack([lowered.sources, lowered.targets])
-        if isinstance(lowered.cpd, ir.Rows | ir.Point | ir.Computed):
+        if isinstance(arc.cpd, Gaussian):
+            finite = [axis for axis, shape in enumerate(arc.cpd.shapes.sources) if shape is None]
+            for numbers in _numbers_of(arc.cpd):
+                _tell_apart(stuck, scopes[:, finite], numbers)
+        elif isinstance(lowered.cpd, ir.Rows | ir.Point | ir.Computed):
             stuck[scopes] = False
         elif isinstance(lowered.cpd, ir.Table | ir.Factor) and scopes.shape[1] > 1:
-            log = lowered.cpd.log
-            for axis in range(scopes.shape[1]):
-                if stuck[scopes[:, axis]].any() and (log != log.take([0], axis + 1)).any():
-                    stuck[scopes[:, axis]] = False
+            _tell_apart(stuck, scopes, lowered.cpd.log)
     names = [v.name for v, s in zip(model.variables, stuck, strict=True) if s and len(v.states) > 1]
     if names:
         warnings.warn(
-            f"The data leaves {listed(names)} hidden, and no table tells the hidden states apart, "
-            "so learning may never part them. Start from Table.random(seed).",
+            f"The data leaves {listed(names)} hidden, and no arc tells the hidden states apart, so "
+            "learning may never part them. Start from Table.random(seed), or from unlike means.",
             RuntimeWarning,
             stacklevel=5,  # The caller of `run`.
         )
+
+
+def _tell_apart(stuck: Bools, scopes: Ints, numbers: Floats) -> None:
+    """Free the variables along whose axes `numbers`, by [slot, *scope, …], vary."""
+    for axis, variables in enumerate(scopes.T):
+        if stuck[variables].any() and (numbers != numbers.take([0], axis + 1)).any():
+            stuck[variables] = False
+
+
+def _numbers_of(cpd: Gaussian) -> list[Floats]:
+    given = cpd.mean, cpd.cov if cpd.is_full else cpd.std, cpd.weights
+    shape = math.prod(cpd.leading), *cpd.shapes.finite, -1
+    return [as_array(tensor).reshape(shape) for tensor in given if tensor is not None]

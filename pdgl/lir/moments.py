@@ -9,6 +9,9 @@ from torch import Tensor
 _ROUNDING = 1e-13
 """A variance this small, as a share of the one that it was worked out from, is 0."""
 
+_WELL_CONDITIONED, NOISE = 1e-8, 4
+"""A spread of up to NOISE units in the last place is rounding."""
+
 
 class Moments(NamedTuple):
     """For each of some groups of cases: their total weight, means and covariances."""
@@ -66,8 +69,7 @@ class Moments(NamedTuple):
 
         m is the best one in the groups where `mean_is_free`, and elsewhere `mean`.
         """
-        held = self.source * ~mean_is_free[:, None]
-        square = self.source_source + _outer(held, held)
+        held, square = self._square(mean_is_free)
         cross = self.target_source + _outer(self.target - mean, held) - slopes @ square
         variance = square.diagonal(dim1=1, dim2=2)
         varies = variance > (_ROUNDING * self.source).square()
@@ -75,6 +77,19 @@ class Moments(NamedTuple):
         scale = _outer(unit, unit)
         inverse = torch.linalg.pinv(square * scale, rtol=_ROUNDING, hermitian=True) * scale
         return slopes + cross @ inverse
+
+    def is_ill_conditioned(self, mean_is_free: Tensor, precision: float) -> Tensor:
+        """By group, whether `slopes` loses digits that sources of this precision may hold."""
+        square = self._square(mean_is_free)[1]
+        size = (self.source_source.diagonal(dim1=1, dim2=2) + self.source.square()).sqrt()
+        size = torch.where(size > 0, size, 1.0)
+        least = torch.linalg.eigvalsh(square / _outer(size, size))[:, 0]
+        return least < max(_WELL_CONDITIONED, (NOISE * precision) ** 2)
+
+    def _square(self, mean_is_free: Tensor) -> tuple[Tensor, Tensor]:
+        """The sources' mean where no free mean takes it up, and their second moment with that."""
+        held = self.source * ~mean_is_free[:, None]
+        return held, self.source_source + _outer(held, held)
 
     def offset(self, slopes: Tensor) -> Tensor:
         """E[t − W·s]"""

@@ -19,7 +19,7 @@ from pdgl.dsl.points import Point
 from pdgl.engines import Solution
 from pdgl.ir.arrays import Ints
 from pdgl.lir.descent import no_minimum
-from pdgl.lir.moments import Moments
+from pdgl.lir.moments import NOISE, Moments
 from pdgl.lir.parameters import Part, displacement
 from pdgl.lir.problem import Problem
 
@@ -66,7 +66,14 @@ class Regression:
         free = {role: cells & (moments.weight > 0) for role, cells in self._moves.items()}
         mean, slopes, spread = _by_cell(self.cpd)
         if free["weights"].any():
-            slopes = _where(free["weights"], moments.slopes(mean, slopes, free["mean"]), slopes)
+            found = moments.slopes(mean, slopes, free["mean"])
+            if solution is not None:
+                precision = self._precision(solution)
+                delicate = free["weights"] & moments.is_ill_conditioned(free["mean"], precision)
+                for cell in delicate.nonzero()[:, 0].tolist():
+                    held = None if free["mean"][cell] else mean[cell]
+                    found[cell] = self._slopes_by_svd(solution, cell, held, slopes[cell])
+            slopes = _where(free["weights"], found, slopes)
         mean = _where(free["mean"], moments.offset(slopes), mean)
         if (spreads := free["std"] | free["cov"]).any():
             left = self.moments(solution, slopes) if solution and slopes.numel() else None
@@ -80,6 +87,34 @@ class Regression:
             role = self.cpd.role_of(part.parameter())
             moved = max(moved, _write(part, self.cpd.stored_as(role, numbers[role]), free[role]))
         return moved
+
+    def _precision(self, solution: Solution) -> float:
+        """Of the coarsest of the parameters and the model's real values."""
+        kinds = self.parts[0].parameter().dtype, solution.model.like.dtype
+        return max(torch.finfo(kind).eps for kind in kinds)
+
+    def _slopes_by_svd(
+        self, solution: Solution, cell: int, mean: Tensor | None, slopes: Tensor
+    ) -> Tensor:
+        """One cell's W from its cases, since moments square the condition number. With None for
+        `mean`, that is free. Where the sources vary only by rounding, `slopes` is kept."""
+        found = []
+        for position, arc in self._arcs.items():
+            if (cases := _cases(solution, position, arc)) is not None:
+                own = (cases.cells == cell).expand_as(cases.weights)
+                arrays = cases.weights[..., None], cases.sources, cases.targets
+                found.append([array.expand(*own.shape, -1)[own] for array in arrays])
+        weights, sources, targets = map(torch.cat, zip(*found, strict=True))
+        shares = weights.clamp(min=0) / weights.sum()
+        size = (shares * sources.square()).sum(0).sqrt()
+        size = torch.where(size > 0, size, 1.0)
+        if mean is None:
+            sources, mean = sources - (shares * sources).sum(0), (shares * targets).sum(0)
+        residual = shares.sqrt() * (targets - mean - sources @ slopes.T)
+        inverse = torch.linalg.pinv(
+            shares.sqrt() * sources / size, atol=NOISE * self._precision(solution)
+        )
+        return slopes + (inverse @ residual).T / size
 
 
 class Pull:

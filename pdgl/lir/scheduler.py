@@ -82,6 +82,11 @@ def run(
             except StopIteration:
                 return runner.trace
             step = runner.take(index, focus)
+            if steps is None and isinstance(schedule, Passes) and step.is_noisy and step.moved:
+                raise Error(
+                    f"Step {index} takes draws, so this schedule would never settle. Give run a "
+                    "number of steps."
+                )
             report("steps", index + 1, steps)
         if is_ours and isinstance(foci, Generator) and step is not None:
             with suppress(StopIteration):
@@ -139,7 +144,8 @@ class _Runner:
         problems, is_constant = prepare(self._model.layout, focus)
         if self._only_focus and self._optimizer is not None:
             _check_is_used(problems[0])
-        if not self._has_learnt and (learning := [p for p in problems if p.data and p.tables]):
+        learning = [p for p in problems if p.data and (p.moving or p.fitted)]
+        if learning and not self._has_learnt:
             self._has_learnt = True
             for problem in learning:
                 warn_of_symmetry(problem)

@@ -33,6 +33,11 @@ class Step:
         self.work = work
         self.value = float(sum(solution.value for solution, _ in solved))
 
+    @property
+    def is_noisy(self) -> bool:
+        """Whether `value` is an estimate from draws."""
+        return any(s.kind == "variational" and s.stderr != 0 for s, _ in self._solved)
+
     @cached_property
     def blame(self) -> dict[str, float]:
         """β·KL before the move, for each arc that was seen."""

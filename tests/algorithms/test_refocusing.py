@@ -178,3 +178,18 @@ def test_the_assembly_example(tmp_path):
     rows = printed_by("assembly", tmp_path).splitlines()[3:]
     assert len(rows) == 12
     assert all(-math.inf < float(row.split()[-1]) < 0 for row in rows)
+
+
+def test_a_first_layer_sees_the_loss_that_it_feeds():
+    X, G, H = (pdgl.Real(name, 2) for name in "XGH")
+    f, g = (pdgl.deterministic(torch.nn.Linear(2, 2), name=name) for name in "fg")
+    head = pdgl.cpd(torch.nn.Linear(2, 2), name="head")
+    m = pdgl.Data(torch.eye(2)) >> X >> f >> G >> g >> H >> head >> pdgl.Var("Y", 2)
+    (first,) = local_foci(m << pdgl.Data([0, 1], name="labels"), ["f"], rate=0.1)
+    assert {"head", "labels"} <= set(first.attend)
+
+
+def test_a_guide_that_does_not_move_is_out_of_view():
+    Z = pdgl.Var("Z", 2)
+    m = pdgl.Table(name="p") >> Z << pdgl.Guide(name="posterior")
+    assert [each.attend for each in local_foci(m)] == [("p",)]

@@ -306,3 +306,17 @@ def test_one_parameter_in_two_cpds_is_not_moved():
 
 def test_a_progress_bar_changes_nothing():
     assert run(pair(), a, progress=True).values == run(pair(), a).values
+
+
+def test_em_from_gaussians_that_start_alike_is_warned_of():
+    Z, emit, posterior = Var("Z", 2), pdgl.Gaussian([0.0, 0.0]), pdgl.Guide()
+    rows = pdgl.Data([-2.0, -1.0, 1.5, 3.0])
+    m = pdgl.PDG([Table() >> Z >> emit >> pdgl.Real("X") << rows, posterior >> Z], gamma=1)
+    with pytest.warns(RuntimeWarning, match="Z hidden"):
+        run(m, [Focus(control=[posterior]), Focus(control=[emit])])
+
+
+def test_a_cycle_of_sampled_steps_needs_a_cap():
+    p = pdgl.cpd(torch.distributions.Laplace(0.0, 1.0))
+    with pytest.raises(pdgl.Error, match="never settle"):
+        run(p >> pdgl.Real("X") << pdgl.Gaussian(1.0), pdgl.cycle(Focus()))
