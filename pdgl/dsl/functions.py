@@ -1,6 +1,6 @@
 """`cpd`, `deterministic` and `factor`: the user's functions, modules and distributions as cpds."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from importlib import import_module
 from itertools import chain
@@ -107,8 +107,16 @@ class Function(Functional):
     def _own_tensor(self) -> Tensor | None:
         if not self._modules and not self._parameters:
             return None
-        tensors = chain(self.parameters(), self.buffers())
+        tensors = chain(_held(self, "_parameters"), _held(self, "_buffers"))
         return next((t for t in tensors if t.is_floating_point() and t is not self.like), None)
+
+
+def _held(module: nn.Module, kind: str) -> Iterator[Tensor]:
+    """In the order of `parameters()` or `buffers()`, which take ten times as long to start."""
+    yield from (tensor for tensor in vars(module)[kind].values() if tensor is not None)
+    for part in module._modules.values():
+        if part is not None:
+            yield from _held(part, kind)
 
 
 class Fixed(Functional):

@@ -15,9 +15,7 @@ from pdgl.dsl.tabular import Tabular
 from pdgl.dsl.tensors import as_array
 from pdgl.ir import Error
 from pdgl.ir.arrays import Floats, Ints
-
-_AT_ONCE = 2**17
-"""Differences are taken this many at a time, so that they stay in the cache."""
+from pdgl.lir.displacement import displacement, largest_change
 
 _FULL, _ONLY_SLOT = np.array([math.inf]), np.zeros(1, dtype=np.int64)
 
@@ -132,7 +130,7 @@ class Slots(Part):
         """The largest change of a table's probability, or of a factor's log."""
         if isinstance(self.cpd, Table):
             old, new = np.exp(self.cpd.normalised(old)), np.exp(self.cpd.normalised(new))
-        return _largest_change(old, new)
+        return largest_change(old, new)
 
     def _store(self, numbers: Floats) -> None:
         self.cpd.write(self.slots, numbers)
@@ -191,21 +189,6 @@ class Movable(Part):
 
     def _distance_from(self, start: Tensor) -> float:
         return displacement(start, self._numbers())
-
-
-def displacement(old: Tensor, new: Tensor) -> float:
-    """max |new − old|, where an infinite number that has stayed as it was counts as 0."""
-    pairs: Any = [(old, new)] if old.numel() else []
-    if old.numel() > _AT_ONCE and new.is_cpu:
-        pairs = zip(*(tensor.reshape(-1).split(_AT_ONCE) for tensor in (old, new)), strict=True)
-    changes = [abs(end.item()) for before, after in pairs for end in (after - before).aminmax()]
-    quick = max(changes, default=0.0) if sum(changes) < math.inf else math.nan
-    return quick if quick < math.inf else _largest_change(as_array(old), as_array(new))
-
-
-def _largest_change(old: Floats, new: Floats) -> float:
-    changed = old != new
-    return float(np.abs(new[changed] - old[changed]).max(initial=0.0))
 
 
 class Vector:

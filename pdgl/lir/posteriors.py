@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pdgl import ir
 from pdgl.dsl.cpds import Cpd
-from pdgl.lir.parameters import displacement
+from pdgl.lir.displacement import displacement
 from pdgl.lir.problem import Problem, edited, unfitted
 
 _copied_parameters: WeakKeyDictionary[ir.Guide, dict[str, list[Tensor]]] = WeakKeyDictionary()

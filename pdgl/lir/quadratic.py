@@ -19,8 +19,9 @@ from pdgl.dsl.points import Point
 from pdgl.engines import Solution
 from pdgl.ir.arrays import Ints
 from pdgl.lir.descent import no_minimum
+from pdgl.lir.displacement import displacement
 from pdgl.lir.moments import NOISE, Moments
-from pdgl.lir.parameters import Part, displacement
+from pdgl.lir.parameters import Part
 from pdgl.lir.problem import Problem
 
 

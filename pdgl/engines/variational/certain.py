@@ -23,15 +23,20 @@ from pdgl.ir.arrays import Floats
 
 def is_certain(model: Model) -> bool:
     """Whether each variable is real and has one point on it, and all other arcs are densities."""
-    points = np.zeros(len(model.variables), dtype=np.int64)
-    for arc in model.arcs:
-        if isinstance(arc.cpd, Point | Deterministic) and not arc.sources.size:
-            if not np.all(arc.beta == math.inf):
-                return False
-            np.add.at(points, arc.targets, 1)
-        elif not isinstance(arc.cpd, Density) or by_row(arc) or np.any(arc.beta == math.inf):
-            return False
-    return bool((points == 1).all()) and all(variable.space for variable in model.variables)
+    points = [
+        a for a in model.arcs if isinstance(a.cpd, Point | Deterministic) and not a.sources.size
+    ]
+    if sum([arc.targets.size for arc in points]) != len(model.variables):
+        return False
+    held = np.concatenate([np.zeros(0, dtype=np.int64), *(arc.targets.ravel() for arc in points)])
+    densities = set(model.arcs).difference(points)
+    return (
+        len(np.unique(held)) == len(held)
+        and all(variable.space for variable in model.variables)
+        and all(np.all(arc.beta == math.inf) for arc in points)
+        and all(isinstance(arc.cpd, Density) and not by_row(arc) for arc in densities)
+        and not any(np.any(arc.beta == math.inf) for arc in densities)
+    )
 
 
 class CertainSolution:

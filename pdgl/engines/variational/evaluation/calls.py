@@ -10,6 +10,7 @@ from torch.distributions import (
     Bernoulli,
     Categorical,
     Distribution,
+    constraints,
 )
 
 from pdgl.engines.variational.evaluation.heads import (
@@ -77,6 +78,8 @@ class Call:
         shape, found = target.space.shape, (*result.batch_shape, *result.event_shape)
         if shape and not found:
             result, found = result.expand(shape), shape
+        if result._validate_args and getattr(type(result), "support", None) is constraints.real:
+            result = _unchecked(result)
         batch, lead = self._lead(found, shape, f"a distribution over {target.name}")
         if len(result.event_shape) > len(shape):
             raise Error(
@@ -159,3 +162,10 @@ def _numbers(result: Any) -> list[Tensor]:
     if isinstance(result, tuple | list):
         return [tensor for item in result for tensor in _numbers(item)]
     return [result] if isinstance(result, Tensor) else []
+
+
+def _unchecked(distribution: Distribution) -> Distribution:
+    """A copy that takes any value. On the whole line, torch would only look for NaN, as we do."""
+    copy = object.__new__(type(distribution))
+    vars(copy).update(vars(distribution), _validate_args=False)
+    return copy

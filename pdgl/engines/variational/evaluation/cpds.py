@@ -52,7 +52,7 @@ class Arcs:
         parts = rows_of(self.model, data)
         yield (
             np.array([data.index]),
-            torch.arange(len(parts[0].cells), device=self.like.device)[:, None],
+            self.states(np.arange(len(parts[0].cells))[:, None]),
         )
         for i, rows in zip(data.arcs, parts, strict=True):
             yield from self._columns(i, rows, rows.cells, 1)
@@ -140,9 +140,10 @@ class Arcs:
         self, arc: int, cpd: Point | Rows, states: Ints, axis: int
     ) -> Iterable[tuple[Ints, Tensor]]:
         targets = self.model.arcs[arc].targets[0]
-        finite = np.ones(len(targets), dtype=bool)
         for reals in cpd.reals:
-            finite[reals.columns] = False
             yield targets[reals.columns], self.tensor(reals.values)
-        if finite.any():
-            yield targets[finite], self.states(states.compress(finite, axis))
+        if len(targets) and not cpd.reals:
+            yield targets, self.states(states)
+        elif sum([len(reals.columns) for reals in cpd.reals]) < len(targets):
+            real = np.concatenate([reals.columns for reals in cpd.reals])
+            yield np.delete(targets, real), self.states(np.delete(states, real, axis))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -58,10 +59,10 @@ class FittedCategorical(Fitted):
         if allowed_mass is not None:
             self.barred = (allowed_mass == 0) & (allowed_mass > 0).any(2, keepdim=True)
 
-    def units(self, rows: Tensor | slice) -> Tensor:
+    def units(self, rows: Any) -> Any:
         spread = self.spread[rows]
         by_line = torch.cat([spread.new_ones(len(spread), self.lines), 1 / spread], 1)
-        return by_line.repeat_interleave(self.states, 1)
+        return self.arrays(by_line.repeat_interleave(self.states, 1))[1][0]
 
     def _split(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
         by_line = parameters.unflatten(1, (-1, self.states))

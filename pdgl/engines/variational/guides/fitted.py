@@ -81,7 +81,8 @@ class Fitted:
         rows = self.rows(context)
         return self.parameters if isinstance(rows, slice) else self.parameters[rows]
 
-    def units(self, rows: Tensor | slice) -> Tensor:
+    def units(self, rows: Any) -> Any:
+        """For the library of `arrays`."""
         raise NotImplementedError
 
     def scatter(self, reach: float) -> None:
@@ -96,7 +97,12 @@ class Fitted:
     def diverged(self) -> bool:
         return False
 
-    @torch.no_grad()
+    def arrays(self, *tensors: Any) -> tuple[Any, list[Any]]:
+        """A library, and views for it. On few numbers NumPy is much quicker than torch."""
+        if not self.parameters.is_cpu:
+            return torch, [t.detach() if isinstance(t, Tensor) else t for t in tensors]
+        return np, [t.detach().numpy() if isinstance(t, Tensor) else t for t in tensors]
+
     def step(self, gradient: Tensor, context: Context, rate: float | None) -> float:
         """Adam in `units`, on the rows at hand, each with its own count of steps.
 
@@ -105,28 +111,25 @@ class Fitted:
         """
         if self.adam is None:
             self.adam = self.parameters.new_zeros(4, *self.parameters.shape)
-        rows = self.rows(context)
-        state = self.adam[:, rows]
-        # On so few numbers, NumPy's operations are several times quicker than torch's.
-        arrays: Any = np if gradient.is_cpu else torch
-        slope, units, most_boost, (mean, square, steps, boost) = map(
-            arrays.asarray, (gradient[rows], self.units(rows) * self.pace, self.most_boost, state)
+        arrays, (parameters, slope, adam, most_boost, pace, rows) = self.arrays(
+            self.parameters, gradient, self.adam, self.most_boost, self.pace, self.rows(context)
         )
+        slope, state = slope[rows], adam[:, rows]
+        mean, square, steps, boost = state
         steps += 1
         mean += (1 - _MOMENTUM) * (slope - mean)
         square += (1 - _MEMORY) * (slope * slope - square)
         move = mean / (1 - _MOMENTUM**steps) / ((square / (1 - _MEMORY**steps)) ** 0.5 + 1e-100)
         if rate is None:
             boost *= arrays.where(abs(move) > _STEADY, 1.1, 0.8)
-            boost[:] = arrays.minimum(boost.clip(min=1), most_boost)
+            boost[:] = arrays.minimum(arrays.where(boost > 1, boost, 1.0), most_boost)
             move *= boost * (_FIRST_RATE / (1 + steps / _RATE_DECAYS_AFTER) ** 0.5).clip(
                 min=_LAST_RATE
             )
-        move *= units * (rate or 1)
-        self.parameters[rows] -= torch.asarray(move)
+        move *= self.units(rows) * pace * (rate or 1)
+        parameters[rows] -= move
+        adam[:, rows] = state
         self.confine()
-        if not isinstance(rows, slice):
-            self.adam[:, rows] = state
         return float(abs(move).max())
 
     def _centred(self, features: list[Tensor], context: Context) -> Tensor:

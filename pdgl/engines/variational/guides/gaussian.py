@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -172,13 +172,13 @@ class FittedGaussian(Fitted):
                     )
         return found if run.transform == identity_transform else Pushforward(found, run.transform)
 
-    def units(self, rows: Tensor | slice) -> Tensor:
-        log_scale, spread = (
-            self.parameters.detach()[rows, self.size : 2 * self.size],
-            self.spread[rows],
+    def units(self, rows: Any) -> Any:
+        arrays, (parameters, spread, ratios, rows) = self.arrays(
+            self.parameters, self.spread, self.unit_ratios, rows
         )
-        known = torch.cat([log_scale.exp(), spread, self.pace.new_ones(len(spread), 1)], 1)
-        return torch.div(*known[:, self.unit_ratios].unbind(1))
+        scale = arrays.exp(parameters[rows, self.size : 2 * self.size])
+        known = arrays.concatenate([scale, spread[rows], arrays.ones_like(scale[:, :1])], axis=1)
+        return known[:, ratios[0]] / known[:, ratios[1]]
 
     def scatter(self, reach: float) -> None:
         for run in () if self.by_row else self.runs:
@@ -186,7 +186,8 @@ class FittedGaussian(Fitted):
             self.parameters.detach()[:, run.entries].uniform_(-width, width)
 
     def confine(self) -> None:
-        self.parameters.detach()[:, self.size : 2 * self.size].clamp_(min=_LEAST_LOG_SCALE)
+        log_scale = self.arrays(self.parameters)[1][0][:, self.size : 2 * self.size]
+        log_scale[log_scale < _LEAST_LOG_SCALE] = _LEAST_LOG_SCALE
 
     def outgrows_units(self, displacement: Tensor) -> bool:
         return bool(displacement[:, self.size : 2 * self.size].abs().max() > _STALE_LOG_SCALE)

@@ -41,11 +41,15 @@ def rows_of(model: Model, data: DataSet) -> list[Rows]:
 
 
 def _data_set(model: Model, index: int, arcs: list[int]) -> DataSet:
-    hard = any(np.asarray(model.arcs[i].beta).min() == math.inf for i in arcs)
+    hard = math.inf in [np.asarray(model.arcs[i].beta).flat[0] for i in arcs]
     data = DataSet(index, arcs, Part(None, 0, 0.0), False, hard, set(), set())
     parts = rows_of(model, data)
     for i, rows in zip(arcs, parts, strict=True):
-        targets, whole = model.arcs[i].targets[0], rows.cells.min(axis=0) >= 0
+        targets = model.arcs[i].targets[0]
+        if rows.cells.min(initial=0) >= 0 and all(reals.complete for reals in rows.reals):
+            data.complete.update(targets.tolist())
+            continue
+        whole = rows.cells.min(axis=0) >= 0
         for reals in rows.reals:
             whole[reals.columns] = reals.complete
         data.complete.update(targets[whole].tolist())
