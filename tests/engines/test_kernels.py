@@ -35,7 +35,7 @@ def test_the_tree_covers_every_scope_and_keeps_each_variable_connected(terms):
 
 def test_the_cache_follows_a_callee_in_another_file(tmp_path):
     def call(answer):
-        head = "from pdgl.engines.finite.kernel import kernel\n"
+        head = "from pdgl.engines.kernel import kernel\n"
         (tmp_path / "callee.py").write_text(f"{head}@kernel\ndef inner():\n    return {answer}\n")
         program = (
             f"import pdgl.engines.finite as finite; finite.__path__.append({str(tmp_path)!r})\n"

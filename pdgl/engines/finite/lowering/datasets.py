@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdgl.engines.finite.kernel import kernel
+from pdgl.engines.kernel import kernel
 from pdgl.engines.objective import entropy
 from pdgl.ir import Rows
 from pdgl.ir.arrays import Floats, Ints

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.lowering.observations import Observed
 from pdgl.engines.finite.lowering.terms import Terms
 from pdgl.engines.finite.memo import Memo
@@ -21,6 +20,7 @@ from pdgl.engines.finite.tree.layout import (
     project,
 )
 from pdgl.engines.interface import MEMORY
+from pdgl.engines.kernel import kernel
 from pdgl.ir import LimitError, Variable
 from pdgl.ir.arrays import Bools, Floats, Ints
 from pdgl.ir.errors import listed

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.tree.layout import Scopes
+from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Bools, Ints
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.tree.layout import Scopes
 from pdgl.engines.interface import MEMORY
+from pdgl.engines.kernel import kernel
 from pdgl.engines.objective import by_row
 from pdgl.ir import Arc, Error, LimitError, Table
 from pdgl.ir.arrays import Bools, Floats, Ints

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.passes import collect, line_sums, spread, tally, within_groups
+from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Bools, Floats
 
 FEASIBLE = 1e-10

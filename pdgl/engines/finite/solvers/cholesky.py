@@ -2,7 +2,7 @@
 
 import math
 
-from pdgl.engines.finite.kernel import kernel
+from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Floats
 
 _CANCELLED = 1e-15

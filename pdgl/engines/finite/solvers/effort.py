@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.solvers.certificate import Objective
 from pdgl.engines.finite.solvers.woodbury import Coupling, separate_rows
 from pdgl.engines.finite.tree.layout import Layout
+from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Floats
 
 TRIVIAL = 0.02

@@ -9,7 +9,6 @@ import math
 import numpy as np
 
 from pdgl.engines.finite.interrupts import STEPS, STOP
-from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.solvers.certificate import (
     FEASIBLE,
     Goal,
@@ -32,6 +31,7 @@ from pdgl.engines.finite.tree.passes import (
     tally,
     within_groups,
 )
+from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Floats, Ints
 
 _ITERATIONS = 200

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.solvers.cholesky import factorise
 from pdgl.engines.finite.tree.layout import Layout
+from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Floats, Ints
 
 

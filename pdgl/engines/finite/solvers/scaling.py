@@ -13,10 +13,10 @@ import math
 
 import numpy as np
 
-from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.solvers.certificate import Objective
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.passes import collect, spread
+from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Floats, Ints
 
 _NEGLIGIBLE = -36.0  # exp of this is lost in a sum with 1

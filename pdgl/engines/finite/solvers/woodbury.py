@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.solvers.cholesky import factorise, substitute
 from pdgl.engines.finite.solvers.riccati import Factors, Hessian, descend, factorise_tree
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.passes import spread, tally
+from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Bools, Floats, Ints
 
 

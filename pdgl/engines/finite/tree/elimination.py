@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdgl.engines.finite.kernel import kernel
+from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Bools, Floats, Ints
 
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.tree.elimination import Tree
+from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Bools, Floats, Ints
 
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from pdgl.engines.finite.kernel import kernel
 from pdgl.engines.finite.tree.layout import Layout
+from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Floats
 
 
