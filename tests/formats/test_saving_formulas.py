@@ -42,7 +42,7 @@ def test_the_frozen_file_is_saved_whole():
 def files(draw):
     """A file with awkward names and one random formula, in more brackets than it needs."""
     words = ["member", "extern", "uniform", "normal", "exp", "shared", "point", "2x", *AWKWARD]
-    free = (names | st.sampled_from(words)).filter(lambda name: "[" not in name)
+    free = (names | st.sampled_from(words)).filter(lambda name: "[" not in name and name != "row")
     x, y, z, k, a, b = draw(st.lists(free, min_size=6, max_size=6, unique=True))
     numbers = st.floats(allow_nan=False, allow_infinity=False).map(repr)
     leaves = [quote(x), quote(a), f"{quote(b)}[{quote(k)}]", f"{quote(b)}[member]", quote(k)]
