@@ -28,10 +28,11 @@ def test_ctrl_c_inside_a_kernel_is_a_plain_interruption():
             time.sleep(0.05)
 
     busy(1)
-    usual = signal.getsignal(signal.SIGINT)
+    # A shell's background job ignores Ctrl-C, and would loop for ever.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         solve()
-    assert signal.getsignal(signal.SIGINT) is usual
+    assert signal.signal(signal.SIGINT, inherited) is signal.default_int_handler
 
 
 def test_a_watched_kernel_reports_its_steps_and_stops_when_interrupted():
