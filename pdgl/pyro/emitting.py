@@ -54,6 +54,7 @@ class Emitter(Draws):
         variable = self.arcs.model.variables[v]
         kind = type(head.distribution).__name__ if isinstance(head, Continuous) else "Categorical"
         site = _named(kind)(head, batch, self._shape(v), variable)
+        site.has_rsample &= v not in self.scored
         given = self.observations.get(v)
         if v in self.unobserved:
             given = head.draw(batch)

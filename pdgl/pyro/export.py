@@ -174,6 +174,8 @@ class _Call:
         emitter = Emitter(self.story.survey, arcs, self.sets, fits, context, 1)
         masses = row_masses(rows_of(self.lowered, self.sets[0])) if self.sets else np.ones(1)
         emitter.begin(scales, arcs.tensor(masses * (self.sets[0].part.weight if self.sets else 1)))
+        if isinstance(self.route, Program):
+            emitter.scored = self.route.graph.scored
         emitter.observe()
         return emitter
 

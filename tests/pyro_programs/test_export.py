@@ -172,3 +172,13 @@ def test_a_rendered_model_has_the_arcs_for_edges(make):
     assert "Z" in relations["sample_sample"]["X"]
     assert relations["sample_dist"]["X"] == "Normal"
     assert {"X", "Z"} <= set(relations["plate_sample"]["row"])
+
+
+def test_a_draw_that_a_finite_function_reads_keeps_its_gradient():
+    mean, sign = nn.Parameter(torch.tensor(0.3)), deterministic(lambda z: (z > 0).long())
+    m = hard(cpd(lambda: Normal(mean, 1.0))) >> Real("Z") >> sign >> Var("C", 2)
+    m = m >> cpd(lambda c: Normal(2.0 * c, 1.0)) >> Real("Y") << Point(0.0)
+    elbo = Trace_ELBO(num_particles=100_000, vectorize_particles=True, max_plate_nesting=0)
+    elbo.loss_and_grads(*to_pyro(m))
+    density = Normal(0.0, 1.0).log_prob(mean).exp()  # The loss is 2·Φ(mean), and a constant.
+    assert mean.grad.item() == approx(2 * density.item(), rel=0.05)
