@@ -13,10 +13,15 @@ test: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/pytest -q
 
-bench: .venv/ready
+bench: .venv/peers
 	$(BIN)/python tests/benchmarks/run.py $(SUBJECTS)
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/peers: .venv/ready
+	$(BIN)/pip install --quiet --editable ".[dev,bench]"
+	$(BIN)/pip install --quiet --no-deps pgmax==0.6.1 torchgfn==2.4.1
 	touch $@

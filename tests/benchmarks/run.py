@@ -1,25 +1,28 @@
 """Run the benchmarks: all of them, or the subjects named."""
 
 import platform
+import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).resolve().parents[1]))
+HERE = Path(__file__).resolve().parent
+SUBJECTS = [
+    *("peers", "scaling", "training", "em", "gaussian", "distributed", "finite", "commands"),
+    *("policies", "networks", "fitting", "calibration", "wide"),
+]
+SELF_CONTAINED = {"training", "em", "gaussian", "distributed"}
 
-from shared import SHARED
-
-NEEDS_SHARED = dict.fromkeys(["training", "em", "gaussian", "distributed"], False) | dict.fromkeys(
-    ["finite", "commands", "policies", "networks", "fitting", "calibration", "wide"], True
-)
+sys.path.append(str(HERE.parent))
 
 if __name__ == "__main__":
-    subjects = sys.argv[1:] or list(NEEDS_SHARED)
-    if not set(subjects) <= NEEDS_SHARED.keys():
-        sys.exit(f"Choose from: {', '.join(NEEDS_SHARED)}.")
-    print(f"Python {platform.python_version()} on {platform.machine()}")
-    for subject in subjects:
-        if NEEDS_SHARED[subject] and not SHARED.is_dir():
-            sys.exit(f"The {subject} benchmarks need the reference solver and data in {SHARED}.")
-        print()
-        import_module(subject).main()
+    subjects = sys.argv[1:] or SUBJECTS
+    if not set(subjects) <= set(SUBJECTS):
+        sys.exit(f"Choose from: {', '.join(SUBJECTS)}.")
+    if set(subjects) - SELF_CONTAINED and not (shared := HERE.parents[2] / "shared").is_dir():
+        sys.exit(f"These benchmarks need the reference solver and data in {shared}.")
+    if len(subjects) == 1:
+        print(f"\n{subjects[0]}: Python {platform.python_version()} on {platform.machine()}")
+        import_module(subjects[0]).main()
+    else:  # Each in a new process, as a child's peak memory starts at its parent's.
+        sys.exit(max(subprocess.call([sys.executable, __file__, name]) for name in subjects))

@@ -1,0 +1,1 @@
+"""The races of `peers.py`, one field a module."""

@@ -1,0 +1,1 @@
+"""The jobs of `scaling.py`, one field a module."""
