@@ -16,7 +16,7 @@ EXAMPLE = PACKAGE.parent / "examples" / "smoking.pdgl"
 MAY_IMPORT = {
     "ir": {"numpy"},
     "formats": {"pdgl.ir", "numpy", "lark", "pandas"},
-    "engines": {"pdgl.ir", "numpy", "numba", "scipy", "torch", "pyro"},
+    "engines": {"pdgl.ir", "numpy", "numba", "llvmlite", "scipy", "torch", "pyro"},
     "show": {"pdgl.ir", "pdgl.engines", "numpy", "rich"},
     "dsl": {"pdgl.ir", "pdgl.engines", "pdgl.formats", "pdgl.show"}
     | {"numpy", "pandas", "torch", "pyro"},

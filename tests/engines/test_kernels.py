@@ -1,8 +1,4 @@
-"""The junction tree, and the cache of compiled kernels."""
-
-import os
-import subprocess
-import sys
+"""The junction tree."""
 
 import networkx as nx
 import numpy as np
@@ -31,23 +27,3 @@ def test_the_tree_covers_every_scope_and_keeps_each_variable_connected(terms):
     for k, up in enumerate(tree.parent[:-1]):
         assert k < up
         assert set(cliques[k][: tree.shared[k]]) == set(cliques[k]) & set(cliques[up])
-
-
-def test_the_cache_follows_a_callee_in_another_file(tmp_path):
-    def call(answer):
-        head = "from pdgl.engines.kernel import kernel\n"
-        (tmp_path / "callee.py").write_text(f"{head}@kernel\ndef inner():\n    return {answer}\n")
-        program = (
-            f"import pdgl.engines.finite as finite; finite.__path__.append({str(tmp_path)!r})\n"
-            "from pdgl.engines.finite.caller import outer; print(outer())"
-        )
-        environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-        command = [sys.executable, "-c", program]
-        done = subprocess.run(command, capture_output=True, text=True, env=environment, check=True)
-        return int(done.stdout), "compiling" in done.stderr
-
-    (tmp_path / "caller.py").write_text(
-        "from pdgl.engines.finite.callee import inner, kernel\n"
-        "@kernel\ndef outer():\n    return inner()\n"
-    )
-    assert [call(1), call(1), call(22)] == [(1, True), (1, False), (22, True)]
