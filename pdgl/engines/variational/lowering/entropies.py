@@ -19,7 +19,7 @@ import numpy as np
 
 from pdgl.engines.objective import rounded_sum
 from pdgl.engines.variational.lowering.graph import Graph
-from pdgl.engines.variational.lowering.members import Member, Refusal
+from pdgl.engines.variational.lowering.members import Member, Refusal, every, some
 from pdgl.engines.variational.lowering.paths import Paths, Variables
 from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.ir.arrays import Floats
@@ -67,7 +67,8 @@ class Ledger:
         self.shapes: dict[Entropy, list[Shape]] = {}
         self.bounds: list[Taken] = []
         self.cancelled: list[Entropy] = []
-        self._paths = Paths(graph, controlled)
+        self._paths, survey = Paths(graph, controlled), graph.survey
+        self._known = survey.constant | graph.observed if survey.plate else survey.constant
         self._sets: dict[int | None, dict[Variables, Form]] = defaultdict(lambda: defaultdict(dict))
 
         ends = [self._enter(number, member) for number, member in enumerate(members)]
@@ -89,17 +90,17 @@ class Ledger:
         return rounded_sum([-times * self.members[i].curvature for i, times in form.items()])
 
     def _cancels(self, form: Form) -> bool:
-        entered = any(np.any(self.members[number].curvature) for number in form)
-        return entered and not np.any(self.weight(form))
+        entered = any(some(self.members[number].curvature) for number in form)
+        return entered and not some(self.weight(form))
 
     def _enter(self, number: int, member: Member) -> tuple[Variables, Variables]:
         survey, observed = self.survey, self.graph.observed
-        known = survey.constant | observed if survey.plate else survey.constant
+        known = self._known
         # An observed real is a point mass, of entropy 0.
-        points = {v for v in member.targets if survey.is_real(v) and v in survey.observed}
-        targets = frozenset(v for v in member.targets if v not in known and v not in points)
-        sources = frozenset(v for v in (*member.sources, *points) if v not in known)
-        if np.ndim(member.weight) and not survey.plate and self.graph.row is not None:
+        points = {v for v in member.targets if v in survey.observed and survey.is_real(v)}
+        targets = frozenset(member.targets).difference(points) - known
+        sources = frozenset((*member.sources, *points)) - known
+        if not isinstance(member.weight, float) and not survey.plate and self.graph.row is not None:
             sources |= {self.graph.row}
         if targets and targets | sources <= observed:
             self.forms[_entropy("counted", targets, sources)][number] = 1
@@ -118,13 +119,10 @@ class Ledger:
 
     def _take_backward(self, number: int, targets: Variables, sources: Variables) -> None:
         """Bound an arc that runs against the guide as a whole, as far as it has not cancelled."""
-        s, last = self.members[number].curvature, self._paths.last(targets | sources)
-        if (
-            not targets
-            or last is None
-            or last in targets
-            or self._paths.is_exactly_counted(targets | sources)
-        ):
+        if not (targets and some(s := self.members[number].curvature)):
+            return
+        last = self._paths.last(targets | sources)
+        if last is None or last in targets or self._paths.is_exactly_counted(targets | sources):
             return
         joint, given = (
             self.weight(self._sets[last][found]) for found in (targets | sources, sources)
@@ -133,12 +131,12 @@ class Ledger:
         left = np.atleast_1d(
             np.minimum(-joint * np.sign(s), given * np.sign(s)) / np.where(s, np.abs(s), 1)
         )
-        if not live.size or (share := min(1.0, float(left[live].min()))) <= 0:
+        if (share := min(1.0, float(left[live].min()))) <= 0:
             return
         form, finite = {number: share}, not any(map(self.survey.is_real, targets))
-        if np.all(s <= 0):
+        if every(s <= 0):
             self._fit(targets, sources, form)
-        elif not (np.all(s >= 0) and finite):
+        elif not (every(s >= 0) and finite):
             return
         elif targets <= self.survey.observed.keys():
             self._note(form, targets, sources, (), "conditioning on the row")
@@ -163,15 +161,15 @@ class Ledger:
                 self._own(v, form)
             elif self._paths.is_exactly_counted(given | {v}):
                 _add(self.forms[_entropy("counted", [v], given)], form)
-            elif not np.any(weight):
+            elif not some(weight):
                 self._estimate(v, given, form)
-            elif np.all(weight >= 0):
+            elif every(weight >= 0):
                 if self._paths.implicit(frozenset([v])) and any(
                     v in self.members[i].sources for i in form
                 ):
                     raise self._refusal(frozenset([v]), given, form, v)
                 self._fit(frozenset([v]), given, form)
-            elif np.all(weight <= 0):
+            elif every(weight <= 0):
                 self._bound_below(v, given, form)
             else:
                 raise Refusal(

@@ -10,9 +10,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-import numpy as np
-
-from pdgl.engines.variational.lowering.members import Group, Member, Refusal, grouped
+from pdgl.engines.variational.lowering.members import Group, Member, Queue, Refusal, grouped, some
 from pdgl.engines.variational.lowering.shapes import Shape, Shaper
 from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.ir import Deterministic, Point
@@ -96,7 +94,7 @@ class Graph:
     def _check_hard_arcs(self) -> None:
         survey, arcs = self.survey, self.survey.model.arcs
         for arc in arcs:
-            if isinstance(arc.cpd, Point) and np.any(arc.beta < 0):
+            if isinstance(arc.cpd, Point) and some(arc.beta < 0):
                 raise Refusal(f"{arc.name} is a disbelieved point, so there is no finite minimum.")
         for data in survey.sets:
             if not data.hard or (data.partial and data is not survey.sets[0]):
@@ -116,7 +114,7 @@ class Graph:
         survey, arcs = self.survey, self.survey.model.arcs
         for member in (m for m in survey.members if self.collapsed.isdisjoint(m.scope)):
             silent = getattr(arcs[member.arc].cpd, "claims", None) is not None
-            if silent and (member.hard or np.any(member.curvature != 0)):
+            if silent and (member.hard or some(member.curvature != 0)):
                 raise Refusal(
                     f"{survey.name(member)} has rows that make no claim, so the variational engine "
                     "cannot bound its entropy. Fill those rows, or use gamma=1."
@@ -129,10 +127,10 @@ class Graph:
         found = {v for v in loose if not survey.is_real(v)}
         found -= {v for member in self.hard for v in member.sources}
         for member in self.soft:
-            if not found.isdisjoint(member.scope) and np.any(member.curvature != 0):
+            if not found.isdisjoint(member.scope) and some(member.curvature != 0):
                 rest = set(member.targets) - found - survey.constant
                 rest -= {v for v in self.observed if survey.plate or survey.is_real(v)}
-                if rest or np.any(member.curvature < 0):
+                if rest or some(member.curvature < 0):
                     return set()
         return found
 
@@ -151,35 +149,40 @@ class Graph:
         for stage in stages:
             for item in stage:
                 order += item.targets if isinstance(item, Member) else [item]
-        neighbours = self._earlier_neighbours([*order, *sorted(self.collapsed)])
+        neighbours = self._earlier_neighbours([*order, *sorted(self.collapsed)]) if loose else {}
+        arcs = self.survey.model.arcs
+        owners = {v: i for i in self.survey.guides for v in arcs[i].targets[0].tolist()}
         for stage in stages:
             if members := [item for item in stage if isinstance(item, Member)]:
                 self.steps += self._follow(members)
                 self._note_parents(members)
             else:
-                self._approximate([v for v in stage if isinstance(v, int)], neighbours)
+                self._approximate([v for v in stage if isinstance(v, int)], neighbours, owners)
 
     def _stages(self, loose: set[int]) -> list[Sequence[Member | int]]:
         """Levels of hard members, and between them the loose variables that the next ones need."""
         survey, stages = self.survey, list[Sequence[Member | int]]()
-        waiting, undrawn, rank = self.hard, set(survey.hidden), _ranks(self.soft, loose)
+        queue, rank = Queue(self.hard, survey.hidden), _ranks(self.soft, loose)
+        loose, shared = set(loose), set(filter(survey.is_shared, loose))
+        waiting, wanted = len(self.hard), [missing for _, missing in queue.missing()]
         while waiting or loose:
-            if ready := [m for m in waiting if undrawn.isdisjoint(m.sources)]:
-                waiting = [m for m in waiting if not undrawn.isdisjoint(m.sources)]
-                undrawn.difference_update(v for member in ready for v in member.targets)
+            if ready := queue.pop_ready():
+                waiting -= len(ready)
+                wanted += queue.learn(v for member in ready for v in member.targets)
                 stages.append(sorted(ready, key=lambda member: member.arc))
                 continue
-            wanted = (undrawn.intersection(m.sources) for m in waiting)
+            # Only a member that has learnt of a source can have come to wait for loose ones alone.
             needed = {v for missing in wanted if missing <= loose for v in missing}
             if waiting and not needed:
-                names = ", ".join(dict.fromkeys(map(survey.name, waiting)))
+                names = ", ".join(dict.fromkeys(survey.name(m) for m, _ in queue.missing()))
                 raise Refusal(
                     f"The hard arcs among {names} form a cycle, so a guide cannot draw from them "
                     "in turn. Give one a finite beta."
                 )
-            needed = (needed or loose) | set(filter(survey.is_shared, loose))
+            needed, shared = (needed or loose) | shared, set()
             stages.append(sorted(needed, key=lambda v: (self._kind(v), rank[v])))
-            loose, undrawn = loose - needed, undrawn - needed
+            loose -= needed
+            wanted = queue.learn(needed)
         return stages
 
     def _kind(self, v: int) -> int:
@@ -203,7 +206,7 @@ class Graph:
                     found[last].add(self.row)
 
         for member in survey.members:
-            join(member.scope, np.ndim(member.weight) > 0)
+            join(member.scope, not isinstance(member.weight, float))
         for arc in survey.guides:
             join(survey.scope_of(arc))
         for v in survey.partial:
@@ -233,9 +236,9 @@ class Graph:
             if isinstance(self.survey.model.arcs[member.arc].cpd, Deterministic):
                 self.certain.update(member.targets)
 
-    def _approximate(self, variables: list[int], neighbours: dict[int, set[int]]) -> None:
-        survey = self.survey
-        owners = {v: i for i in survey.guides for v in survey.model.arcs[i].targets[0].tolist()}
+    def _approximate(
+        self, variables: list[int], neighbours: dict[int, set[int]], owners: dict[int, int]
+    ) -> None:
         for (kind, owner), alike in groupby(variables, lambda v: (self._kind(v), owners.get(v))):
             for targets in [[v] for v in alike] if kind == 1 else [list(alike)]:
                 shape = self.shaper.guide(targets, [neighbours[v] for v in targets])
@@ -254,8 +257,10 @@ class Graph:
 
     def _branch(self, variables: list[int]) -> bool:
         """Enumerate these like variables if they are finite, and there is room."""
+        if self.survey.is_real(variables[0]):
+            return False
         branches = self.branches * self.survey.size(variables[0]) ** len(variables)
-        if self.survey.is_real(variables[0]) or branches > self._most_branches:
+        if branches > self._most_branches:
             return False
         self.branches = branches
         self.enumerated.update(variables)

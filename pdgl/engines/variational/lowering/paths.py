@@ -1,6 +1,8 @@
 """What depends on what in a guide."""
 
 from collections.abc import Collection, Iterable
+from functools import cached_property
+from itertools import count
 
 from pdgl.engines.variational.lowering.graph import Follow, Graph
 
@@ -13,16 +15,20 @@ class Paths:
     def __init__(self, graph: Graph, controlled: Collection[int] | None) -> None:
         self.graph, self.survey = graph, graph.survey
         self._position = {v: i for i, v in enumerate(graph.parents)}
-        self._controlled, self._ancestors = controlled, self._find_ancestors()
-        self._sampled = self._bits(graph.sampled)
+        self._controlled = controlled
 
     def last(self, variables: Variables) -> int | None:
-        drawn = (v for v in variables if v in self._position)
-        return max(drawn, key=self._position.__getitem__, default=None)
+        last, latest = None, -1
+        for v in variables:
+            if (position := self._position.get(v, -1)) > latest:
+                last, latest = v, position
+        return last
 
     def missing(self, v: int, given: Variables) -> Variables:
         """The parents of `v` that `given` does not decide."""
         graph = self.graph
+        if graph.parents[v] <= given:
+            return frozenset()
         has_row = self.survey.plate or graph.row in given
 
         def decided(parent: int) -> bool:
@@ -40,32 +46,38 @@ class Paths:
 
     def relevant(self, v: int, given: Variables) -> Variables:
         """`given`, less what shares no ancestor with `v`, directly or through the others."""
-        reach, kept = self._ancestry([v]), set[int]()
-        while more := {u for u in given - kept if self._ancestry([u]) & reach}:
-            reach |= self._ancestry(more)
+        if given <= self.graph.parents[v]:
+            return given
+        reach, kept = self._roots_of([v]), set[int]()
+        while more := {u for u in given - kept if self._roots_of([u]) & reach}:
+            reach |= self._roots_of(more)
             kept |= more
         return frozenset(kept)
 
-    def _find_ancestors(self) -> dict[int, int]:
-        """For each drawn variable, a bit for itself and each ancestor. Bit 0 is the row's."""
-        found: dict[int, int] = {}
+    @cached_property
+    def _roots(self) -> dict[int, int]:
+        """For each drawn variable, a bit for each ancestor that has no parents. Bit 0 is the row's.
+
+        A lone bit is kept as minus its place, or many independent draws would take n² bits.
+        """
+        found, places = dict[int, int](), count(1)
         for v, parents in self.graph.parents.items():
-            found[v] = self._bits([v])
-            for parent in parents:
-                found[v] |= found.get(parent, 1)
+            codes = {found.get(parent, 1) for parent in parents} or {-next(places)}
+            found[v] = codes.pop() if len(codes) == 1 else _bits(codes)
         return found
 
-    def _bits(self, variables: Iterable[int]) -> int:
-        return sum(2 << self._position[v] for v in variables if v in self._position)
+    def _roots_of(self, variables: Iterable[int]) -> int:
+        return _bits([self._roots.get(v, 1) for v in variables])
 
-    def _ancestry(self, variables: Iterable[int]) -> int:
-        bits = 0
-        for v in variables:
-            bits |= self._ancestors.get(v, 1)
-        return bits
+    def _with_descendants(self, variables: Iterable[int]) -> set[int]:
+        found = set(variables)
+        for v, parents in self.graph.parents.items():
+            if not found.isdisjoint(parents):
+                found.add(v)
+        return found
 
     def follows_row(self, variables: Variables) -> bool:
-        return bool(self._ancestry(variables) & 1)
+        return bool(self._roots_of(variables) & 1)
 
     def is_countable(self, variables: Variables) -> bool:
         graph = self.graph
@@ -77,7 +89,11 @@ class Paths:
         )
 
     def is_exactly_counted(self, variables: Variables) -> bool:
-        return self.is_countable(variables) and not self._ancestry(variables) & self._sampled
+        return self.is_countable(variables) and self._sampled.isdisjoint(variables)
+
+    @cached_property
+    def _sampled(self) -> set[int]:
+        return self._with_descendants(self.graph.sampled)
 
     def implicit(self, variables: Variables) -> list[int]:
         """The real ones that are functions of draws, and so have no density at hand."""
@@ -86,11 +102,20 @@ class Paths:
 
     def can_move(self, variables: Variables) -> bool:
         """Whether a guide or a controlled arc has a say in how the variables are drawn."""
-        if self._controlled is None:
-            return True
+        return self._controlled is None or not self._moving.isdisjoint(variables)
+
+    @cached_property
+    def _moving(self) -> set[int]:
         fixed = [s.group for s in self.graph.steps if isinstance(s, Follow)]
-        still = {
-            v for g in fixed if g.arc not in self._controlled for c in g.targets for v in c.tolist()
-        }
-        moving = self.graph.parents.keys() - still - self.survey.observed.keys()
-        return bool(self._ancestry(variables) & self._bits(moving))
+        held = (group for group in fixed if group.arc not in (self._controlled or ()))
+        still = {v for group in held for column in group.targets for v in column.tolist()}
+        return self._with_descendants(
+            self.graph.parents.keys() - still - self.survey.observed.keys()
+        )
+
+
+def _bits(codes: Iterable[int]) -> int:
+    bits = 0
+    for code in codes:
+        bits |= 1 << -code if code < 0 else code
+    return bits

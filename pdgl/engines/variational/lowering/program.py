@@ -10,7 +10,7 @@ import numpy as np
 from pdgl.engines.objective import rounded_sum
 from pdgl.engines.variational.lowering.entropies import Entropy, Ledger, own
 from pdgl.engines.variational.lowering.graph import Approximate, Follow, Graph
-from pdgl.engines.variational.lowering.members import Group, Member, Refusal, grouped
+from pdgl.engines.variational.lowering.members import Group, Member, Refusal, every, grouped, some
 from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.ir import Density, Error, Factor, Potential
 from pdgl.ir.arrays import Floats, Ints
@@ -52,7 +52,7 @@ class Program:
         self.extras = {
             term: weight
             for term, form in ledger.forms.items()
-            if term.how != "own" and np.any(weight := ledger.weight(form))
+            if term.how != "own" and some(weight := ledger.weight(form))
         }
         self._add_entropy_of_rows()
         self.shapes = [step.shape for step in graph.steps if isinstance(step, Approximate)]
@@ -82,7 +82,7 @@ class Program:
         if any(survey.is_real(v) for m in self.graph.soft for v in self.graph.certain & {*m.scope}):
             return False
         return not survey.gamma and all(
-            np.all(member.weight >= 0)
+            every(member.weight >= 0)
             and not isinstance(survey.model.arcs[member.arc].cpd, Factor | Potential)
             and all(v in drawn for v in member.targets if survey.is_real(v))
             for member in self.graph.soft
@@ -95,7 +95,7 @@ class Program:
             weight = stacked([self.own_weights[v] for v in listed])
             blamed = any(self.ledger.forms.get(own(self.graph, v)) for v in listed)
             blamed |= not self._standing_in.isdisjoint(listed)
-            self._weights[key] = weight, blamed or bool(np.any(weight))
+            self._weights[key] = weight, blamed or some(weight)
         return self._weights[key]
 
     def without(self, members: Collection[tuple[int, int]]) -> "Program":
@@ -159,7 +159,7 @@ class Program:
         for data in survey.sets[1:]:
             parts[data.index].append(survey.gamma * self._alpha_of(data.arcs))
         for i in survey.guides:
-            if survey.gamma and np.any(survey.model.arcs[i].alpha):
+            if survey.gamma and some(survey.model.arcs[i].alpha):
                 raise Refusal(
                     f"{survey.model.arcs[i].name} is an automatic guide, so its alpha must be 0."
                 )
@@ -179,7 +179,7 @@ class Program:
         """A guide would shrink without limit where its entropy has a positive weight."""
         for step in self.graph.steps:
             for v in step.shape.targets if isinstance(step, Approximate) else ():
-                if self.survey.is_real(v) and np.any(self.own_weights[v] > 0):
+                if self.survey.is_real(v) and some(self.own_weights[v] > 0):
                     raise self.unbounded([v], "narrows")
 
     def unbounded(self, variables: Sequence[int], how: str) -> Error:

@@ -3,13 +3,23 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import repeat
+from operator import mul
+from typing import Any
 
 import numpy as np
 
-from pdgl.engines.objective import by_row, coefficients
+from pdgl.engines.objective import coefficients
 from pdgl.engines.variational.lowering.datasets import data_sets
-from pdgl.engines.variational.lowering.members import Group, Member, Refusal, grouped
+from pdgl.engines.variational.lowering.members import (
+    Group,
+    Member,
+    Queue,
+    Refusal,
+    every,
+    grouped,
+)
 from pdgl.ir import (
     Computed,
     Deterministic,
@@ -20,6 +30,7 @@ from pdgl.ir import (
     Potential,
     Table,
 )
+from pdgl.ir.arrays import Floats
 from pdgl.ir.errors import listed
 
 
@@ -122,73 +133,55 @@ class Survey:
 
     def _observes(self, position: int) -> bool:
         arc = self.model.arcs[position]
-        return isinstance(arc.cpd, Point) and bool(np.all(arc.beta > 0))
+        return isinstance(arc.cpd, Point) and every(arc.beta > 0)
 
     def _members(self, position: int) -> list[Member]:
         arc = self.model.arcs[position]
         if not isinstance(arc.cpd, Table | Factor | Computed):
             return []
-        shape = np.broadcast_shapes(np.shape(arc.beta), np.shape(arc.alpha), (1, len(arc.slots)))
-        beta, alpha = (np.broadcast_to(c, shape).astype(float) for c in (arc.beta, arc.alpha))
-        weights = [
-            c.T if by_row(arc) else c[0].tolist() for c in coefficients(beta, alpha, self.gamma)
-        ]
-        hard = (beta == math.inf).any(axis=0).tolist()
-        members = []
-        for place, (sources, targets) in enumerate(
-            zip(arc.sources.tolist(), arc.targets.tolist(), strict=True)
-        ):
-            share = self.share((*sources, *targets))
-            weight, curvature = (share * c[place] for c in weights)
-            members.append(
-                Member(
-                    position,
-                    place,
-                    tuple(sources),
-                    tuple(targets),
-                    hard[place],
-                    weight,
-                    curvature,
-                    share,
-                )
+        count = len(arc.slots)
+        if isinstance(arc.beta, float) and isinstance(arc.alpha, float):
+            hard, weights, curvatures = (
+                each * count for each in _lone_coefficients(arc.beta, arc.alpha, self.gamma)
             )
-        return members
+        else:
+            hard, weights, curvatures = _coefficients(arc.beta, arc.alpha, self.gamma, count)
+        sources, targets = (list(map(tuple, end.tolist())) for end in (arc.sources, arc.targets))
+        shares: Iterable[float] = repeat(1.0)
+        if self.plate:
+            shares = [self.share(s + t) for s, t in zip(sources, targets, strict=True)]
+            weights, curvatures = (list(map(mul, shares, c)) for c in (weights, curvatures))
+        fields = repeat(position), range(count), sources, targets, hard, weights, curvatures, shares
+        return list(map(Member._make, zip(*fields, repeat(False), strict=False)))
 
     def _compute(self) -> list[list[Member]]:
         """Follow deterministic members from what is known, a level at a time."""
         arcs, levels = self.model.arcs, list[list[Member]]()
         waiting = [m for m in self.members if isinstance(arcs[m.arc].cpd, Deterministic)]
-
-        def is_known(v: int) -> bool:
-            return v in self.constant or v in self.observed
-
-        def origins(member: Member) -> set[int]:
-            return {self.observed[v] for v in member.sources if v not in self.constant}
-
+        known = self.constant | self.observed.keys()
+        queue = Queue(waiting, {v for member in waiting for v in member.sources} - known)
+        known |= self.partial
         while True:
             level = []
-            for m in [m for m in waiting if all(map(is_known, m.sources)) and len(origins(m)) < 2]:
-                if not any(is_known(v) or v in self.partial for v in m.targets):
+            for m in queue.pop_ready():
+                sets = {self.observed[v] for v in m.sources if v not in self.constant}
+                if len(sets) < 2 and known.isdisjoint(m.targets):
                     level.append(m)
-                    if sets := origins(m):
+                    known.update(m.targets)
+                    if sets:
                         self.observed.update(dict.fromkeys(m.targets, sets.pop()))
                     else:
                         self.constant.update(m.targets)
             if not level:
                 return levels
             levels.append(level)
-            done = {member[:2] for member in level}
-            waiting = [member for member in waiting if member[:2] not in done]
+            queue.learn(v for member in level for v in member.targets)
 
     def _strip(self, guided: list[int]) -> list[Member]:
         """Take out the members whose targets nothing else touches. Returns them, sources first."""
         uses = Counter([*guided, *(v for member in self.members for v in member.scope)])
         pinned = self.constant | self.observed.keys() | self.partial
-        free = [
-            i
-            for i, m in enumerate(self.members)
-            if pinned.isdisjoint(m.targets) and self._is_free(m)
-        ]
+        free = [i for i, m in enumerate(self.members) if pinned.isdisjoint(m.targets)]
         into: dict[int, list[int]] = {}
         for i in free:
             for v in self.members[i].targets:
@@ -196,7 +189,8 @@ class Survey:
         stripped: dict[int, Member] = {}
         while free:
             member = self.members[i := free.pop()]
-            if i not in stripped and all(uses[v] == 1 for v in member.targets):
+            is_alone = i not in stripped and all(uses[v] == 1 for v in member.targets)
+            if is_alone and self._is_free(member):
                 stripped[i] = member
                 uses.subtract(member.scope)
                 free += [j for v in member.sources if uses[v] == 1 for j in into.get(v, ())]
@@ -205,10 +199,12 @@ class Survey:
 
     def _allow_gaps(self, guided: list[int]) -> None:
         """Strip, row by row, a real number that is missing and that only one member touches."""
+        columns = self.sets[0].partial - self.constant if self.sets and self.sets[0].hard else set()
+        if not columns:
+            return
         scopes = (member.scope for member in self.members + self.stripped)
         uses = Counter([*guided, *(v for scope in scopes for v in scope)])
-        columns = self.sets[0].partial - self.constant if self.sets and self.sets[0].hard else set()
-        for i, member in enumerate(self.members if columns else ()):
+        for i, member in enumerate(self.members):
             v, *others = member.targets
             alone = v in columns and not others and uses[v] == 1 and not member.hard
             if alone and self.is_real(v) and self.size(v) == 1 and self._is_free(member):
@@ -222,5 +218,21 @@ class Survey:
         if isinstance(arc.cpd, Factor | Potential) or getattr(arc.cpd, "claims", None) is not None:
             return False
         structure = self.gamma * self.share(member.targets)
-        cancels = np.allclose(member.weight - member.curvature, structure, rtol=1e-12, atol=0)
-        return cancels and (member.hard or bool(np.all(member.weight >= 0)))
+        cancels = every(abs(member.weight - member.curvature - structure) <= 1e-12 * structure)
+        return cancels and (member.hard or every(member.weight >= 0))
+
+
+def _coefficients(
+    beta: float | Floats, alpha: float | Floats, gamma: float, count: int
+) -> tuple[list[Any], ...]:
+    """For each of `count` members, whether it is hard, its weight and its curvature."""
+    shape = np.broadcast_shapes(np.shape(beta), np.shape(alpha), (1, count))
+    by_row = 2 in (np.ndim(beta), np.ndim(alpha))
+    beta, alpha = (np.broadcast_to(c, shape).astype(float) for c in (beta, alpha))
+    weights = (list(c.T) if by_row else c[0].tolist() for c in coefficients(beta, alpha, gamma))
+    return (beta == math.inf).any(axis=0).tolist(), *weights
+
+
+@lru_cache(256)
+def _lone_coefficients(beta: float, alpha: float, gamma: float) -> tuple[list[Any], ...]:
+    return _coefficients(beta, alpha, gamma, 1)
