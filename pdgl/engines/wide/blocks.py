@@ -54,7 +54,7 @@ def cut(part: Part, block: Ints) -> Cut:
     forest, (start, flat) = loose.problem.forest, flattened(scopes)
     placed = np.ones(len(scopes), np.bool_)
     order, near_start, near, _ = eliminate(
-        start, flat, placed, forest.hidden, loose.log_size, loose.log_size, math.inf
+        start, flat, placed, forest.hidden, loose.log_size, math.inf
     )
     tree = join(order, near_start, near, start, flat, placed, len(block))
     return Cut(scopes, np.array([*cliques, len(loose.scopes)]), tree)

@@ -117,4 +117,4 @@ def _entries(loose: Loose, variables: list[int], limit: float) -> float:
     log_size: Floats = loose.log_size[own]
     everything = np.ones(len(bounds) - 1, bool), np.ones(len(own), bool)
     scope = own.searchsorted(loose.tree.scope[taken])
-    return eliminate(bounds, scope, *everything, log_size, log_size, math.log(limit)).entries
+    return eliminate(bounds, scope, *everything, log_size, math.log(limit)).entries
