@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any, ClassVar
 
@@ -19,7 +19,7 @@ from pdgl.engines.variational.evaluation.values import Batch, filled
 from pdgl.engines.variational.lowering.members import Group
 from pdgl.engines.variational.lowering.program import Weight
 from pdgl.ir import Variable
-from pdgl.ir.arrays import Ints
+from pdgl.ir.arrays import Floats, Ints
 
 _ALMOST_ZERO = 1e-30
 """Pyro takes no scale of 0, and a mask would drop a draw's score function too."""
@@ -32,8 +32,10 @@ class Emitter(Draws):
     A site's log-probability is scaled by `scales`, times the weight of its row.
     """
 
-    def begin(self, scales: dict[int, Weight], row_weights: Tensor) -> None:
-        self.scales, self.row_weights = scales, row_weights
+    def begin(self, scales: dict[int, Weight], row_weights: Floats) -> None:
+        self.scales, self.row_weights = scales, self.arcs.tensor(row_weights)
+        self._total_weight = float(row_weights.sum())
+        self._row_weight: Any = float(row_weights[0]) if np.ptp(row_weights) == 0 else None
         self.observations: dict[int, Tensor] = {}
         self.unobserved: set[int] = set()
         """Variables that are drawn only to be passed on, which a guide need not match."""
@@ -47,7 +49,7 @@ class Emitter(Draws):
         self._plate = None
         if self.sets and -1 not in sizes:
             name = self.arcs.model.variables[self.sets[0].index].name
-            self._plate = pyro.plate(name, len(row_weights), dim=-1, device=row_weights.device)
+            self._plate = pyro.plate(name, len(row_weights), dim=-1, device=self.row_weights.device)
 
     def draw(self, variables: Ints, head: Finite | Continuous, batch: Batch) -> Tensor:
         (v,) = variables.tolist()
@@ -92,16 +94,21 @@ class Emitter(Draws):
     @contextmanager
     def weighted(self, scale: Weight | None, by_row: bool) -> Iterator[None]:
         """With a scale of None, sites are masked."""
-        with ExitStack() as stack:
-            if by_row and self._plate is not None:
-                stack.enter_context(self._plate)
-            if scale is None:
-                stack.enter_context(poutine.mask(mask=False))
-            else:
-                weights = self.row_weights * self.row_weights.new_tensor(scale)
-                weights = weights if by_row and self.sets else weights.sum()
-                stack.enter_context(poutine.scale(scale=weights.clamp(min=_ALMOST_ZERO)))
+        handler: Any = nullcontext()
+        if scale is None:
+            handler = poutine.mask(mask=False)
+        elif isinstance(weight := self._weight(scale, by_row), Tensor) or weight != 1:
+            handler = poutine.scale(scale=weight)
+        with self._plate if by_row and self._plate is not None else nullcontext(), handler:
             yield
+
+    def _weight(self, scale: Weight, by_row: bool) -> Tensor | float:
+        """One number where that will do, which spares Pyro some tensors for each site."""
+        by_row = by_row and bool(self.sets)
+        if isinstance(scale, float) and not (by_row and self._row_weight is None):
+            return max(scale * (self._row_weight if by_row else self._total_weight), _ALMOST_ZERO)
+        weights = self.row_weights * self.row_weights.new_tensor(scale)
+        return (weights if by_row else weights.sum()).clamp(min=_ALMOST_ZERO)
 
     def _shape(self, v: int) -> tuple[int, ...]:
         if self.sets and not self.survey.is_shared(v):
@@ -134,7 +141,9 @@ class Site(TorchDistribution):  # type: ignore[misc]
         return value.reshape((*sample_shape, *self.batch_shape, *self.event_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        shape = torch.broadcast_shapes(value.shape[: value.ndim - self.event_dim], self.batch_shape)
+        shape = value.shape[: value.ndim - self.event_dim]
+        if shape != self.batch_shape:
+            shape = torch.broadcast_shapes(shape, self.batch_shape)
         value = _inward(value, self._batch, tuple(shape), self.event_shape)
         return self._head.log_prob(value).reshape(shape)
 

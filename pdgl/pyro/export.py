@@ -18,6 +18,7 @@ from pdgl.dsl.pdg import PDG, as_model, checked_gamma
 from pdgl.dsl.selection import Selection
 from pdgl.dsl.tabular import Tabular
 from pdgl.dsl.variables import Var
+from pdgl.dsl.weights import is_constant
 from pdgl.engines import TOLERANCE, Sampling
 from pdgl.engines.variational.evaluation.costs import Costs
 from pdgl.engines.variational.evaluation.cpds import Arcs
@@ -30,6 +31,7 @@ from pdgl.engines.variational.lowering.program import Program, Weight
 from pdgl.engines.variational.plan import GeneralPlan
 from pdgl.engines.variational.sampler import Sampler
 from pdgl.engines.variational.tables.exact import Exact
+from pdgl.engines.variational.tables.tabulation import with_slope
 from pdgl.ir import Error
 from pdgl.ir.checks import check_rows
 from pdgl.ir.cpds import row_masses
@@ -74,15 +76,25 @@ class _Export:
         self._gamma = pdg.layout.resolved_gamma(gamma)
         self.plans: dict[Any, GeneralPlan] = {}
         self.stories: dict[Exact | Program, tuple[Story, Program | None]] = {}
+        self._selections: dict[bool, Selection] = {}
 
     def selection(self, batched: bool) -> Selection:
-        layout = self.pdg.layout
-        arcs = attended(layout, self._mask, self._gamma)
+        """It is kept, unless tensors or functions give confidences or attention."""
+        layout, mask, kept = self.pdg.layout, self._mask, self._selections.get(batched)
+        arcs = attended(layout, mask, self._gamma) if kept is None else kept.arcs
         for arc in arcs:
             weights = arc.beta, arc.alpha, arc.cpd.weights if isinstance(arc.cpd, Data) else None
             if any(getattr(weight, "requires_grad", False) for weight in weights):
                 raise Error(f"Pyro's scales take no gradient, so detach the weights of {arc.name}.")
-        return Selection(arcs, self._gamma, layout, layout, batched=batched)
+        if kept is not None:
+            return kept
+        selection = Selection(arcs, self._gamma, layout, layout, batched=batched)
+        is_live = any(isinstance(c, Tensor) for arc in arcs for c in (arc.beta, arc.alpha))
+        if not is_live and all(
+            map(is_constant, mask.values() if isinstance(mask, Mapping) else ())
+        ):
+            self._selections[batched] = selection
+        return selection
 
 
 class _Call:
@@ -173,7 +185,7 @@ class _Call:
         context = self.sampler.context if self.sampler else Context()
         emitter = Emitter(self.story.survey, arcs, self.sets, fits, context, 1)
         masses = row_masses(rows_of(self.lowered, self.sets[0])) if self.sets else np.ones(1)
-        emitter.begin(scales, arcs.tensor(masses * (self.sets[0].part.weight if self.sets else 1)))
+        emitter.begin(scales, masses * (self.sets[0].part.weight if self.sets else 1))
         if isinstance(self.route, Program):
             emitter.scored = self.route.graph.scored
         emitter.observe()
@@ -196,8 +208,7 @@ class _Call:
             )
             for i, log in emitter.arcs.leaves.items() if costs.inner else ():
                 assert costs.inner is not None
-                slope = log.new_tensor(costs.inner.by_parameter("slope", i))
-                total = total + (slope * (log - log.detach()).nan_to_num(0.0)).sum()
+                total = total + with_slope(log, costs.inner.by_parameter("slope", i))
         shape = (*emitter.outer, emitter.rows) if self.sets else emitter.outer
         with emitter.weighted(1.0, True):
             pyro.factor(

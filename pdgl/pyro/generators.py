@@ -1,12 +1,13 @@
 """Tell a lowered model as a generative story, which is what a Pyro model is."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pdgl.engines.variational.lowering.graph import Follow, Lookup, Step
-from pdgl.engines.variational.lowering.members import Member, grouped
+from pdgl.engines.variational.lowering.members import Member, Queue, every, grouped, some
 from pdgl.engines.variational.lowering.program import Program, Weight
 from pdgl.engines.variational.tables.exact import Exact
 from pdgl.ir import Density, Deterministic, Error, Table
@@ -46,7 +47,7 @@ class Story:
             self._known |= {v for v, found in survey.observed.items() if found == number}
             self._repeat(data.index)
         self._tell([*survey.members, *survey.stripped])
-        if rewarded := [v for v, scale in self.guide_scales.items() if np.any(scale < 0)]:
+        if rewarded := [v for v, scale in self.guide_scales.items() if some(scale < 0)]:
             raise Error(
                 f"The entropy of {survey.names(rewarded)} has a positive weight, which the site of "
                 "an automatic guide cannot carry. Draw it with Guide(p), or raise its arcs' beta."
@@ -57,9 +58,9 @@ class Story:
         waiting = [m for m in members if self._can_generate(m)]
         wanted = Counter(v for m in waiting for v in m.targets)
         rest = iter([*self._own, *sorted(self.summed, key=lambda v: wanted[v] > 0)])
+        self._queue = Queue(waiting, {v for m in waiting for v in m.sources} - self._known)
         while True:
-            ready = [m for m in waiting if self._known.issuperset(m.sources)]
-            waiting = [m for m in waiting if not self._known.issuperset(m.sources)]
+            ready = self._queue.pop_ready()
             for member in ready:
                 self._generate(member)
             if ready:
@@ -72,7 +73,7 @@ class Story:
                     self._repeat(target)
             else:
                 self.steps.append(Improper(v))
-                self._known.add(v)
+                self._learn([v])
 
     def _can_generate(self, member: Member) -> bool:
         cpd = self.survey.model.arcs[member.arc].cpd
@@ -87,8 +88,8 @@ class Story:
             return self.summed.issuperset(member.targets)
         # A guide's site can carry neither an entropy of positive weight nor a mere function.
         drawers = (self._hard[v] for v in member.targets if v in self._hard)
-        repeated = any(np.any(self._own[v] >= 0) for drawer in drawers for v in drawer.targets)
-        return bool(np.all(member.weight > 0)) and not repeated
+        repeated = any(some(self._own[v] >= 0) for drawer in drawers for v in drawer.targets)
+        return every(member.weight > 0) and not repeated
 
     def _generate(self, member: Member) -> None:
         if any(v in self._known and v not in self.given for v in member.targets):
@@ -101,7 +102,11 @@ class Story:
 
     def _follow(self, member: Member) -> None:
         self.steps.append(follow(member))
-        self._known.update(member.targets)
+        self._learn(member.targets)
+
+    def _learn(self, variables: Sequence[int]) -> None:
+        self._known.update(variables)
+        self._queue.learn(variables)
 
     def _repeat(self, v: int) -> None:
         """The model draws `v` as the guide does."""

@@ -96,6 +96,7 @@ def _arcs(program: Program, first: Run, known: Mapping[Tensor, Param]) -> Iterat
         if faults := [recorder.faults[ref] for ref in part.latents if ref in recorder.faults]:
             raise claim.site.refusal(faults[0])
     parameters = [tensor for tensor in known if tensor.is_floating_point()]
+    wanted = set(parameters)
     unchecked = {
         site.name
         for site in first.sites.values()
@@ -110,5 +111,5 @@ def _arcs(program: Program, first: Run, known: Mapping[Tensor, Param]) -> Iterat
         yield from wiring.subsamples()
         for claim, part in slices.items():
             computation, latents = Computation(part, tape, known), run.sources(part.latents)
-            check_claim(claim, computation, [each.name for each in latents], trials, parameters)
+            check_claim(claim, computation, [each.name for each in latents], trials, wanted)
             yield wiring.arcs(claim, computation, latents)

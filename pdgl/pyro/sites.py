@@ -91,6 +91,7 @@ class Run(Messenger):  # type: ignore[misc]
         self.sites: dict[tuple[bool, str], Site] = {}
         self.latents: dict[str, Latent] = {}
         self.recorder, self._tame = recorder, program.tame
+        self._by_ref: dict[Ref, Latent] = {}
         self._subsamples: dict[str, Any] = {}
         self._generators = other_states()
         for self._in_guide, function in (True, program.guide), (False, program.model):
@@ -98,8 +99,8 @@ class Run(Messenger):  # type: ignore[misc]
                 self._call(function)
 
     def sources(self, refs: Sequence[Ref]) -> list[Latent]:
-        wanted = set(refs)
-        return [latent for latent in self.latents.values() if latent.ref in wanted]
+        """In the order of their draws, which is that of their references."""
+        return [self._by_ref[ref] for ref in sorted(set(refs)) if ref in self._by_ref]
 
     def _call(self, function: Callable[[], Any]) -> None:
         try:
@@ -224,6 +225,7 @@ class Run(Messenger):  # type: ignore[misc]
         if self.recorder:
             tape = self.recorder.tape
             latent.ref = latent.ref or tape.new()
+            self._by_ref[latent.ref] = latent
             if latent.states is None or (latent.dtype is torch.long and latent.states.ndim == 1):
                 ref = tape.call(Tensor.to, latent.ref, latent.dtype)
             else:

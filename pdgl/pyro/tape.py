@@ -79,7 +79,14 @@ def leaves(nested: Any) -> Iterator[Any]:
 
 
 def refs_in(template: Any) -> list[Ref]:
-    return list(dict.fromkeys(leaf for leaf in leaves(template) if type(leaf) is Ref))
+    found: dict[Ref, None] = {}
+    waiting = [template]
+    while waiting:
+        if type(part := waiting.pop()) is Ref:
+            found[part] = None
+        elif isinstance(part, tuple | list | dict):
+            waiting += reversed(part.values() if isinstance(part, dict) else part)
+    return list(found)
 
 
 class Slice(NamedTuple):

@@ -1,6 +1,6 @@
 """Checking an import against the program itself, at fresh latent values and parameters."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence, Set
 from contextlib import contextmanager
 from itertools import zip_longest
 from typing import Any
@@ -51,7 +51,7 @@ def check_claim(
     computation: Computation,
     names: Sequence[str],
     trials: Sequence[Run],
-    parameters: Sequence[Tensor],
+    parameters: Set[Tensor],
 ) -> None:
     """Compare values and gradients, with the trials as the draws of one call.
 
@@ -76,9 +76,10 @@ def check_claim(
         is_drawn and not _draws_agree(claim, computation, draws, sites)
     ):
         raise claim.site.refusal(f"another run gives it other numbers. {_HIDDEN_STATE}")
-    inputs = [t for t in (*parameters, *(v for values in draws for v in values)) if t.requires_grad]
-    weights = torch.rand_like(expected, dtype=torch.float32)
-    gradients = (_gradients(result * weights, inputs) for result in (found, expected))
+    drawn = {value for values in draws for value in values}
+    inputs = [leaf for leaf in _leaves_of(found, expected) if leaf in parameters or leaf in drawn]
+    weights = torch.rand_like(expected, dtype=torch.float32) if inputs else None
+    gradients = (_gradients(result, weights, inputs) for result in (found, expected))
     if not all(map(_gradients_agree, *gradients)):
         raise claim.site.refusal(
             "its gradient is not that of its tensor operations. Leave out any hooks on tensors, "
@@ -90,6 +91,8 @@ def agree(found: Tensor, expected: Tensor) -> bool:
     """Whether they differ by no more than rounding can explain, which is most in a sum."""
     if not expected.numel() or not expected.is_floating_point():
         return torch.equal(found, expected)
+    if found.equal(expected):
+        return True
     found, tolerance = (
         found.detach().to(expected),
         max(1e-3, torch.finfo(expected.dtype).eps ** 0.5),
@@ -115,16 +118,30 @@ def _by_trial(found: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
     return found, expected.reshape(len(expected), -1).sum(1)
 
 
-def _gradients(result: Tensor, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
+def _leaves_of(*results: Tensor) -> list[Tensor]:
+    """The tensors that autograd would give a gradient. Most of a program's are not among them."""
+    seen: set[Any] = set()
+    waiting: list[Any] = [result.grad_fn for result in results]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return [node.variable for node in seen if hasattr(node, "variable")]
+
+
+def _gradients(result: Tensor, weights: Any, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
+    """Of the weighted sum of the entries that are finite."""
     if not (result.requires_grad and inputs):
         return [None] * len(inputs)
-    total = result[result.isfinite()].sum()
-    return torch.autograd.grad(total, inputs, retain_graph=True, allow_unused=True)
+    weights = torch.where(result.isfinite(), weights, 0.0).to(result)
+    return torch.autograd.grad(result, inputs, weights, retain_graph=True, allow_unused=True)
 
 
 def _gradients_agree(found: Tensor | None, expected: Tensor | None) -> bool:
     if found is None or expected is None:
         return not any(g is not None and g.nan_to_num().any() for g in (found, expected))
+    if found.equal(expected):
+        return True
     finite = found.isfinite() & expected.isfinite()
     return agree(found[finite], expected[finite])
 

@@ -183,7 +183,7 @@ class Tabulated:
         It can be had once, since the solution then lets go of the autograd graph.
         """
         parts = [
-            (log.new_tensor(self.solution.slope(i)) * (log - log.detach()).nan_to_num(0.0)).sum()
+            with_slope(log, self.solution.slope(i))
             for i, log in self.tabulation.logs
             if log.requires_grad
         ]
@@ -221,6 +221,11 @@ class Tabulated:
             tabulation.columns.setdefault(index, {})[copies[-1]] = np.arange(count)
         model = tabulation.model()
         return FinitePlan(model).solve(model).belief(), copies
+
+
+def with_slope(log: Tensor, slope: Floats) -> Tensor:
+    """0, with this gradient in `log`."""
+    return (log.new_tensor(slope) * (log - log.detach()).nan_to_num(0.0)).sum()
 
 
 def of_members(arc: Arc, places: Ints, rows: Rowset) -> Arc:
