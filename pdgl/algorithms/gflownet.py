@@ -5,9 +5,11 @@ Each row of data is one step of a trajectory τ, with the weight 1/|τ|. With
 and the reward makes the inconsistency E[δ² / |τ|]: trajectory balance, normalised by length.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -50,6 +52,43 @@ def gflownet(
             factor(Share(log_reward, actions - 1), name="reward") >> (State, Action),
         ]
     )
+
+
+@torch.no_grad()
+def trajectories(
+    forward: Callable[[Tensor], Tensor], move: Callable[[Tensor, Tensor], Tensor], starts: Tensor
+) -> list[Trajectory]:
+    """A trajectory from each of the states `starts`, drawn from the policy until it stops.
+
+    `move(states, actions)` gives a new tensor of the next states. It is never asked about a stop.
+    """
+    if not (isinstance(starts, Tensor) and starts.ndim and len(starts)):
+        raise Error("trajectories needs a tensor with a first state for each, and at least one.")
+    states, going = starts, list(range(len(starts)))
+    visited, taken, owners = [], [], []
+    while True:
+        logits = forward(states)
+        if not (isinstance(logits, Tensor) and logits.ndim == 2 and logits.shape[0] == len(going)):
+            raise Error(f"The policy must give a row of logits for each of {len(going)} states.")
+        # The largest of log p + Gumbel noise is a draw from p, however the logits are normalised.
+        best, actions = (logits - torch.empty_like(logits).exponential_().log_()).max(1)
+        if not math.isfinite(sum(best.tolist())):
+            raise Error("The policy gave logits that are NaN or inf, or that allow no action.")
+        visited.append(states)
+        taken.append(actions)
+        owners += going
+        stop = logits.shape[1] - 1
+        kept = [i for i, action in enumerate(actions.tolist()) if action != stop]
+        if not kept:
+            break
+        if len(kept) < len(going):
+            going, places = [going[i] for i in kept], torch.from_numpy(np.array(kept))
+            states, actions = states[places], actions[places]
+        states = move(states, actions)
+    order = torch.from_numpy(np.argsort(owners, kind="stable"))
+    lengths = np.bincount(owners).tolist()
+    parts = (torch.cat(steps)[order].split(lengths) for steps in (visited, taken))
+    return list(zip(*parts, strict=True))
 
 
 def balance(

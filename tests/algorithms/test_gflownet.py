@@ -1,6 +1,7 @@
 """Surprisal attention against trajectory balance, written out one trajectory at a time."""
 
 import copy
+import math
 import runpy
 from functools import partial
 
@@ -10,7 +11,7 @@ from running import EXAMPLES, printed_by
 
 import pdgl
 from pdgl import inconsistency, run
-from pdgl.algorithms.gflownet import balance, gflownet, on_policy
+from pdgl.algorithms.gflownet import balance, gflownet, on_policy, trajectories
 
 GRID = runpy.run_path(str(EXAMPLES / "gflownet.py"))
 SIDE = 5
@@ -122,6 +123,35 @@ def test_the_exact_error_is_that_of_the_sampler():
 def test_bad_trajectories_are_refused(parts, walks):
     with pytest.raises(pdgl.Error, match="rajector"):
         balance(parts[0], walks)
+
+
+def step_along(cells, actions):
+    return cells + torch.eye(2)[actions]
+
+
+def test_trajectories_follow_the_moves_from_their_own_starts():
+    torch.manual_seed(0)
+    starts = torch.randint(SIDE, (50, 2)).float()
+    drawn = trajectories(GRID["Policy"](SIDE, True), step_along, starts)
+    assert len({len(actions) for _, actions in drawn}) > 2
+    for start, (states, actions) in zip(starts, drawn, strict=True):
+        assert actions.tolist().index(2) == len(actions) - 1
+        assert states.equal(torch.cat([start[None], step_along(states[:-1], actions[:-1])]))
+        assert states.max() < SIDE
+
+
+@pytest.mark.parametrize(
+    ("policy", "count", "message"),
+    [
+        (lambda cells: torch.full((len(cells), 3), -math.inf), 2, "allow no action"),
+        (lambda cells: torch.tensor([[0.0, math.nan, 0.0]]), 1, "NaN"),
+        (lambda cells: torch.zeros(3), 2, "row of logits"),
+        (lambda cells: torch.zeros(len(cells), 3), 0, "at least one"),
+    ],
+)
+def test_a_bad_policy_is_refused(policy, count, message):
+    with pytest.raises(pdgl.Error, match=message):
+        trajectories(policy, step_along, torch.zeros(count, 2))
 
 
 def test_another_model_is_refused():
