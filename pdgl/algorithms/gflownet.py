@@ -106,17 +106,20 @@ def balance(
         raise Error("balance needs a model with the arcs that gflownet(…) makes.")
     variables = tuple(model.variables[name] for name in ("State", "Action", "Arrival"))
     stop = len(variables[1].states) - 1
-    _check(trajectories, stop)
+    lengths = _checked_lengths(trajectories, stop)
     states, actions = (torch.cat(parts) for parts in zip(*trajectories, strict=True))
-    lengths = torch.tensor([len(taken) for _, taken in trajectories])
-    owner = torch.repeat_interleave(lengths)
+    owner = torch.from_numpy(np.arange(len(lengths)).repeat(lengths))
+    sizes = lengths.repeat(lengths).astype(float)
     # Before each first step comes another trajectory's stop, which as an arrival means "none".
-    steps = Points((states, actions, actions.roll(1)), weights=1 / lengths[owner].double())
+    steps = Points((states, actions, actions.roll(1)), weights=1 / sizes)
+    last: dict[str, Any] = {}
 
     def imbalance(logp: Any) -> Tensor:
-        by_step = logp["forward"] - logp["backward"] - logp["reward"]
-        delta = by_step.new_zeros(len(lengths)).index_add(0, owner, by_step)
-        return (delta if normalised else delta * lengths)[owner]
+        if last.get("logp") is not logp:
+            by_step = logp["forward"] - logp["backward"] - logp["reward"]
+            delta = by_step.new_zeros(len(lengths)).index_add(0, owner, by_step).gather(0, owner)
+            last.update(logp=logp, delta=delta if normalised else delta * torch.from_numpy(sizes))
+        return last["delta"]
 
     attend = {"forward": lambda logp: -imbalance(logp), "backward": imbalance, "reward": imbalance}
     return Focus(attend, control, gamma=0, context=steps >> variables)
@@ -135,15 +138,18 @@ def on_policy(
         yield balance(model, sample(), control, normalised=normalised)
 
 
-def _check(trajectories: Sequence[Trajectory], stop: int) -> None:
+def _checked_lengths(trajectories: Sequence[Trajectory], stop: int) -> np.ndarray:
     if not trajectories:
         raise Error("balance needs at least one trajectory.")
+    lengths = []
     for i, (states, actions) in enumerate(trajectories):
         if not (isinstance(states, Tensor) and isinstance(actions, Tensor)):
             raise Error(f"Trajectory {i} must be two tensors: its states, and its actions.")
         taken = actions.tolist()
-        if len(states) != len(taken) or taken[-1:] != [stop] or stop in taken[:-1]:
+        if states.shape[:1] != (len(taken),) or taken[-1:] != [stop] or stop in taken[:-1]:
             raise Error(
                 f"Trajectory {i} has {len(states)} states and the actions {taken}. It needs one "
                 f"action for each state, of which only the last is {stop}, the stop."
             )
+        lengths.append(len(taken))
+    return np.array(lengths)

@@ -25,6 +25,7 @@ def attended(
     gamma: float,
     count: int | None = None,
     context: Collection[Arc] = (),
+    logp: LogProbabilities | None = None,
 ) -> list[Arc]:
     """The arcs and members that `mask` sees, in the model's order, in each of `count` problems.
 
@@ -34,15 +35,16 @@ def attended(
     if mask is None and count is None:
         return list(layout.arcs.values())
     weights = {**dict.fromkeys(mask, 1.0), ...: 0.0} if isinstance(mask, tuple) else mask or {}
-    logp = LogProbabilities(layout)
+    logp = LogProbabilities(layout) if logp is None else logp
     rest = as_weight(weights.get(..., 1.0), logp, "the rest")
     wholes = dict.fromkeys(context, _FULL) if rest.is_exactly(0) else {}
     parts: dict[Arc, list[tuple[Part, Weight]]] = {}
+    read: dict[int, Weight] = {}  # A function that several keys share is called once.
     for key, given in weights.items():
         if key is ...:
             continue
         arcs, index = arcs_named(layout, key), index_of(key)
-        weight = as_weight(given, logp, arcs[0].name)
+        weight = read[id(given)] = read.get(id(given)) or as_weight(given, logp, arcs[0].name)
         for arc in arcs:
             if index is None:
                 wholes[arc] = weight
@@ -56,11 +58,14 @@ def attended(
     seen = []
     for arc in candidates:
         weight = wholes.get(arc, rest)
-        if count is not None or arc in parts or not all(type(s) is float for s in weight[:2]):
+        is_whole = count is None and arc not in parts
+        if is_whole and all(type(s) is float for s in weight[:2]):
+            found = _by_number(arc, weight)
+        elif is_whole and weight.from_logp:
+            found = _by_row(arc, weight, layout)
+        else:
             rules = [] if weight.is_exactly(0) else [(whole(arc.shape, count), weight)]
             found = _by_member(arc, rules + parts.get(arc, []), layout, gamma, count is not None)
-        else:
-            found = _by_number(arc, weight)
         if found is not None:
             seen.append(found)
     return seen
@@ -73,6 +78,16 @@ def _by_number(arc: Arc, weight: Weight) -> Arc | None:
         return None
     _check_hardness(arc, arc.beta, weight)
     return _scaled(arc, weight.beta, weight.alpha)
+
+
+def _by_row(arc: Arc, weight: Weight, layout: Layout) -> Arc:
+    """`_by_member`, for one weight that follows `logp`, under which every member stays."""
+    _check_hardness(arc, arc.beta, weight)
+    part = whole(arc.shape, None)
+    beta = alpha = spread(weight.beta, part, layout, arc.name, True)
+    if weight.alpha is not weight.beta:
+        alpha = spread(weight.alpha, part, layout, arc.name, True)
+    return _scaled(arc, beta, alpha)
 
 
 def _by_member(
@@ -121,7 +136,7 @@ def _scaled(arc: Arc, for_beta: Confidence, for_alpha: Confidence) -> Arc:
 def _check_hardness(arc: Arc, beta: Confidence, weight: Weight) -> None:
     """Refuse a weight that the members with confidence `beta` cannot take."""
     if isinstance(weight.beta, Tensor) or weight.beta < 0:
-        if np.any(fixed(beta) == math.inf):
+        if beta == math.inf if type(beta) is float else np.any(fixed(beta) == math.inf):
             raise Error(
                 f"{arc.name} is hard, so it is either seen or not: its attention cannot be "
                 "negative or a tensor. Give it 1 or 0, or give the arc a finite beta."

@@ -30,6 +30,8 @@ class Piece(NamedTuple):
     arcs: Collection[Arc]
     gamma: float | None = None
     schedule: Schedule | None = None
+    lines_up: bool = False
+    """Whether its data is known to."""
 
 
 class Layout:
@@ -51,14 +53,18 @@ class Layout:
         self.schedule = _joined_schedule(parts)
         self.batches: dict[int, Batch] = base.batches if base else {}
         if len(self.data) > (len(base.data) if base else 0):
-            self.batches = self._data_sets()
+            self.batches = self._batches()
+            holders = [p for p in pieces if any(isinstance(arc.cpd, Data) for arc in p.arcs)]
+            if (base and base.data) or len(holders) > 1 or not holders[0].lines_up:
+                data = tuple([arc.lower() for arc in self.data])
+                check_rows(ir.Model(tuple(self.variables), data))
         if any(isinstance(arc.cpd, Points) for arc in self.data):
             has_new_data = len(self.data) > (len(base.data) if base else 0)
             for arc in self.arcs.values() if has_new_data else self.added:
                 check_sharing(arc.lowered or arc.lower(), self.variables)
 
     def piece(self) -> Piece:
-        return Piece(self.variables, self.arcs.values(), self.gamma, self.schedule)
+        return Piece(self.variables, self.arcs.values(), self.gamma, self.schedule, True)
 
     def resolved_gamma(self, gamma: float | None) -> float:
         """γ as given; else as the model states it; else 1 if it holds a factor; else 0."""
@@ -100,9 +106,7 @@ class Layout:
                     sources=moved[given.sources],
                     targets=moved[given.targets],
                 )
-                cpd = (
-                    arc.lower().cpd
-                )  # Now, so that a solve need only see that nothing has changed.
+                cpd = arc.lower().cpd  # Now, so that a solve need only see that it is the same.
                 self.is_tabular &= not isinstance(cpd, ir.Computed | ir.Independence)
                 self.arcs[arc.name] = arc
                 added.append(arc)
@@ -134,14 +138,12 @@ class Layout:
             moved.append(position)
         return np.array(moved, dtype=np.int64), orders
 
-    def _data_sets(self) -> dict[int, Batch]:
-        """Check that the data lines up, and find the batch, if any, of each row variable."""
+    def _batches(self) -> dict[int, Batch]:
+        """The batch of each row variable that has one."""
         sets: dict[int, list[Any]] = {}
         for arc in self.data:
             sets.setdefault(int(arc.sources[0, 0]), []).append(arc.cpd)
-        batches = {row: Batch(parts) for row, parts in sets.items() if any(p.batch for p in parts)}
-        check_rows(ir.Model(tuple(self.variables), tuple(arc.lower() for arc in self.data)))
-        return batches
+        return {row: Batch(parts) for row, parts in sets.items() if any(p.batch for p in parts)}
 
 
 @cache

@@ -1,6 +1,7 @@
 """`logp`, the argument of a function that gives attention."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from pdgl.dsl.masks import arcs_named, index_of
 from pdgl.dsl.selection import at_hand
 from pdgl.dsl.tabular import Tabular
 from pdgl.engines.variational.evaluation.laws import log_probability
+from pdgl.engines.variational.evaluation.values import filled, side_by_side
 from pdgl.ir import Error
 from pdgl.ir.arrays import Bools, Ints
 
@@ -29,7 +31,11 @@ class LogProbabilities(Mapping[Any, Tensor]):
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._known: dict[tuple[Arc, bool], Tensor] = {}
+        self._sums: dict[tuple[Arc, bool], Tensor] = {}
+        self._seen: dict[bool, _Observed] = {}
+        self.scored: dict[str, Tensor] = {}
+        """By an arc's name, its log-probabilities as a function gave them: [1, row, member], where
+        no row lacks a value, and autograd was following."""
 
     def __iter__(self) -> Iterator[Any]:
         return (cpd for cpd in self._layout.uses if _has_density(cpd))
@@ -41,25 +47,35 @@ class LogProbabilities(Mapping[Any, Tensor]):
         if index_of(key) is not None:
             raise Error("logp takes a whole cpd or an arc's name, with no index.")
         arcs, tracked = arcs_named(self._layout, key), torch.is_grad_enabled()
-        if new := [arc for arc in arcs if (arc, tracked) not in self._known]:
-            seen = _Observed(self._layout)
-            self._known.update({(arc, tracked): self._of_arc(arc, seen) for arc in new})
-        total = torch.stack([self._known[arc, tracked] for arc in arcs]).sum(0)
+        for arc in arcs:
+            if (arc, tracked) not in self._sums:
+                self._sums[arc, tracked] = self._of_arc(arc, tracked)
+        sums = [self._sums[arc, tracked] for arc in arcs]
+        total = sums[0].clone() if len(sums) == 1 else torch.stack(sums).sum(0)
         return total if self._layout.data else total[0]
 
-    def _of_arc(self, arc: Arc, seen: "_Observed") -> Tensor:
+    def _of_arc(self, arc: Arc, tracked: bool) -> Tensor:
+        if tracked not in self._seen:
+            self._seen[tracked] = _Observed(self._layout)
         if not _has_density(cpd := arc.cpd):
             raise Error(f"logp has cpds with a density, and factors, but {arc.name} is neither.")
-        arc = at_hand(arc, self._layout.batches)
-        states, skipped = seen.states_of(arc)
-        lowered = arc.lower().cpd
+        arc, seen = at_hand(arc, self._layout.batches), self._seen[tracked]
+        scopes = np.concatenate([arc.sources, arc.targets], 1)
+        skipped, lowered = seen.skipped(arc, scopes), arc.lower().cpd
         if isinstance(lowered, ir.Computed):
-            logs = seen.log_probability(arc, lowered, states).to("cpu", torch.float64)
-            return torch.where(torch.from_numpy(skipped), 0.0, logs).sum(0)
-        index = (arc.slots[:, None], *states.transpose(1, 0, 2))
-        if isinstance(lowered, ir.Table) and lowered.claims is not None:
-            skipped |= ~lowered.claims[index[: lowered.claims.ndim]]
-        return torch.where(torch.from_numpy(skipped), 0.0, cpd.log_tensor(arc)[index]).sum(0)
+            logs = filled(seen.log_probability(arc, lowered, scopes), (1, seen.count, len(scopes)))
+            if skipped is None and tracked:
+                self.scored[arc.name] = logs
+            logs = logs.to("cpu", torch.float64)
+        else:
+            index = (arc.slots[None, None], *seen.states(scopes).transpose(2, 0, 1)[:, None])
+            logs = cpd.log_tensor(arc)[index]
+            if isinstance(lowered, ir.Table) and lowered.claims is not None:
+                silent = ~lowered.claims[index[: lowered.claims.ndim]]
+                skipped = silent if skipped is None else skipped | silent
+        if skipped is not None:
+            logs = torch.where(torch.from_numpy(skipped), 0.0, logs)
+        return logs.reshape(-1) if len(scopes) == 1 else logs.sum((0, 2))
 
 
 class _Observed:
@@ -67,60 +83,75 @@ class _Observed:
 
     def __init__(self, layout: Layout) -> None:
         rows = rows_at_hand(layout, "logp")
-        self._layout, self._count = layout, 1 if rows is None else len(rows)
+        self._layout, self.count = layout, 1 if rows is None else len(rows)
         self._states: dict[int, Any] = {}
         """A position for each row, or −1 where it is missing. A real variable's is 0."""
         self._values: dict[int, Tensor] = {}
+        """By [1, row, 1, …]."""
+        self._complete: set[int] = set()
         self._partial: set[int] = set()
         """The real variables that some row gives only a part of."""
         for arc in layout.arcs.values():
             if arc.observed is not None:
                 self._add(arc, at_hand(arc, layout.batches).lower().cpd)
 
-    def states_of(self, arc: Arc) -> tuple[Ints, Bools]:
-        """States by [member, position, row], and by [member, row] whether no target is given."""
-        scopes = np.hstack([arc.sources, arc.targets])
-        states = np.empty((*scopes.shape, self._count), dtype=np.int64)
-        for place, variable in np.ndenumerate(scopes):
-            states[place] = self._states.get(int(variable), -1)
-        missing = states < 0
-        skipped = np.asarray(missing[:, arc.sources.shape[1] :].all(axis=1))
+    def states(self, variables: Ints) -> Ints:
+        """By [row, *the axes of `variables`]."""
+        states = np.empty((self.count, variables.size), dtype=np.int64)
+        for place, variable in enumerate(variables.ravel().tolist()):
+            states[:, place] = self._states.get(variable, -1)
+        return states.reshape(self.count, *variables.shape)
+
+    def skipped(self, arc: Arc, scopes: Ints) -> Bools | None:
+        """By [row, member], whether no target is given. None if every row has every value."""
+        if self._complete.issuperset(scopes.ravel().tolist()):
+            return None
+        missing = self.states(scopes) < 0
+        skipped = np.asarray(missing[:, :, arc.sources.shape[1] :].all(axis=2))
         given = np.isin(scopes, list(self._states.keys() - self._partial))
-        if (hidden := (missing & ~skipped[:, None]).any(axis=2) | ~given).any():
+        if (hidden := (missing & ~skipped[:, :, None]).any(axis=0) | ~given).any():
             variable = self._layout.variables[scopes[hidden][0]]
             raise Error(
                 f"logp[{arc.name!r}] needs the {'value' if variable.space else 'state'} of "
                 f"{variable.name} in every row, but it is hidden."
             )
-        return states, skipped
+        return skipped
 
-    def log_probability(self, arc: Arc, cpd: ir.Computed, states: Ints) -> Tensor:
-        """By [member, row]."""
-        like, scopes = self._layout.like(), np.hstack([arc.sources, arc.targets])
-        values = []
-        for position, column in enumerate(scopes.T.tolist()):
+    def log_probability(self, arc: Arc, cpd: ir.Computed, scopes: Ints) -> Tensor:
+        """By [1, row, member], where the last two may have length 1."""
+        like, values = self._like, []
+        for column in scopes.T:
             if column[0] in self._values:
-                members = torch.broadcast_tensors(*(self._values[v].to(like) for v in column))
-                values.append(torch.stack(members, 1)[None])
+                values.append(side_by_side([self._values[v].to(like) for v in column.tolist()]))
             else:
-                values.append(
-                    torch.as_tensor(states[:, position].T.clip(0), device=like.device)[None]
-                )
+                states = np.maximum(self.states(column), 0)[None]
+                values.append(torch.from_numpy(states).to(like.device))
         variables = [self._layout.variables[v] for v in scopes[0].tolist()]
         split = arc.sources.shape[1]
-        return log_probability(cpd, arc.name, variables, values[:split], values[split:], like)[0].T
+        return log_probability(cpd, arc.name, variables, values[:split], values[split:], like)
+
+    @cached_property
+    def _like(self) -> Tensor:
+        return self._layout.like()
 
     def _add(self, arc: Arc, cpd: ir.Cpd) -> None:
         assert isinstance(cpd, ir.Point | ir.Rows)
         targets, is_data = arc.targets[0], isinstance(cpd, ir.Rows)
         states = cpd.cells.T if isinstance(cpd, ir.Rows) else cpd.states[:, None]
         self._states.update(zip(targets.tolist(), states, strict=True))
+        self._complete.difference_update(targets.tolist())
+        self._complete.update(targets[states.min(axis=1) >= 0].tolist())
         if is_data:
-            self._states[int(arc.sources[0, 0])] = np.arange(self._count)
+            self._states[index := int(arc.sources[0, 0])] = np.arange(self.count)
+            self._complete.add(index)
         for columns, values, complete in cpd.reals:
-            by_column = (values if is_data else values[None]).unbind(1)
+            block = values[None] if is_data else values[None, None]
+            by_column = block.split(1, 2) if len(columns) > 1 else [block]
             for variable, numbers in zip(targets[columns].tolist(), by_column, strict=True):
-                self._values[variable] = numbers if complete else self._filled(variable, numbers)
+                if not complete:
+                    self._complete.remove(variable)
+                    numbers = self._filled(variable, numbers[0])[None]
+                self._values[variable] = numbers
 
     def _filled(self, variable: int, numbers: Tensor) -> Tensor:
         """Mark the rows that lack the variable, and lend them another's value, which is valid."""

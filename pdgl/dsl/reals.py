@@ -51,6 +51,11 @@ class Cut(NamedTuple):
         return values.reshape(*rows, len(self.targets), *shape_of(self.targets[0]))
 
 
+_CUTS_KEPT = _MOST_TARGETS_KEPT = 64
+_kept_cuts: dict[tuple[Any, ...], list[Cut]] = {}
+"""Batches, and the contexts of one schedule, come in one form again and again."""
+
+
 def cuts_of(
     name: str,
     blocks: Sequence[Column],
@@ -58,6 +63,23 @@ def cuts_of(
     arrays: dict[str, tuple[int, ...]],
 ) -> list[Cut]:
     """Each target's values: by heading, and otherwise in order. `arrays` has arrays' shapes."""
+    if len(targets) > _MOST_TARGETS_KEPT:
+        return _cuts(name, blocks, targets, arrays)
+    forms = [(heading, type(values), values.shape[1:]) for heading, values in blocks]
+    key = *forms, *map(id, targets), *arrays.items()  # The cuts hold the targets, and so their ids.
+    if (cuts := _kept_cuts.get(key)) is None:
+        if len(_kept_cuts) >= _CUTS_KEPT:
+            _kept_cuts.clear()
+        cuts = _kept_cuts[key] = _cuts(name, blocks, targets, arrays)
+    return list(cuts)
+
+
+def _cuts(
+    name: str,
+    blocks: Sequence[Column],
+    targets: Sequence[Variable],
+    arrays: dict[str, tuple[int, ...]],
+) -> list[Cut]:
     cuts: list[Cut] = []
     for chosen, columns in _groups(name, blocks, targets):
         shapes = [tuple(blocks[i][1].shape[1:]) for i in chosen]

@@ -1,6 +1,6 @@
 """Passing numbers between torch and NumPy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -92,6 +92,23 @@ def copyable(value: Any) -> Any:
 
 class Holder(nn.Module):
     """A module that can be copied and pickled though its buffers be computed tensors."""
+
+    def modules(self, remove_duplicate: bool = True) -> Iterator[nn.Module]:
+        """As torch's, but several times as quick, since it spells out no names."""
+        if not remove_duplicate:
+            return super().modules(False)
+        found: dict[int, nn.Module] = {}
+        waiting: list[nn.Module | None] = [self]
+        while waiting:
+            if (module := waiting.pop()) is not None and id(module) not in found:
+                found[id(module)] = module
+                waiting += list(module._modules.values())[::-1]
+        return iter(found.values())
+
+    def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
+        modules = self.modules() if recurse else [self]
+        held = {id(p): p for m in modules for _, p in m._parameters.items() if p is not None}
+        return iter(held.values())
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

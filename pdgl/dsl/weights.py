@@ -12,7 +12,7 @@ from pdgl.dsl.arcs import Confidence
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.logp import LogProbabilities, rows_at_hand
 from pdgl.dsl.masks import Part
-from pdgl.dsl.tensors import as_tensor, copy_numbers
+from pdgl.dsl.tensors import as_array, as_tensor, copy_numbers
 from pdgl.ir import Error
 
 Scale = float | Tensor
@@ -61,8 +61,13 @@ def spread(scale: Scale, part: Part, layout: Layout, name: str, by_row: bool) ->
     """
     if isinstance(scale, float) or scale.ndim == 0:
         return scale
+    what = f"The attention to {name}"
+    rows = rows_at_hand(layout, what) if by_row else None
+    if rows is not None and not part.shape and scale.shape == rows.shape and len(part.places) == 1:
+        return scale[:, None]
     fits = _broadcasts(tuple(scale.shape), part.shape or (1,))
-    rows = rows_at_hand(layout, f"The attention to {name}") if by_row or not fits else None
+    if not (by_row or fits):
+        rows = rows_at_hand(layout, what)
     if rows is not None and _broadcasts(tuple(scale.shape[1:]), part.shape or (1,)):
         if len(scale) != len(rows) and len(scale) == len(layout.data[0].cpd):  # type: ignore[arg-type]
             scale = scale[rows]
@@ -75,7 +80,7 @@ def spread(scale: Scale, part: Part, layout: Layout, name: str, by_row: bool) ->
     if fits:
         return scale.expand(part.shape or (1,)).reshape(-1)[part.places]
     raise Error(
-        f"The attention to {name} has the shape {tuple(scale.shape)}. Give one number"
+        f"{what} has the shape {tuple(scale.shape)}. Give one number"
         + (f", or one for each member in the shape {part.shape}" if part.shape else "")
         + ("" if rows is None else f", or a first axis for the {len(rows)} rows")
         + "."
@@ -97,6 +102,9 @@ def scaled(confidence: Confidence, scale: Confidence) -> Confidence:
         return confidence
     if isinstance(confidence, float) and isinstance(scale, float):
         return confidence * scale if confidence and scale else 0.0
+    is_plain = isinstance(confidence, float) and 0 < abs(confidence) < math.inf
+    if is_plain and isinstance(scale, Tensor) and scale.requires_grad and not scale.is_leaf:
+        return scale if confidence == 1 else scale * confidence
     left, right = as_tensor(confidence), as_tensor(scale)
     infinite = left.isinf() | right.isinf()
     finite = torch.where(infinite, 0.0, left) * torch.where(infinite, 0.0, right)
@@ -116,7 +124,7 @@ def _as_scale(given: Any, name: str) -> Scale:
         raise Error(f"The attention to {name} must be a number, not {given!r}.")
     if not isinstance(given, Tensor):
         given = copy_numbers(given, f"The attention to {name}")
-    if not (scale := as_tensor(given)).isfinite().all():
+    if not np.isfinite(as_array(scale := as_tensor(given))).all():
         raise Error(f"The attention to {name} holds a number that is infinite or NaN.")
     return scale
 

@@ -158,6 +158,7 @@ def _check_data_set(parts: list[tuple[Arc, Rows]], variables: Sequence[Variable]
     for weights in stated:
         if not (np.all(weights >= 0) and 0 < weights.sum() < math.inf):
             raise Error(f"The weights of {names} must be finite, 0 or more, and not all 0.")
+    for weights in stated[1:]:
         if not np.allclose(weights / weights.sum(), stated[0] / stated[0].sum(), rtol=1e-9, atol=0):
             raise Error(f"The rows of {names} line up, but their weights differ. {apart}")
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -66,8 +67,11 @@ def controlled(
     by_parameter = _by_parameter(live, seen_of)
     _check_unshared(seen_of, requests, by_parameter)
     movables: dict[int, list[Movable]] = {}
+    holders = {arc.cpd for arc, _ in by_parameter.values()}
+    paths = {cpd: {id(own): path for path, own in cpd.named_parameters()} for cpd in holders}
     for parameter, (arc, asked) in by_parameter.items():
-        for problem, part in _movables(arc, parameter, asked, count):
+        name = _title(arc.name, paths[arc.cpd].get(id(parameter), ""))
+        for problem, part in _movables(name, arc.cpd, parameter, asked, count):
             movables.setdefault(problem, []).append(part)
     rates = {cpd: _last_rates(asked) for cpd, asked in requests.items()}
     seen = [
@@ -193,7 +197,7 @@ def _by_parameter(
             of_cpd.setdefault(cpd, []).append(request)
     # `movable` may recast a cpd's numbers, so one that is to stay still is not asked.
     movable: dict[Cpd, list[Any]] = {
-        cpd: cpd.movable() if _last_rates(asked)[1].any() else list(cpd.parameters())
+        cpd: cpd.movable() if _moves_any(asked) else list(cpd.parameters())
         for cpd, asked in of_cpd.items()
     }
     found: dict[Tensor, tuple[Arc, list[_Request]]] = {}
@@ -218,16 +222,27 @@ def _by_parameter(
     return found
 
 
-def _movables(
-    arc: Arc, parameter: Tensor, asked: list[_Request], count: int | None
-) -> Iterator[tuple[int, Movable]]:
-    """For each problem, the part of `parameter` with finite control and the part with full."""
-    path = next((path for path, own in arc.cpd.named_parameters() if own is parameter), "")
-    # pdgl's own layers, which hold the user's module or numbers, would mean nothing to the user.
+def _moves_any(asked: list[_Request]) -> bool:
+    return asked[-1][1] > 0 or bool(_last_rates(asked)[1].any())
+
+
+@lru_cache(1024)
+def _title(arc: str, path: str) -> str:
+    """It leaves out pdgl's own layers, which would mean nothing to the user."""
     path = re.sub(
         r"^(function|parts|uses\d+)\.|^uses\d+$|^real\d+\.value$|\.(value|free)$", "", path
     )
-    name, leading = f"{arc.name}'s {path or 'value'}", _leading(arc.cpd, parameter)
+    return f"{arc}'s {path or 'value'}"
+
+
+def _movables(
+    name: str, cpd: Cpd, parameter: Tensor, asked: list[_Request], count: int | None
+) -> Iterator[tuple[int, Movable]]:
+    """For each problem, the part of `parameter` with finite control and the part with full."""
+    if not (leading := _leading(cpd, parameter)) and count is None:
+        if rate := asked[-1][1]:
+            yield 0, Movable(name, parameter, np.array([rate]))
+        return
     codes, rates = _last_rates(asked if leading else [(c % (count or 1), r) for c, r in asked])
     slots, problems = np.divmod(codes, count or 1)
     for problem in np.unique(problems).tolist():
