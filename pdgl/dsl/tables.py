@@ -94,7 +94,7 @@ class Table(Tabular):
             raise fault(int(valid.argmin()), "needs a finite logit, and none that is NaN or +inf")
         return rows.reshape(numbers.shape)
 
-    def _lowered(self, name: str, logs: Floats, claims: Bools | None) -> ir.Table:
+    def lowered(self, name: str, logs: Floats, claims: Bools | None) -> ir.Table:
         normalised = self.normalised(logs)
         if np.isnan(normalised).any():
             raise Error(
@@ -130,9 +130,9 @@ class Factor(Tabular):
 
     def _checked(self, name: str, numbers: Floats, claims: Bools | None, scope: Scope) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self._lowered(name, numbers if self.is_log else np.log(numbers), None).log
+            return self.lowered(name, numbers if self.is_log else np.log(numbers), None).log
 
-    def _lowered(self, name: str, logs: Floats, claims: Bools | None) -> ir.Factor:
+    def lowered(self, name: str, logs: Floats, claims: Bools | None) -> ir.Factor:
         if not (logs < math.inf).all():
             raise Error(f"{name} holds a value that is negative, infinite or NaN.")
         return ir.Factor(logs.copy(), self._leading_of(logs))

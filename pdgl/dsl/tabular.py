@@ -120,6 +120,15 @@ class Tabular(Cpd):
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.log(numbers)
 
+    def flat_logs(self) -> Floats | None:
+        """The parameter's own memory as a vector, if it holds float64 in order on the CPU."""
+        own = self._parameters.get(self.parameter_name)
+        if own is None or own.dtype is not torch.float64 or not own.is_cpu:
+            return None
+        view = own.numpy(force=own.requires_grad)
+        fits = view.shape == self.leading + self.sizes and view.flags.c_contiguous
+        return view.ravel() if fits else None
+
     def log_tensor(self, arc: Arc | None = None) -> Tensor:
         if self.axes is None:
             raise Error(f"{self!r} gets its shape from its arc. Put it on one first.")
@@ -145,7 +154,7 @@ class Tabular(Cpd):
             claims = self.claims
             if claims is not None:
                 claims = claims[self.window(arc.used, arc, claims.ndim)]
-            return self._lowered(arc.name, self.logs(self.window(arc.used, arc)), claims)
+            return self.lowered(arc.name, self.logs(self.window(arc.used, arc)), claims)
         memo, stored = self.memo, self.stored()
         view = memo.view
         if view is None or stored.data_ptr() != memo.address:
@@ -154,7 +163,7 @@ class Tabular(Cpd):
             memo.view, memo.address = view if shares_memory else None, stored.data_ptr()
         content = view.tobytes()
         if content != memo.content or memo.lowered is None:
-            memo.lowered, memo.content = self._lowered(arc.name, self.logs(), self.claims), content
+            memo.lowered, memo.content = self.lowered(arc.name, self.logs(), self.claims), content
         return memo.lowered
 
     def parameter(self) -> nn.Parameter:
@@ -275,7 +284,7 @@ class Tabular(Cpd):
         """The logs of the numbers that the user gave, by [slot, *sources, *targets]."""
         raise NotImplementedError
 
-    def _lowered(self, name: str, logs: Floats, claims: Bools | None) -> ir.Table | ir.Factor:
+    def lowered(self, name: str, logs: Floats, claims: Bools | None) -> ir.Table | ir.Factor:
         """The IR for these logs, in an array of its own."""
         raise NotImplementedError
 

@@ -62,36 +62,51 @@ class _View:
         return Problem(seen, movables, self.gamma, self.layout, home, self.focus.optimizer)
 
 
-def prepare(home: Layout, step: Focus | Together) -> tuple[list[Problem], bool]:
-    """The problems of a step, and whether they would be the same the next time."""
-    foci, count = (step.foci, step.count) if isinstance(step, Together) else ((step,), None)
-    views = [_view(home, focus, count) for focus in foci]
-    numbered = [
-        view.seen if count or len(views) == 1 else _numbered(view.seen, number)
-        for number, view in enumerate(views)
-    ]
-    if count or len(views) > 1:
-        movables = (parts for view in views for parts in view.movables.values())
-        check_separate((part for seen in numbered for part in seen), movables)
-        if (union := _joined(views, numbered, home)) is not None:
-            return [union], all(view.is_constant for view in views)
+class Views:
+    """What the foci of one step see and move."""
 
-    problems: list[Problem] = []
-    groups: dict[Any, tuple[_View, list[Seen]]] = {}
-    for view, seen in zip(views, numbered, strict=True):
-        if view.stands_apart:
-            for number, part in enumerate(_each_problem(view.seen, count)):
-                problems.append(view.problem(part, view.movables.get(number, []), home))
-                if view.has_default_gamma_of_0:
-                    refuse_hidden(problems[-1])
-                if any(map(follows_logp, view.weights)):
-                    problems[-1].restate = partial(_restated, home, step, len(problems) - 1)
-        else:
-            key = view.gamma, view.layout, recipe_of(view.focus.optimizer)
-            groups.setdefault(key, (view, []))[1].extend(seen)
-    for view, seen in groups.values():
-        problems.append(view.problem(seen, [], home))
-    return problems, all(view.is_constant for view in views)
+    def __init__(self, home: Layout, step: Focus | Together) -> None:
+        foci, count = (step.foci, step.count) if isinstance(step, Together) else ((step,), None)
+        self.home, self._step, self._count = home, step, count
+        self._views = views = [_view(home, focus, count) for focus in foci]
+        self._is_lone = not count and len(views) == 1
+        self._numbered = [
+            view.seen if count or self._is_lone else _numbered(view.seen, number)
+            for number, view in enumerate(views)
+        ]
+        if not self._is_lone:
+            movables = (parts for view in views for parts in view.movables.values())
+            check_separate((part for seen in self._numbered for part in seen), movables)
+        self.is_constant = all(view.is_constant for view in views)
+        """Whether they would be the same the next time."""
+
+    def as_one(self) -> tuple[list[Seen], float, Layout] | None:
+        """The arcs, γ and layout, if the step is one model of tables, factors and finite points."""
+        first = self._views[0]
+        for view in self._views:
+            if view.gamma != first.gamma or view.layout is not first.layout or view.stands_apart:
+                return None
+        return [part for seen in self._numbered for part in seen], first.gamma, first.layout
+
+    def problems(self) -> list[Problem]:
+        home, views = self.home, self._views
+        if not self._is_lone and (union := _joined(views, self._numbered, home)) is not None:
+            return [union]
+        problems: list[Problem] = []
+        groups: dict[Any, tuple[_View, list[Seen]]] = {}
+        for view, seen in zip(views, self._numbered, strict=True):
+            if view.stands_apart:
+                for number, part in enumerate(_each_problem(view.seen, self._count)):
+                    problems.append(view.problem(part, view.movables.get(number, []), home))
+                    if view.has_default_gamma_of_0:
+                        refuse_hidden(problems[-1])
+                    if any(map(follows_logp, view.weights)):
+                        position = len(problems) - 1
+                        problems[-1].restate = partial(_restated, home, self._step, position)
+            else:
+                key = view.gamma, view.layout, recipe_of(view.focus.optimizer)
+                groups.setdefault(key, (view, []))[1].extend(seen)
+        return problems + [view.problem(seen, [], home) for view, seen in groups.values()]
 
 
 def _joined(views: list[_View], numbered: list[list[Seen]], home: Layout) -> Problem | None:
@@ -148,4 +163,4 @@ def _each_problem(seen: list[Seen], count: int | None) -> Iterator[list[Seen]]:
 
 
 def _restated(home: Layout, step: Focus | Together, position: int) -> Selection:
-    return prepare(home, step)[0][position].selection
+    return Views(home, step).problems()[position].selection

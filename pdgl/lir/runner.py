@@ -1,7 +1,7 @@
 """The steps of one run: ask the schedule for a focus, take it, and tell the schedule."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,10 +17,11 @@ from pdgl.lir.distributed.agreement import Turns, end_alike
 from pdgl.lir.distributed.sharding import Sharding
 from pdgl.lir.distributed.team import Team
 from pdgl.lir.hidden import warn_of_symmetry
-from pdgl.lir.prepare import prepare
+from pdgl.lir.marginalising import Marginalising, marginalising
+from pdgl.lir.prepare import Views
 from pdgl.lir.problem import Problem
 from pdgl.lir.step import Move
-from pdgl.lir.trace import Solved, Step, Trace
+from pdgl.lir.trace import Step, Trace
 
 _SETTLED = 1e-6
 """A step changes nothing if it moves no probability, and no other parameter, by more than this."""
@@ -43,14 +44,14 @@ class Runner:
         self.sampling = Sampling("step", samples, None, model.guides)
         self.trace = Trace()
         self.last: Step | None = None
-        self.move: Move | None = None
+        self.move: Move | Marginalising | None = None
         """That of the step which is under way, or was last."""
         self.still_batches = 0
         """How many batches have gone by since a step last moved anything."""
         self.checks: list[Callable[[list[Problem]], None]] = []
         """Each has a last look at a focus's problems, before they first move."""
         self.team, self._schedule, self._has_learnt = team, schedule, False
-        self._moves: WeakKeyDictionary[Focus | Together, Move] = WeakKeyDictionary()
+        self._moves: WeakKeyDictionary[Focus | Together, Move | Marginalising] = WeakKeyDictionary()
         self._turns = None if team is None or is_plain(schedule) else Turns(team, model)
 
     def ask(self) -> Any:
@@ -85,8 +86,7 @@ class Runner:
             if self.team is not None and self._turns is not None:
                 cpds = dict.fromkeys(arc.cpd for p in move.problems for arc in p.live.values())
                 self.team.topic += tuple(cpd_code(cpd, FLOATS) for cpd in cpds)
-            solutions, moved = move.take(self.seed or 0)
-            value = float(sum([solution.value for solution in solutions]))
+            value, moved, work, details = move.take(self.seed or 0)
             if self.team is not None:
                 value, moved = end_alike(self.team, value, moved)
         except Error as error:
@@ -98,14 +98,25 @@ class Runner:
         settled = moved <= _SETTLED and all(
             self.still_batches * batch.size >= batch.count for batch in move.batches
         )
-        work = sum([problem.work for problem in move.problems])
-        solved = Solved(solutions, [problem.selection.names for problem in move.problems])
-        self.last = Step(index, value, moved, settled, work, solved)
+        self.last = Step(index, value, moved, settled, work, details)
         self.trace.add(self.last, focus.name)
         return self.last
 
-    def _prepare(self, focus: Focus | Together) -> Move:
-        problems, is_constant = prepare(self.model.layout, focus)
+    def _prepare(self, focus: Focus | Together) -> Move | Marginalising:
+        views = Views(self.model.layout, focus)
+        general = partial(
+            Move, optimizer=self.optimizer, states=self.model.optimisers, sampling=self.sampling
+        )
+        move: Move | Marginalising | None = marginalising(views, general)
+        if move is None:
+            move = general(self._checked(views.problems()))
+        elif self.checks or self.team or self.optimizer:
+            self._checked(move.problems)
+        if views.is_constant:
+            self._moves[focus] = move
+        return move
+
+    def _checked(self, problems: list[Problem]) -> list[Problem]:
         if isinstance(self._schedule, Focus) and self.optimizer is not None:
             _check_is_used(problems[0])
         learning = [p for p in problems if p.data and (p.moving or p.fitted)]
@@ -120,10 +131,7 @@ class Runner:
                 self._turns.watch.add(part.parameter() for part in problem.moving)
             if self.team is not None and problem.data:
                 problem.sharding = self._sharding(self.team, problem)
-        move = Move(problems, self.optimizer, self.model.optimisers, self.sampling)
-        if is_constant:
-            self._moves[focus] = move
-        return move
+        return problems
 
     def _sharding(self, team: Team, problem: Problem) -> Sharding:
         cpds = list({arc.cpd for arc in problem.live.values()})

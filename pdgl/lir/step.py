@@ -20,6 +20,7 @@ from pdgl.lir.modules import copied_guides
 from pdgl.lir.optimisers import steppers
 from pdgl.lir.posteriors import freeze_guides, posterior_now, refit_distance
 from pdgl.lir.problem import Problem
+from pdgl.lir.trace import Outcome, Solved
 
 
 class Move:
@@ -48,8 +49,7 @@ class Move:
         """Whether the step has touched what a failure cannot put back, as an optimiser's state."""
         self._guides = sampling.guides
 
-    def take(self, seed: int) -> tuple[list[Solution], float]:
-        """Returns each problem's solution before the move, and how far any number moved."""
+    def take(self, seed: int) -> Outcome:
         self.is_past_undoing, old_guides = False, dict(self._guides)
         old_fits = {g: g.posterior for problem in self.problems for g in problem.guides.values()}
         fits: dict[Guide, ir.Guide] = {}
@@ -89,7 +89,12 @@ class Move:
         self.batches = _batches_to_advance(self.problems)
         for batch in self.batches:
             batch.advance()
-        return solutions, max(distances, default=0.0)
+        return Outcome(
+            float(sum([solution.value for solution in solutions])),
+            max(distances, default=0.0),
+            sum([problem.work for problem in self.problems]),
+            Solved(solutions, [problem.selection.names for problem in self.problems]),
+        )
 
     def _resolve(
         self, problem: Problem, argmin: Argmin, seed: int, fits: dict[Guide, ir.Guide]

@@ -19,6 +19,15 @@ class Details(Protocol):
     def blame(self) -> dict[str, float]: ...
 
 
+class Outcome(NamedTuple):
+    """What a move has found and done. See `Step`."""
+
+    value: float
+    moved: float
+    work: int
+    details: Details
+
+
 class Solved(NamedTuple):
     """Each problem's solution, with the model's name for each of its arcs."""
 

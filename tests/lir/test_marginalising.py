@@ -1,0 +1,233 @@
+"""The closed form for a table beside a product does what the engine's solves do."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+from typeguard import suppress_type_checks
+
+import pdgl
+from pdgl import PDG, Factor, Focus, Table, Var, focus, run, together
+from pdgl.engines.elementary import exp, log
+from pdgl.lir import marginalising, runner
+from pdgl.lir.step import Move
+
+X, Y = Var("X", 2), Var("Y", 3)
+
+
+@pytest.fixture(autouse=True)
+def _as_a_user_runs_it():
+    with suppress_type_checks():
+        yield
+
+
+@pytest.fixture
+def solved(monkeypatch):
+    """A list that grows with each step that the engine has to solve."""
+    steps, take = [], Move.take
+    monkeypatch.setattr(Move, "take", lambda *given: steps.append(1) or take(*given))
+    return steps
+
+
+def steps_of(model, foci, between=lambda: None):
+    steps = []
+
+    @focus
+    def schedule():
+        for each in foci:
+            steps.append((yield each))
+            between()
+
+    run(model, schedule())
+    return steps
+
+
+def assert_as_the_engine(model, make_foci, between=lambda model: None, tolerance=1e-9):
+    """Blame is read last of all, when the tables have long since changed."""
+    twin = copy.deepcopy(model)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runner, "marginalising", lambda *_: None)
+        expected = steps_of(twin, make_foci(twin), lambda: between(twin))
+    found = steps_of(model, make_foci(model), lambda: between(model))
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours.value == approx(theirs.value, abs=3e-6, rel=3e-6)
+        assert ours.moved == approx(theirs.moved, abs=tolerance)
+        assert ours.blame == approx(theirs.blame, abs=1e-4, rel=1e-4)
+    for name, arc in model.arcs.items():
+        assert arc.cpd.logs() == approx(twin[name].logs(), abs=tolerance, rel=tolerance)
+    return found
+
+
+def random_step(seed):
+    """Families of random scopes, and problems that each move one member and see a few others."""
+    random = np.random.default_rng(seed)
+    arrays = [Var(f"V{i}", int(k)).array(2) for i, k in enumerate(random.integers(1, 4, 3))]
+    gamma, beta = random.choice([1, 1, 0.5]), random.choice([1, 1, 0.3, 4])
+    zeros, count, parts = random.choice([0, 0.15]), int(random.choice([1, 3, 7])), []
+    for name in "m", "p", "f", "g":
+        ends = [arrays[i] for i in random.permutation(3)[: random.integers(1, 4)]]
+        logs = random.normal(size=(8, *(len(end[0].states) for end in ends)))
+        logs[..., 1:][random.random(logs[..., 1:].shape) < zeros] = -math.inf
+        sources = random.integers(len(ends))
+        ends = [end[random.integers(2, size=8)] for end in ends]
+        cpd = Factor(log=logs, name=name) if name in "fg" else Table(logits=logs, name=name)
+        start = tuple(ends[:sources]) >> cpd if sources else cpd
+        parts.append(start >> tuple(ends[sources:]))
+    own = random.permutation(8)[:count]
+    seen = {name: random.integers(-1, 8, (count, 2)) for name in "mpfg"}
+    powers = {name: random.choice([1, 1, 0.4, 2.5, 1 if zeros else -0.7]) for name in seen}
+    each = torch.tensor(random.uniform(0.5, 2, (count, 2))) if random.random() < 0.3 else 1
+
+    def foci(model):
+        attend = {model[name][seen[name]]: (gamma * w, w) for name, w in powers.items()}
+        attend[model["g"][seen["g"]]] = gamma * each, each
+        attend |= {model["m"][own]: (beta, 0), ...: 0}
+        return [together(lambda i: Focus(attend, [model["m"][i]], gamma), own)] * 2
+
+    return PDG(parts), foci
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_products(seed):
+    assert_as_the_engine(*random_step(seed))
+
+
+def message(**names):
+    link = Factor(log=names.get("link", [[0.7, 0, -0.7], [-2, 1, 0]]), name="link")
+    heard = Table(logits=names.get("heard", [0.2, 0.5, -0.3]), name="heard")
+    sent = Table(logits=names.get("sent", [0, 0.0]), name="sent")
+    return PDG([link >> (X, Y), heard >> Y, sent >> X])
+
+
+def send(model, times=1):
+    return [Focus({model["sent"]: (1, 0)}, [model["sent"]])] * times
+
+
+def test_a_message_takes_no_solve_and_then_stays_exactly_still(solved):
+    trace = run(model := message(), send(model, 2))
+    assert (solved, trace.work, trace.moved[1]) == ([], [3, 3], 0)
+
+
+def test_more_problems_than_fit_in_a_block(solved):
+    random, S = np.random.default_rng(0), Var("S", 2).array(700)
+    logs, heard = random.normal(size=(700, 2)), random.integers(-1, 700, (700, 1))
+    model = Table(logits=logs, name="m") >> S[np.zeros(700, dtype=int)]
+    heard[heard[:, 0] == np.arange(700)] = -1
+    m = model["m"]
+    step = together(
+        lambda i, j: Focus({m[j]: 1, m[i]: (1, 0), ...: 0}, [m[i]], 1), range(700), heard
+    )
+    run(model, step)
+    assert m.probs.numpy() == approx(torch.tensor(logs[heard[:, 0]] * (heard >= 0)).softmax(1))
+    assert not solved
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [
+        {"link": [[0, -500, -500], [-400, -400, -400]], "heard": [-600, 0, 0]},
+        {"link": [[-900, -950, 0], [-910, -990, -3]], "heard": [0, 0, -math.inf]},
+        {"link": [[0, 0, 0], [-800, -800, -800]]},
+        {"link": [[5000, 5001, 5002], [5000, 5000, 5000]], "sent": [-2000, 0]},
+    ],
+)
+def test_products_that_would_underflow(numbers, solved):
+    assert_as_the_engine(message(**numbers), send)
+    assert len(solved) == 1  # The twin's.
+
+
+def test_a_variable_with_a_thousand_neighbours(solved):
+    logs = np.random.default_rng(0).normal(size=(1500, 2))
+    model = (Table(logits=logs) >> X.array(1)[[0] * 1500]) + (Table(name="sent") >> X.array(1))
+    run(PDG(model, gamma=1), send(model))
+    assert model["sent"].probs.log().diff().item() == approx(np.diff(logs.sum(0)).item())
+    assert not solved
+
+
+def test_an_infinite_value_is_left_to_the_engine():
+    zeros = {"link": [[0, 0, 0], [-math.inf] * 3], "sent": [-math.inf, 0]}
+    first, second = assert_as_the_engine(message(**zeros), lambda model: send(model, 2))
+    assert first.value == math.inf > second.value
+    model = message(link=[[0, -math.inf, -math.inf]] * 2, heard=[-math.inf, 0, 0], sent=[1, 2])
+    with pytest.raises(pdgl.InfiniteError, match="whatever the controlled arcs say"):
+        run(model, send(model))
+    assert model["sent"].logits.tolist() == [1, 2]
+
+
+def test_a_row_with_no_mass_keeps_its_numbers():
+    model = PDG([Table([0.4, 0, 0.6]) >> Y >> Table.random(0, name="sent") >> X], gamma=1)
+    row = model["sent"].logits[1].clone()
+    assert_as_the_engine(model + (Factor([1, 3]) >> X), send)
+    assert model["sent"].logits[1].equal(row)
+
+
+def edit_in_place(model):
+    model["link"].log.data[0, 1] += 0.3
+    model["sent"].logits.numpy()[0] -= 1
+
+
+def replace_memory(model):
+    model["heard"].logits.data = model["heard"].logits.flip(0)
+    model["link"].log.data = model["link"].log.T.contiguous().T * 1.5
+
+
+@pytest.mark.parametrize("change", [edit_in_place, replace_memory, PDG.float, PDG.requires_grad_])
+def test_changes_between_steps_are_seen(change, solved):
+    assert_as_the_engine(message(), lambda model: send(model, 3), change, 1e-7)
+    assert len(solved) == 3  # The twin's.
+
+
+@pytest.mark.parametrize("name", ["link", "heard", "sent"])
+@pytest.mark.parametrize("number", [math.nan, math.inf])
+def test_numbers_that_were_spoilt_are_named(name, number):
+    model = message()
+    with pytest.raises(pdgl.Error, match=f"Step 1: {name} (holds a value|is no longer)"):
+        steps_of(model, send(model, 2), lambda: model[name].stored().view(-1)[1:2].fill_(number))
+
+
+def test_computed_tables_are_read_afresh_and_get_their_own_numbers():
+    source = torch.tensor([0.2, 0.5, 0.3], requires_grad=True)
+    sent = Table(torch.tensor([0.1, 0.8, 0.1], requires_grad=True), name="sent")
+    model, seen = PDG([Table(source) >> Y << sent], gamma=1), []
+
+    def roll():
+        seen.append(sent.probs.tolist())
+        source.data = source.data.roll(1)
+
+    steps_of(model, send(model, 2), roll)
+    assert np.array(seen) == approx(np.array([[0.2, 0.5, 0.3], [0.3, 0.2, 0.5]]))
+
+
+def test_autograd_notices_the_write():
+    model = message()
+    loss = model["sent"].logits.requires_grad_().square().sum()
+    run(model, send(model))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_an_interrupt_between_two_writes_undoes_the_first(monkeypatch):
+    model = message() + (Table.random(0, name="back") >> Y)
+    before, write, calls = copy.deepcopy(model.state_dict()), marginalising._Source.write, []
+
+    def interrupted(*given):
+        calls.append(given)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        write(*given)
+
+    monkeypatch.setattr(marginalising._Source, "write", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run(model, together(*send(model), Focus({"back": (1, 0)}, ["back"])))
+    assert all(tensor.equal(before[key]) for key, tensor in model.state_dict().items())
+
+
+def test_exp_and_log():
+    xs = np.concatenate([np.linspace(-708, 709, 2001), np.linspace(-1, 1, 2001)])
+    assert (abs([exp(x) for x in xs] / np.exp(xs) - 1) < (4 + abs(xs)) * 1e-16).all()
+    assert [log(y) for y in np.exp(xs)] == approx(np.log(np.exp(xs)), rel=1e-15, abs=0)
+    assert (exp(0.0), exp(-math.inf), log(1.0), log(0.0)) == (1, 0, 0, -math.inf)
+    assert math.isnan(exp(math.nan))
