@@ -6,13 +6,14 @@ EM's M step. Any other guide is written out as a hard table, with the row as one
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from pdgl.engines.finite.lowering.observations import Observed
 from pdgl.engines.finite.lowering.problem import Problem
-from pdgl.engines.finite.lowering.terms import joined
 from pdgl.engines.finite.memo import Memo, Same
 from pdgl.engines.finite.optima import Request, Tallies, infeasible, tallied
 from pdgl.engines.finite.queries.extension import belief_of, settled_problem
@@ -67,17 +68,23 @@ class _AtPosterior(FiniteSolution):
         return _written_out(self.model, self.request)._row_values
 
 
+def is_plain(guide: Arc) -> bool:
+    return bool(np.all(guide.beta == math.inf) and np.all(guide.alpha == 0))
+
+
+def decides(guide: Arc, seen: Observed, arcs: Sequence[Arc], variables: int) -> bool:
+    """Whether the guide is over all that `seen` leaves hidden in `arcs`."""
+    decided = np.zeros(variables, dtype=bool)
+    decided[: len(seen.fixed)] = seen.fixed >= 0
+    decided[guide.targets] = decided[seen.columns] = decided[list(seen.sets)] = True
+    return all(decided[arc.sources].all() and decided[arc.targets].all() for arc in arcs)
+
+
 def _fixes_everything(guide: Arc, problem: Problem, source: Model) -> bool:
     seen = problem.seen
-    decided = seen.fixed >= 0
-    decided[guide.targets] = decided[seen.columns] = decided[list(seen.sets)] = True
-    in_source = joined([end for arc in source.arcs for end in (arc.sources, arc.targets)], int)
-    decided = np.pad(decided, (0, len(source.variables) - len(decided)))
-    covers = decided[np.append(in_source, np.flatnonzero(problem.touched))].all()
+    covers = decides(guide, seen, source.arcs + problem.model.arcs, len(source.variables))
     only_tables = len(seen.arcs) == seen.stated  # no soft data, no second set
-    plain = np.all(guide.beta == math.inf) and np.all(guide.alpha == 0)
-    pooled = not problem.numbers.row_beta.size
-    return bool(covers and only_tables and plain and pooled)
+    return covers and only_tables and is_plain(guide) and not problem.numbers.row_beta.size
 
 
 def _rescored(found: Tallies, problem: Problem) -> Tallies:

@@ -1,8 +1,11 @@
 """The finite engine's entry point."""
 
+from functools import partial
+
 from pdgl.engines.derivation import Derivation, by_definition
 from pdgl.engines.finite.guides import is_fitted, solve_guided
 from pdgl.engines.finite.interrupts import shielded
+from pdgl.engines.finite.likelihood import Likelihoods
 from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.memo import Memo
 from pdgl.engines.finite.optima import Request, tallied
@@ -17,6 +20,7 @@ class FinitePlan:
 
     def __init__(self, model: Model) -> None:
         self._memo = Memo()
+        self._likelihoods = Likelihoods(model, self._memo)
 
     @shielded()
     def solve(
@@ -29,6 +33,11 @@ class FinitePlan:
         sampling: Sampling | None = None,
     ) -> Solution:
         request = checked_request(tol, precise, seed)
+        on_tree = partial(self._on_tree, model, request)
+        return self._likelihoods.solve(model, request.tol, on_tree) or on_tree()
+
+    @shielded()
+    def _on_tree(self, model: Model, request: Request) -> Solution:
         if any(map(is_fitted, model.arcs)):
             return solve_guided(model, request, self._memo)
         return FiniteSolution(tallied(self.problem(model), request), request)

@@ -47,6 +47,13 @@ class Observed:
         return any(not rows.merged or (rows.cells < 0).any() for rows in self.sets.values())
 
 
+def sizes_of(model: Model, memo: Memo) -> Ints:
+    variables = model.variables
+    return memo.recall(
+        "sizes", Same(variables), lambda: np.array([len(v.states) for v in variables], np.int64)
+    )
+
+
 def observe(model: Model, sizes: Ints, memo: Memo) -> Observed:
     seen = Observed(sizes.copy(), np.full(len(sizes), -1), np.zeros(len(sizes), dtype=bool))
     data: dict[int, list[int]] = {}
