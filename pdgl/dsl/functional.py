@@ -15,6 +15,7 @@ from pdgl.dsl.caches import Cache
 from pdgl.dsl.cpds import Cpd, Precedence
 from pdgl.dsl.data import Batch
 from pdgl.dsl.variables import End, Scope
+from pdgl.engines.replay.afresh import afresh
 from pdgl.engines.variational.evaluation.heads import log_keeping_zeros
 from pdgl.engines.variational.evaluation.zeros import exact_log_prob
 from pdgl.ir import Error, Variable
@@ -112,7 +113,10 @@ class Lowered:
     def __call__(self, *values: Tensor) -> Any:
         if self.orders is None:
             return self.function(*values)
-        orders = [order.rows() if isinstance(order, Batch) else order for order in self.orders]
+        orders: list[Any] = [
+            afresh("reading", _rows_of, order) if isinstance(order, Batch) else order
+            for order in self.orders
+        ]
         result = self.function(*map(_looked_up, orders, values))
         of_targets = orders[self.source_count :]
         if self.kind is ir.Potential or all(order is None for order in of_targets):
@@ -149,7 +153,11 @@ def logits_of(result: Any, count: int) -> Tensor:
     return exact_log_prob(result, positions).movedim(0, -1)
 
 
-def _looked_up(table: Ints | None, positions: Tensor) -> Tensor:
+def _rows_of(batch: Batch) -> Tensor:
+    return torch.from_numpy(batch.rows())
+
+
+def _looked_up(table: Ints | Tensor | None, positions: Tensor) -> Tensor:
     if table is None:
         return positions
     whole = positions.long()

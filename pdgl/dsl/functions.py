@@ -1,6 +1,6 @@
 """`cpd`, `deterministic` and `factor`: the user's functions, modules and distributions as cpds."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
 from itertools import chain
@@ -48,7 +48,7 @@ class Function(Functional):
 
     def forward(self, *values: Any) -> Any:
         if (own := self._own_tensor()) is not None:
-            values = tuple(_cast(value, own) for value in values)
+            values = tuple([_cast(value, own) for value in values])
         if not self._uses_pyro:
             return self.function(*values)
         # Or it would put its parameters in Pyro's global store, and take others from there.
@@ -107,16 +107,19 @@ class Function(Functional):
     def _own_tensor(self) -> Tensor | None:
         if not self._modules and not self._parameters:
             return None
-        tensors = chain(_held(self, "_parameters"), _held(self, "_buffers"))
-        return next((t for t in tensors if t.is_floating_point() and t is not self.like), None)
+        found = _first_real(self, "_parameters", None)
+        return _first_real(self, "_buffers", self.like) if found is None else found
 
 
-def _held(module: nn.Module, kind: str) -> Iterator[Tensor]:
+def _first_real(module: nn.Module, kind: str, skipped: Tensor | None) -> Tensor | None:
     """In the order of `parameters()` or `buffers()`, which take ten times as long to start."""
-    yield from (tensor for tensor in vars(module)[kind].values() if tensor is not None)
+    for tensor in vars(module)[kind].values():
+        if tensor is not None and tensor is not skipped and tensor.is_floating_point():
+            return tensor
     for part in module._modules.values():
-        if part is not None:
-            yield from _held(part, kind)
+        if part is not None and (found := _first_real(part, kind, skipped)) is not None:
+            return found
+    return None
 
 
 class Fixed(Functional):
@@ -222,7 +225,7 @@ def _unfrozen(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
 
 
 def _cast(value: Any, like: Tensor) -> Any:
-    if not isinstance(value, Tensor):
+    if not isinstance(value, Tensor) or (value.dtype is like.dtype and value.device == like.device):
         return value
     return value.to(like) if value.is_floating_point() else value.to(like.device)
 

@@ -5,6 +5,7 @@ from pdgl.engines.finite.plan import FinitePlan
 from pdgl.engines.interface import (
     TOLERANCE,
     Belief,
+    Compiling,
     Guides,
     Learner,
     Plan,
@@ -21,6 +22,7 @@ __all__ = [
     "TOLERANCE",
     "Belief",
     "Budget",
+    "Compiling",
     "Guides",
     "Kind",
     "Learner",
@@ -44,9 +46,11 @@ def plan(model: Model, engine: str | None = None) -> Plan:
     if model.is_tabular and engine in (None, "finite"):
         return FinitePlan(model)
     from pdgl.engines.gaussian.plan import GaussianPlan  # These import torch.
+    from pdgl.engines.replay.plan import ReplayingPlan
     from pdgl.engines.variational.plan import GeneralPlan
 
-    return GaussianPlan(bool(engine)) if engine in (None, "gaussian") else GeneralPlan(engine)
+    is_general = engine not in (None, "gaussian")
+    return ReplayingPlan(GeneralPlan(engine) if is_general else GaussianPlan(bool(engine)))
 
 
 def solve(model: Model, tol: float = TOLERANCE) -> Solution:

@@ -1,6 +1,6 @@
 """What every engine offers: `plan(model)`, a plan's `solve`, and a solution's statistics."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -20,6 +20,21 @@ MEMORY = 4 * 2**30
 Guides = dict[str, Any]
 """The automatic guides of a model, as far as they have been fitted. Each one's `state()` is a dict
 of tensors, which may take its place."""
+
+
+@dataclass(frozen=True, eq=False)
+class Compiling:
+    """Leave to compile the user's functions, for the solves that are given this very object.
+
+    `stamp` tells of the Python values that they read. Unless `is_watched`, nothing but the
+    functions themselves can change those.
+    """
+
+    stamp: Callable[[], Hashable]
+    is_watched: bool
+
+    def still_has(self, stamp: Hashable) -> bool:
+        return not self.is_watched or self.stamp() == stamp
 
 
 @dataclass(frozen=True)
@@ -47,6 +62,7 @@ class Sampling:
     controlled: frozenset[int] | None = None
     refit: bool = True
     """If not, as one batch would mislead them, guides that all rows share must be there already."""
+    compiling: Compiling | None = None
 
 
 class Learner(Protocol):
@@ -114,9 +130,11 @@ class Solution(Protocol):
     """None, or a torch scalar with the value's gradient in all that the model's functions and
     tensors depend on. It holds no gradient for tables or confidences, which `slope` and the rest
     give. Ask for those before going backwards through it."""
-    learner: Learner | None
     is_forced: bool
     """Whether observations and guides are known to decide μ, whatever the soft arcs say."""
+
+    @property
+    def learner(self) -> Learner | None: ...
 
     @property
     def stderr(self) -> float:

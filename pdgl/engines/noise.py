@@ -34,6 +34,10 @@ def cutting(cut: Cut) -> Iterator[None]:
         _cut.reset(token)
 
 
+def is_cut() -> bool:
+    return _cut.get() is not None
+
+
 def all_rows(rows: int) -> int:
     """How many rows these were cut from."""
     return rows if (cut := _cut.get()) is None else cut.total

@@ -6,6 +6,11 @@ from contextlib import contextmanager
 import torch
 
 
+def generators() -> tuple[torch.Generator, ...]:
+    """The CPU's, and those of the CUDA devices once they are in use."""
+    return torch.default_generator, *torch.cuda.default_generators
+
+
 @contextmanager
 def seeded(seed: int | None) -> Iterator[None]:
     """Seed the CPU's generator and those of the CUDA devices. With None, leave them be."""
@@ -14,7 +19,7 @@ def seeded(seed: int | None) -> Iterator[None]:
         return
     devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     with torch.random.fork_rng(devices):
-        for generator in torch.default_generator, *torch.cuda.default_generators:
+        for generator in generators():
             generator.manual_seed(seed % 2**64)
         yield
 

@@ -124,6 +124,10 @@ class Rows:
     batch: int | None = None
     """How many rows a run takes at a time. Engines score all of `cells`."""
 
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.cells.min(initial=0) >= 0) and all(r.complete for r in self.reals)
+
 
 def row_masses(parts: Sequence[Rows]) -> Floats:
     """The distribution over the rows of data that lines up. Any part may state the weights."""

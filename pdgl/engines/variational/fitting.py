@@ -104,6 +104,9 @@ class Learner:
         self._fits, self._owners, self._context = fits, owners, context
         self.parameters: Sequence[Tensor] = [found.parameters for found in fits]
 
+    def in_context(self, context: Context) -> "Learner":
+        return Learner(self._fits, self._owners, context)
+
     def step(self, gradients: Sequence[Any], rates: Mapping[int, float]) -> float:
         moving = [
             row

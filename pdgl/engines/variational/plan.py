@@ -114,14 +114,14 @@ def structure_of(model: Model, sets: list[DataSet]) -> Hashable:
     """All that the choice of a route depends on, among the models of one plan."""
     return (
         model.gamma,
-        tuple([(_key(arc.beta), _key(arc.alpha)) for arc in model.arcs]),
+        tuple([(confidence_key(arc.beta), confidence_key(arc.alpha)) for arc in model.arcs]),
         tuple(
             [(frozenset(data.partial), *data.part[1:], data.part.places is None) for data in sets]
         ),
     )
 
 
-def _key(confidence: object) -> Hashable:
+def confidence_key(confidence: object) -> Hashable:
     return (
         (confidence.shape, confidence.tobytes())
         if isinstance(confidence, np.ndarray)

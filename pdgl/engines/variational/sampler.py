@@ -5,9 +5,11 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from pdgl.engines.interface import Sampling
 from pdgl.engines.noise import all_rows
+from pdgl.engines.replay.afresh import afresh
 from pdgl.engines.seeds import seeded
 from pdgl.engines.variational.evaluation.costs import Costs
 from pdgl.engines.variational.evaluation.cpds import Arcs
@@ -16,7 +18,7 @@ from pdgl.engines.variational.fitting import QUICK, ROUGH, THOROUGH, Effort, Lea
 from pdgl.engines.variational.guides.categorical import FittedCategorical
 from pdgl.engines.variational.guides.fitted import Context, Fitted
 from pdgl.engines.variational.guides.gaussian import FittedGaussian
-from pdgl.engines.variational.lowering.datasets import DataSet, rows_of
+from pdgl.engines.variational.lowering.datasets import DataSet, data_sets, rows_of
 from pdgl.engines.variational.lowering.graph import Approximate
 from pdgl.engines.variational.lowering.program import Program
 from pdgl.engines.variational.lowering.shapes import Shape
@@ -41,8 +43,9 @@ class Sampler:
         self.sampling, self.plans, self.like = sampling, plans, Arcs(model).like
         self.rows = len(rows_of(model, sets[0])[0].cells) if sets else 1
         self.fits = {shape: self._fit_of(shape) for shape in program.shapes}
-        places = sets[0].part.places if sets and self.fits else None
-        self.context = Context(None if places is None else Arcs(model).states(places))
+        self.context = Context()
+        if sets and sets[0].part.places is not None and any(shape.rows for shape in self.fits):
+            self.context = Context(afresh("reading", _places, model))
 
     def solve(self, slopes: bool) -> tuple[Costs, Learner | None]:
         sampling, learner = self.sampling, self.prepare()
@@ -69,7 +72,7 @@ class Sampler:
         if stale := [s for s, fit in self.fits.items() if fit.is_new or (reporting and s in free)]:
             self._fit(stale)
         learning = [] if reporting else free
-        self._track(learning)
+        afresh("aside", self._track, learning)
         if not learning:
             return None
         return Learner(
@@ -167,3 +170,10 @@ class Sampler:
     def _even(self, count: int) -> int:
         """Enough draws to determine the guides, in antithetic pairs."""
         return 2 * math.ceil(max(count, 8, *(shape.draws for shape in self.fits)) / 2)
+
+
+def _places(model: Model) -> Tensor:
+    """Of the rows at hand, among all the rows of the first data set."""
+    places = data_sets(model)[0].part.places
+    assert places is not None
+    return Arcs(model).states(places)

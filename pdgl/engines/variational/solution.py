@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdgl.engines.interface import Belief, Cases, Learner
+from pdgl.engines.interface import Belief, Cases
 from pdgl.engines.objective import Kind, bracket, by_row, log_ratio, times
+from pdgl.engines.replay.afresh import afresh
 from pdgl.engines.variational.evaluation.costs import Costs, counted
 from pdgl.engines.variational.evaluation.values import aligned, filled
+from pdgl.engines.variational.fitting import Learner
 from pdgl.engines.variational.lowering.entropies import Entropy
 from pdgl.engines.variational.lowering.members import Member
 from pdgl.engines.variational.queries.estimates import regressed
@@ -30,27 +32,31 @@ class VariationalSolution:
     """
 
     def __init__(self, sampler: Sampler, costs: Costs, learner: Learner | None, tol: float) -> None:
-        self.model, self.learner, self.loss = sampler.model, learner, costs.loss
-        self._sampler, self._program, self._tol = sampler, sampler.program, tol
-        self.value = self.loss.item()
+        self.model, self.learner = sampler.model, learner
+        self.loss: Any = costs.loss
+        self.sampler, self.program, self.tol = sampler, sampler.program, tol
+        self.value = afresh("aside", Tensor.item, self.loss)
         if not self.value > -math.inf:
             raise costs.fault()
-        self._costs = costs.detached()
-        self._leaves = costs.arcs.leaves
-        self.is_forced = self._program.is_exact
-        self.kind: Kind = "certified" if self._program.is_exact else "variational"
-        self.lower, self.upper, _ = bracket(self.value, self.value, True, tol)
-        if not self._program.is_exact:
-            self.lower = 0.0 if self._program.is_nonnegative else -math.inf
-        if self._program.graph.is_sampled:
+        self.costs, self.leaves = costs.mapped(Tensor.detach), costs.arcs.leaves
+        self._bound()
+
+    def _bound(self) -> None:
+        program = self.program
+        self.is_forced = program.is_exact
+        self.kind: Kind = "certified" if self.is_forced else "variational"
+        self.lower, self.upper, _ = bracket(self.value, self.value, True, self.tol)
+        if not self.is_forced:
+            self.lower = 0.0 if program.is_nonnegative else -math.inf
+        if program.graph.is_sampled:
             self.upper = math.inf
 
     @cached_property
     def stderr(self) -> float:
-        return self._costs.stderr()
+        return self.costs.stderr()
 
     def blame(self) -> dict[str, float]:
-        inner = self._costs.inner.blame() if self._costs.inner else {}
+        inner = self.costs.inner.blame() if self.costs.inner else {}
         found = {arc.name: inner.get(arc.name, 0.0) for arc in self.model.arcs}
         for member, divergence in self._parts(0):
             arc = self.model.arcs[member.arc]
@@ -69,15 +75,15 @@ class VariationalSolution:
         return beta * times(mass, conditional - own.cpd.log).sum(targets)
 
     def rows(self) -> Floats | None:
-        if not self._program.survey.plate:
+        if not self.program.survey.plate:
             return None
         masses = self._mass.sum((0, 2)).numpy(force=True)
-        return self._by_row(self._costs.total)[:, 0] / np.where(masses > 0, masses, 1.0)
+        return self._by_row(self.costs.total)[:, 0] / np.where(masses > 0, masses, 1.0)
 
     def slope(self, arc: int) -> Floats:
         own = self.model.arcs[arc]
         if isinstance(own.cpd, Rows):
-            (first,) = (data.arcs[0] for data in self._sampler.sets if arc in data.arcs)
+            (first,) = (data.arcs[0] for data in self.sampler.sets if arc in data.arcs)
             return self._leaf_slopes.get(first, np.zeros(len(own.cpd.cells)))
         return self._leaf_slopes.get(arc, 0.0) - self._pooled(arc, True) + self._inner("slope", arc)
 
@@ -87,9 +93,9 @@ class VariationalSolution:
         return self._pooled(arc, False) + self._inner("mass", arc)
 
     def cases(self, arc: int) -> Cases | None:
-        for group, weight in self._program.scored(arc):
+        for group, weight in self.program.scored(arc):
             weights = self._mass * self._mass.new_tensor(weight)
-            values = self._costs.draws.values.each(group.sources + group.targets)
+            values = self.costs.draws.values.each(group.sources + group.targets)
             return Cases(group.places, weights.expand(-1, -1, len(group.places)), values)
         return None
 
@@ -98,12 +104,12 @@ class VariationalSolution:
 
     def entropy(self, arc: int) -> Floats:
         if isinstance(self.model.arcs[arc].cpd, Rows):
-            mass = self.mass(arc) * (not self._program.survey.plate)
+            mass = self.mass(arc) * (not self.program.survey.plate)
             return -(mass * log_ratio(mass, np.ones(1))).sum(keepdims=True)
         found = self._by_member(arc, 1, "entropy")
-        if any(member.arc == arc for member in self._program.survey.stripped):
-            found += GuidedBelief(self._sampler).stripped_entropy(arc)
-        for member in self._program.graph.hard:
+        if any(member.arc == arc for member in self.program.survey.stripped):
+            found += GuidedBelief(self.sampler).stripped_entropy(arc)
+        for member in self.program.graph.hard:
             if member.arc == arc:
                 found[member.place] = member.share * sum(self._own(v).sum() for v in member.targets)
         return found
@@ -115,13 +121,13 @@ class VariationalSolution:
     def _belief(self) -> Belief:
         if self.value == math.inf:
             raise Error("The bound is infinite, so there is no distribution to query.")
-        if self._program.is_exact:
-            return Exact(self._program.survey).solve(self.model, {}, self._tol, False, 0).belief()
-        return GuidedBelief(self._sampler)
+        if self.program.is_exact:
+            return Exact(self.program.survey).solve(self.model, {}, self.tol, False, 0).belief()
+        return GuidedBelief(self.sampler)
 
     @cached_property
     def _mass(self) -> Tensor:
-        return self._costs.mass().double()
+        return self.costs.mass().double()
 
     def _spread(self, term: Tensor) -> Tensor:
         """The term times the mass, by [draw, row, member]."""
@@ -135,7 +141,7 @@ class VariationalSolution:
     @cached_property
     def _entropies(self) -> dict[int, Floats]:
         found = (
-            (variables.tolist(), self._by_row(term)) for variables, term in self._costs.entropies
+            (variables.tolist(), self._by_row(term)) for variables, term in self.costs.entropies
         )
         return {
             v: rows[:, i % rows.shape[1]]
@@ -151,18 +157,18 @@ class VariationalSolution:
             return self._own(term.targets[0])
         if term.how == "regressed":
             found = regressed(
-                term, self._costs.draws, self._mass, self._program.ledger.is_by_row(term)
+                term, self.costs.draws, self._mass, self.program.ledger.is_by_row(term)
             )
             return self._own(term.targets[0]) if found is None else self._by_row(found)[:, 0]
-        found = self._costs.extras.get(term)
+        found = self.costs.extras.get(term)
         if found is None:
-            found = counted(term, self._costs.draws.values, self._mass, self._program.survey.plate)
+            found = counted(term, self.costs.draws.values, self._mass, self.program.survey.plate)
         return self._by_row(found)[:, 0]
 
     @cached_property
     def _statistics(self) -> Floats:
         """Each row's part of the KL and of H(T|S), by [which, soft member, row]."""
-        program, costs = self._program, self._costs
+        program, costs = self.program, self.costs
         members = program.ledger.members
         numbers = {member[:2]: i for i, member in enumerate(members)}
         surprise, entropy = found = np.zeros((2, len(members), self._mass.shape[1]))
@@ -183,8 +189,8 @@ class VariationalSolution:
 
     def _parts(self, which: int) -> Iterator[tuple[Member, Floats]]:
         """What soft members have of the KL (0) or of H(T|S) (1), beyond the finite engine's."""
-        yield from zip(self._program.ledger.members, self._statistics[which], strict=True)
-        for member, v in self._program.drawn_inside:
+        yield from zip(self.program.ledger.members, self._statistics[which], strict=True)
+        for member, v in self.program.drawn_inside:
             yield member, self._own(v) * (1 if which else -1)
 
     def _by_member(self, arc: int, which: int, statistic: str) -> Floats:
@@ -193,20 +199,20 @@ class VariationalSolution:
         for member, parts in self._parts(which):
             if member.arc == arc:
                 found[:, member.place] += parts
-        inner = self._costs.inner.by_member(statistic, arc) if self._costs.inner else np.zeros(1)
+        inner = self.costs.inner.by_member(statistic, arc) if self.costs.inner else np.zeros(1)
         if not by_row(own):
             return found.sum(0) + inner
         return found + (inner.reshape(-1, *found.shape).sum(0) if inner.ndim == 2 else 0)
 
     def _inner(self, statistic: str, arc: int) -> Any:
-        return self._costs.inner.by_parameter(statistic, arc) if self._costs.inner else 0.0
+        return self.costs.inner.by_parameter(statistic, arc) if self.costs.inner else 0.0
 
     def _pooled(self, arc: int, weighted: bool) -> Floats:
         """μ(S, T) by [slot, *sources, *targets], over the members that are costs."""
-        own, arcs, values = self.model.arcs[arc], self._costs.arcs, self._costs.draws.values
+        own, arcs, values = self.model.arcs[arc], self.costs.arcs, self.costs.draws.values
         assert isinstance(own.cpd, Table | Factor)
         total = self._mass.new_zeros(own.cpd.log.shape)
-        for group, weight in self._program.scored(arc):
+        for group, weight in self.program.scored(arc):
             batch = len(self._mass), self._mass.shape[1], len(group.places)
             states = [
                 arcs.states(own.slots[group.places])[None, None],
@@ -220,11 +226,11 @@ class VariationalSolution:
 
     @cached_property
     def _leaf_slopes(self) -> dict[int, Floats]:
-        if not self._leaves or not self.loss.requires_grad:
+        if not self.leaves or not self.loss.requires_grad:
             return {}
-        leaves = list(self._leaves.values())
+        leaves = list(self.leaves.values())
         found = torch.autograd.grad(self.loss, leaves, retain_graph=True, materialize_grads=True)
         return {
             i: g.nan_to_num(0.0).double().numpy(force=True)
-            for i, g in zip(self._leaves, found, strict=True)
+            for i, g in zip(self.leaves, found, strict=True)
         }

@@ -13,6 +13,7 @@ from torch.distributions import (
     constraints,
 )
 
+from pdgl.engines.replay.afresh import afresh
 from pdgl.engines.variational.evaluation.heads import (
     Certain,
     Continuous,
@@ -43,14 +44,14 @@ class Call:
             values = [filled(v, batch).reshape(-1, *v.shape[3:]) for v in values]
             values = [v.to(like.dtype) if v.is_floating_point() else v for v in values]
         self._function, self._values = cpd.function, values if cpd.flat else aligned(*values)
-        self.result = cpd.function(*self._values)
+        self.result = afresh("code", cpd.function, *self._values)
 
     def _ignores_batch(self) -> bool:
         """Whether the result is the same for one item, and so no sum or mean over the batch."""
         if math.prod(self.batch) == 1:
             return True
         with torch.no_grad():
-            alone = _numbers(self._function(*(value[-1:] for value in self._values)))
+            alone = _numbers(afresh("code", self._function, *(v[-1:] for v in self._values)))
         found = _numbers(self.result)
         return len(alone) == len(found) and all(map(torch.equal, alone, found))
 

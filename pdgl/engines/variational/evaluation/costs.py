@@ -1,6 +1,8 @@
 """The total cost of some draws, whose mean is the bound."""
 
+import copy
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
 
 import numpy as np
@@ -8,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pdgl.engines.interface import TOLERANCE
+from pdgl.engines.replay.afresh import afresh
 from pdgl.engines.variational.evaluation import counting
 from pdgl.engines.variational.evaluation.draws import Draws
 from pdgl.engines.variational.evaluation.heads import Continuous
@@ -23,12 +26,12 @@ from pdgl.engines.variational.tables.tabulation import Plans, Tabulated
 from pdgl.ir import Error, Potential
 from pdgl.ir.arrays import Ints
 
-_MOST_UNSUMMED = 16
-"""Small terms are weighted and summed all at once, since each operation has a fixed cost."""
+_MOST_UNSUMMED, _MOST_CHAINED = 16, 4
+"""Each operation has a fixed cost, so small terms are summed all at once, unless they are few."""
 
 
 class Costs:
-    """Each term is kept by [draw, row, member], without its gradient, for the statistics.
+    """Each term is kept by [draw, row, member], for the statistics.
 
     `total` is their weighted sum by [draw, row, 1], and `loss` its mean, with an unbiased gradient.
     """
@@ -56,12 +59,9 @@ class Costs:
         for term, weight in self.program.extras.items():
             found = self._counted(term) if term.how == "counted" else self._fitted(term)
             self._add(found, weight if isinstance(weight, float) else weight[:, None])
-            self.extras[term] = found.detach()
+            self.extras[term] = found
         self.inner_gradient = self._add_inner(plans) if self.program.graph.collapsed else None
-        terms = side_by_side(self._terms or [self.arcs.like.new_zeros(1, 1, 0)])
-        if self._weights != [1]:
-            terms = (terms * terms.new_tensor(self._weights)).sum(2, keepdim=True)
-        self.total = terms
+        self.total = self._sum()
         self.loss = self._mean()
         if self.inner_gradient is not None:
             self.loss = self.loss + self.inner_gradient
@@ -90,16 +90,21 @@ class Costs:
         by_draw = by_draw.sum(1, keepdim=True) if graph.draws_shared else by_draw
         return math.sqrt(by_draw.var(0).sum().item() * count)
 
-    def detached(self) -> "Costs":
-        """Let go of the autograd graph and the distributions, and keep what statistics need."""
-        draws = self.draws
-        draws.values.blocks = [block.detach() for block in draws.values.blocks]
-        draws.weights, self.masses = (
-            t if t is None else t.detach() for t in (draws.weights, self.masses)
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Costs":
+        """A copy with only the tensors that statistics need, each changed, always in one order."""
+        costs, draws = copy.copy(self), copy.copy(self.draws)
+        costs.draws, draws.values = draws, copy.copy(draws.values)
+        draws.heads, draws.surprises, draws.scores = {}, [], []
+        costs._terms, costs.inner_gradient = [], None
+        draws.values.blocks = list(map(change, draws.values.blocks))
+        draws.weights, costs.masses = (
+            t if t is None else change(t) for t in (draws.weights, self.masses)
         )
-        draws.heads, draws.surprises, draws.scores, self._terms = {}, [], [], []
-        self.total, self.loss, self.inner_gradient = self.total.detach(), self.loss.detach(), None
-        return self
+        costs.total, costs.loss = change(self.total), change(self.loss)
+        costs._logs = list(map(change, self._logs))
+        costs.entropies = [(variables, change(t)) for variables, t in self.entropies]
+        costs.extras = {term: change(t) for term, t in self.extras.items()}
+        return costs
 
     def fault(self) -> Error:
         """The error for a total that is NaN or −inf."""
@@ -158,7 +163,7 @@ class Costs:
             claims, log = aligned(claims, log)
             log = torch.where(claims, log, 0.0)
         self._add(log, -cost.weight if closed is None else cost.weight, len(group.places))
-        self._logs.append(log.detach())
+        self._logs.append(log)
         self.closed.append(closed is not None)
 
     def _add_entropy(self, variables: Ints, source: object) -> None:
@@ -173,7 +178,7 @@ class Costs:
             if entropy is None:
                 entropy = -source.log_prob(self.draws.values[variables])  # type: ignore[attr-defined]
         self._add(entropy, weight, len(variables))
-        self.entropies.append((variables, entropy.detach()))
+        self.entropies.append((variables, entropy))
 
     def _check_densities(self) -> None:
         """A density fitted to point masses grows without limit, and bounds nothing."""
@@ -226,6 +231,16 @@ class Costs:
         )
         return self.inner.gradient()
 
+    def _sum(self) -> Tensor:
+        if 0 < len(self._terms) == len(self._weights) <= _MOST_CHAINED:
+            (first, weight), *rest = zip(aligned(*self._terms), self._weights, strict=True)
+            total = first if weight == 1 else first * weight
+            for term, weight in rest:
+                total = torch.add(total, term, alpha=weight)
+            return total
+        terms = side_by_side(self._terms or [self.arcs.like.new_zeros(1, 1, 0)])
+        return (terms * terms.new_tensor(self._weights)).sum(2, keepdim=True)
+
     def _mean(self) -> Tensor:
         draws, total = self.draws, self.total
         if draws.weights is None and self.masses is None:
@@ -253,4 +268,4 @@ def counted(term: Entropy, values: Values, mass: Tensor, plate: bool) -> Tensor:
     given = [values.one(v) for v in term.given]
     if plate:
         given.append(torch.arange(mass.shape[1], device=mass.device)[None, :, None])
-    return counting.surprise([values.one(v) for v in term.targets], given, mass)
+    return afresh("code", counting.surprise, [values.one(v) for v in term.targets], given, mass)

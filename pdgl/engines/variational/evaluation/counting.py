@@ -4,29 +4,31 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.overrides import has_torch_function_unary
 
 from pdgl.engines.variational.evaluation.values import aligned
+
+_MIXER, _MOST_LISTED = 0x1E3779B97F4A7C15, 512
 
 
 def codes(value: Tensor) -> Tensor:
     """A number for each entry of [draw, row, 1, *shape], the same for equal values."""
     if not value.is_floating_point():
         return value
-    rows = value.detach().flatten(0, 2).reshape(len(value) * value.shape[1], -1)
-    # Values that differ nearly always differ in a few of their entries, which are quicker to sort.
-    probe = rows[:, :: max(1, rows.shape[1] // 8)].amax(1) if rows.shape[1] > 1 else rows[:, 0]
-    distinct, found = probe.unique(return_inverse=True)
-    if rows.shape[1] > 1 and len(distinct) < len(rows):
-        found = rows.unique(return_inverse=True, dim=0)[1]
-    return found.reshape(value.shape[:3])
+    rows = value.detach().reshape(len(value) * value.shape[1], -1)
+    if rows.shape[1] == 1:
+        return _ranks(rows[:, 0]).reshape(value.shape[:3])
+    if _differ(_hashes(rows)):
+        return torch.arange(len(rows), device=rows.device).reshape(value.shape[:3])
+    return rows.unique(return_inverse=True, dim=0)[1].reshape(value.shape[:3])
 
 
 def joint_codes(values: Sequence[Tensor]) -> Tensor:
     """Codes from 0 up, the same where all the `values` are."""
     first, *rest = aligned(*map(codes, values))
-    found = first.unique(return_inverse=True)[1]
+    found = _ranks(first)
     for more in rest:
-        found = (found * (more.max() + 1) + more).unique(return_inverse=True)[1]
+        found = _ranks(found * (more.max() + 1) + more)
     return found
 
 
@@ -35,16 +37,39 @@ def surprise(targets: Sequence[Tensor], given: Sequence[Tensor], mass: Tensor) -
 
     It carries no gradient: the entropy's is that of the mass, since μ sums to 1.
     """
+    for value in given:  # One number of one real is most often enough to tell the rows apart.
+        if value.is_floating_point() and value.shape[:3] == mass.shape:
+            width = value.numel() // mass.numel()
+            if _differ(value.reshape(-1, width).select(1, width // 2)):
+                return torch.zeros_like(mass)
     mass = mass.detach()
     if not given:
         return -_log_mass(joint_codes(targets), mass)
     groups = joint_codes(given)
-    if groups.max() + 1 == mass.numel():
-        return torch.zeros_like(mass)
     return _log_mass(groups, mass) - _log_mass(joint_codes([groups, *targets]), mass)
+
+
+def _differ(numbers: Tensor) -> bool:
+    if len(numbers) <= _MOST_LISTED and not has_torch_function_unary(numbers):  # Not on a tape.
+        return len(set(listed := numbers.tolist())) == len(listed)
+    return bool(numbers.detach().sort().values.diff().all())
+
+
+def _ranks(numbers: Tensor) -> Tensor:
+    """The inverse that `unique` gives, by operations that can be compiled."""
+    ordered, order = numbers.flatten().sort()
+    ranks = (ordered != torch.cat([ordered[:1], ordered[:-1]])).cumsum(0)
+    return ranks.scatter(0, order, ranks - ranks[0]).view(numbers.shape)
+
+
+def _hashes(rows: Tensor) -> Tensor:
+    """Equal for equal rows, since whole numbers add up exactly. Adding 0 turns −0 into 0."""
+    bits = (rows + 0.0).contiguous().view(torch.int16 if rows.element_size() == 2 else torch.int32)
+    mixers = torch.arange(1, bits.shape[1] + 1, device=bits.device) * _MIXER
+    return (bits * ((mixers ^ (mixers >> 29)) | 1)).sum(1)
 
 
 def _log_mass(groups: Tensor, mass: Tensor) -> Tensor:
     groups, mass = torch.broadcast_tensors(*aligned(groups, mass))
-    totals = mass.new_zeros(int(groups.max()) + 1).index_add_(0, groups.flatten(), mass.flatten())
+    totals = mass.new_zeros(groups.numel()).index_add_(0, groups.flatten(), mass.flatten())
     return totals.clamp(min=torch.finfo(mass.dtype).tiny).log()[groups]

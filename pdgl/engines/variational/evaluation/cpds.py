@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pdgl.engines.replay.afresh import afresh
 from pdgl.engines.variational.evaluation.heads import Certain, Continuous
 from pdgl.engines.variational.evaluation.laws import Law, blaming, law_of, log_potential, table_law
 from pdgl.engines.variational.evaluation.values import Values, Window
@@ -41,28 +43,25 @@ class Arcs:
         self.compute(survey.computed_from(None), values)
 
     def observe_points(self, points: Iterable[int], values: Values) -> None:
-        for i in points:
-            point = self.model.arcs[i].cpd
-            assert isinstance(point, Point)
-            for variables, value in self._columns(i, point, point.states.ravel(), 0):
-                values[variables] = value[None, None]
+        for variables, block in self._observed(tuple(points)):
+            values[variables] = block
+
+    def blocks(self, data: DataSet) -> Iterable[tuple[Ints, Tensor]]:
+        """A data set's columns, its row variable first, each by [1, row, column, …]."""
+        count = len(rows_of(self.model, data)[0].cells)
+        yield np.array([data.index]), self.states(np.arange(count)[None, :, None])
+        yield from self._observed(tuple(data.arcs))
 
     def cells(self, data: DataSet) -> Iterable[tuple[Ints, Tensor]]:
-        """Blocks of a data set's columns, its row variable first, each by [row, column, …]."""
-        parts = rows_of(self.model, data)
-        yield (
-            np.array([data.index]),
-            self.states(np.arange(len(parts[0].cells))[:, None]),
-        )
-        for i, rows in zip(data.arcs, parts, strict=True):
-            yield from self._columns(i, rows, rows.cells, 1)
+        """The same by [row, column, …]."""
+        return ((variables, block[0]) for variables, block in self.blocks(data))
 
     def log_masses(self, data: DataSet) -> Tensor:
         """Of the rows. Its leaf goes by the first of the data's arcs."""
-        parts = rows_of(self.model, data)
-        log = self.tensor(row_masses(parts)).log()
-        if self._slopes and any(part.weights is not None for part in parts):
-            self.leaves[data.arcs[0]] = log.requires_grad_()
+        is_leaf = self._slopes and any(p.weights is not None for p in rows_of(self.model, data))
+        log = afresh("reading", _log_masses, self.model, tuple(data.arcs), is_leaf)
+        if is_leaf:
+            self.leaves[data.arcs[0]] = log
         return log
 
     def compute(self, groups: Iterable[Group], values: Values) -> None:
@@ -119,7 +118,7 @@ class Arcs:
         variable, name = self.model.variables[column[0]], self.model.arcs[group.arc].name
         if variable.space is None:
             return value
-        if not math.isfinite(value.detach().sum()) and not value.isfinite().all():
+        if not value.detach().sum().abs() < math.inf and not value.isfinite().all():
             raise Error(f"{name} gave {variable.name} a value that is infinite or NaN.")
         constraint, support = variable.space.constraint, variable.space.support
         if support != "real" and constraint and not constraint.check(value).all():
@@ -129,21 +128,52 @@ class Arcs:
     def _log(self, position: int) -> Tensor:
         if position in self.leaves:
             return self.leaves[position]
-        arc = self.model.arcs[position]
-        assert isinstance(arc.cpd, Table | Factor)
-        log = self.tensor(arc.cpd.log)
-        if self._slopes and np.any(arc.beta == math.inf):
-            self.leaves[position] = log.requires_grad_()
+        is_leaf = self._slopes and bool(np.any(self.model.arcs[position].beta == math.inf))
+        log = afresh("reading", _log_table, self.model, position, is_leaf)
+        if is_leaf:
+            self.leaves[position] = log
         return log
 
-    def _columns(
-        self, arc: int, cpd: Point | Rows, states: Ints, axis: int
-    ) -> Iterable[tuple[Ints, Tensor]]:
-        targets = self.model.arcs[arc].targets[0]
+    def _observed(self, arcs: tuple[int, ...]) -> Iterable[tuple[Ints, Tensor]]:
+        variables = []
+        for i in arcs:
+            cpd, targets = self.model.arcs[i].cpd, self.model.arcs[i].targets[0]
+            assert isinstance(cpd, Point | Rows)
+            variables += [targets[reals.columns] for reals in cpd.reals]
+            if (finite := _finite_columns(cpd, len(targets))) is not None:
+                variables.append(targets[finite])
+        blocks = afresh("reading", _blocks, self.model, arcs) if arcs else ()
+        return zip(variables, blocks, strict=True)
+
+
+def _log_table(model: Model, position: int, is_leaf: bool) -> Tensor:
+    table: Any = model.arcs[position].cpd
+    return Arcs(model).tensor(table.log).requires_grad_(is_leaf)
+
+
+def _log_masses(model: Model, arcs: tuple[int, ...], is_leaf: bool) -> Tensor:
+    parts: Any = [model.arcs[i].cpd for i in arcs]
+    return Arcs(model).tensor(row_masses(parts)).log().requires_grad_(is_leaf)
+
+
+def _blocks(model: Model, arcs: tuple[int, ...]) -> list[Tensor]:
+    """What some points or data observe: for each arc its real blocks, and then its finite one."""
+    tensors, found = Arcs(model), []
+    for i in arcs:
+        cpd: Any = model.arcs[i].cpd
+        is_point = type(cpd) is Point
         for reals in cpd.reals:
-            yield targets[reals.columns], self.tensor(reals.values)
-        if len(targets) and not cpd.reals:
-            yield targets, self.states(states)
-        elif sum([len(reals.columns) for reals in cpd.reals]) < len(targets):
-            real = np.concatenate([reals.columns for reals in cpd.reals])
-            yield np.delete(targets, real), self.states(np.delete(states, real, axis))
+            found.append(tensors.tensor(reals.values)[(None, None) if is_point else None])
+        if (finite := _finite_columns(cpd, model.arcs[i].targets.size)) is not None:
+            states = cpd.states.reshape(1, -1) if is_point else cpd.cells
+            found.append(tensors.states(states[None, :, finite]))
+    return found
+
+
+def _finite_columns(cpd: Point | Rows, count: int) -> Ints | slice | None:
+    """None if there are none."""
+    if sum([len(reals.columns) for reals in cpd.reals]) == count:
+        return None
+    if not cpd.reals:
+        return slice(None)
+    return np.delete(np.arange(count), np.concatenate([reals.columns for reals in cpd.reals]))

@@ -70,8 +70,8 @@ class Draws:
     def observe(self, rows: Tensor | None = None) -> None:
         """Set all that points and the first data set decide, in these `rows` or in all."""
         self.arcs.observe(self.survey, self.values)
-        for variables, cells in self.arcs.cells(self.sets[0]) if self.sets else ():
-            block = (cells if rows is None else cells[rows])[None]
+        for variables, cells in self.arcs.blocks(self.sets[0]) if self.sets else ():
+            block = cells if rows is None else cells[:, rows]
             self.rows = block.shape[1]
             if self.survey.partial:
                 self.incomplete[variables] = block

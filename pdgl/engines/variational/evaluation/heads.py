@@ -152,7 +152,8 @@ def at_states(log: Tensor, states: Tensor) -> Tensor:
     """log[draw, row, member, state, …] at the given states."""
     log, states = aligned(log, states)
     index = states.reshape(*states.shape, *[1] * (log.ndim - 3))
-    return log.take_along_dim(index, 3).squeeze(3)
+    lines_up = log.ndim == 4 and log.shape[:3] == states.shape
+    return (log.gather(3, index) if lines_up else log.take_along_dim(index, 3)).squeeze(3)
 
 
 def _reshaped(value: Tensor, shape: tuple[int, ...]) -> Tensor:

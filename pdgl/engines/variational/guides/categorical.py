@@ -17,7 +17,6 @@ from pdgl.ir import Variable
 class FittedCategorical(Fitted):
     """logits = table[finite inputs] + real inputs · slopes, or −inf where the state is `barred`."""
 
-    barred: Tensor | None = None
     marks: Tensor | None = None
 
     def __init__(self, shape: Shape, variables: Sequence[Variable]) -> None:

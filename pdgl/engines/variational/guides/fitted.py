@@ -41,6 +41,7 @@ class Fitted:
     """
 
     parameters: Tensor
+    barred: Tensor | None = None
 
     def __init__(self, shape: Shape, inputs: Sequence[Variable], count: int, features: int) -> None:
         rows = max(1, shape.rows)

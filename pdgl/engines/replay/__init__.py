@@ -1,0 +1,1 @@
+"""A solve that comes again and again, recorded once and then repeated as bare arithmetic."""
