@@ -18,7 +18,7 @@ from pdgl.engines.seeds import seeded
 from pdgl.engines.variational.plan import Recent
 from pdgl.ir import Model
 
-_OPTIONS = {"fallback_random": True}
+_OPTIONS: dict[str, Any] = {"fallback_random": True}
 """The draws are those that torch makes without compiling."""
 
 
@@ -131,7 +131,7 @@ def _holds(tensor: Tensor, numbers: Any) -> Tensor:
 def _compiled(draft: Draft, inputs: list[Tensor]) -> Kernel:
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    body, followed = draft.body.function(), []
+    body, followed = draft.body.function(), list[int]()
 
     def with_gradients(*tensors: Tensor) -> list[Tensor]:
         found = body(None, None, *tensors)

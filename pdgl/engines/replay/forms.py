@@ -1,7 +1,6 @@
 """What a function returned, as its tensors and its *form*: everything but their numbers."""
 
 import weakref
-from collections.abc import Hashable
 from functools import cache
 from typing import Any
 
@@ -16,9 +15,9 @@ class Unrepeatable(Exception):
     """Its text ends the sentence "The step cannot be compiled, because …"."""
 
 
-def form_of(value: Any, tensors: list[Tensor]) -> Hashable:
+def form_of(value: Any, tensors: list[Tensor]) -> Any:
     """Adds the tensors in `value` to the list. Torch does the same to values of equal form."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is Tensor or kind is nn.Parameter:
         for place, known in enumerate(tensors):
             if known is value:

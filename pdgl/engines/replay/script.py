@@ -1,7 +1,7 @@
 """Lines of a tape as one Python function with no branches but its checks."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ class Script:
         exec(compile(self._source, "<replay>", "exec"), names)
         return names.pop("replay")
 
-    def signature(self) -> Hashable:
+    def signature(self) -> tuple[Any, ...]:
         """Equal for scripts that do the same to the same inputs and bound values."""
         return self._source, *[
             (c.shape, c.dtype, c.tobytes()) if isinstance(c, np.ndarray) else (type(c), c)
