@@ -119,6 +119,11 @@ def _needs_all_rows(arcs: Sequence[Arc], layout: Layout) -> bool:
     return any((space := layout.variables[v].space) and space.shared for v in loose)
 
 
+def _as_tensor(marginal: Any) -> Any:
+    """A copy of an array, or a distribution as it is."""
+    return torch.from_numpy(marginal.copy()) if isinstance(marginal, np.ndarray) else marginal
+
+
 class Result:
     """A model's inconsistency, who is to blame for it, and the best compromise μ.
 
@@ -223,16 +228,17 @@ class Result:
                 return [belief.marginal([position], evidence) for position in positions]
             found = belief.marginals(evidence)
             members = [self._in_order(found[i], [v]) for i, v in zip(positions, array, strict=True)]
-            return torch.stack(members).reshape(*array.shape, -1)
+            return torch.from_numpy(np.array(members)).reshape(*array.shape, -1)
         positions = [self._position(variable) for variable in variables]
         if not positions or len(set(positions)) < len(positions):
             raise Error("marginal takes one or more variables, each named once.")
-        return self._in_order(self._belief.marginal(positions, self._evidence(given)), variables)
+        found = self._belief.marginal(positions, self._evidence(given))
+        return _as_tensor(self._in_order(found, variables))
 
     def marginals(self, given: Evidence | None = None) -> dict[str, Any]:
         """μ(X | given) for every variable X, by name. Row variables are left out."""
-        found = self._belief.marginals(self._evidence(given))
-        return {self._variable(v).name: self._in_order(probs, ()) for v, probs in found.items()}
+        found, known = self._belief.marginals(self._evidence(given)), self._solution.model.variables
+        return {known[v].name: _as_tensor(probs) for v, probs in found.items()}
 
     def sample(self, count: int) -> dict[str, Tensor]:
         """`count` draws from μ: for each variable, its values or the positions of its states."""
@@ -243,7 +249,7 @@ class Result:
         return {
             self._variable(v).name: found.clone()
             if isinstance(found, Tensor)
-            else torch.tensor(found).long()
+            else torch.from_numpy(np.array(found, dtype=np.int64))
             for v, found in draws.items()
         }
 
@@ -315,7 +321,7 @@ class Result:
         for axis, variable in enumerate(variables):
             if (order := self._order(variable)) is not None:
                 probs = probs.take(order, axis)
-        return torch.tensor(probs)
+        return probs
 
     def _evidence(self, given: Evidence | None) -> dict[int, int]:
         if given is not None and not isinstance(given, Mapping):

@@ -15,6 +15,7 @@ State = str | float | np.generic
 """A state's name, or a number or truth value that spells it."""
 
 _TRUTHS = {"false": 0, "true": 1}
+_SCANNED = 16  # states that are quicker to look through than to index
 
 
 class Spellings:
@@ -29,7 +30,10 @@ class Spellings:
 
     def find(self, value: object) -> int | None:
         """The position of the state that `value` names, or None."""
-        states, value = self._variable.states, _scalar(value)
+        states = self._variable.states
+        if type(value) is str and type(states) is tuple and value in states[:_SCANNED]:
+            return states.index(value)
+        value = _scalar(value)
         if isinstance(states, Numbered):
             return _position(_numeral(value), len(states))
         if str(value) in self._names or not isinstance(value, Real):

@@ -12,7 +12,6 @@ from pytest import approx
 from random_models import model_of, random_model, table
 
 from pdgl import engines, ir
-from pdgl.engines.finite.queries import extension
 from pdgl.engines.finite.solvers import convex, effort
 
 seeds = st.integers(0, 10**6)
@@ -151,7 +150,7 @@ def test_very_unlikely_evidence_does_not_underflow():
     assert sticky_chain(1000).marginal([999], evidence) == approx([0.7, 0.1, 0.1, 0.1])
 
 
-def test_a_query_of_a_wide_network_needs_only_its_ancestors(monkeypatch):
+def test_a_query_of_a_wide_network_needs_only_its_ancestors():
     pairs = np.array([(i, j) for i in range(40) for j in range(i)])
     xor = np.log(0.1 + 0.8 * np.array([[[[1, 0], [0, 1]], [[0, 1], [1, 0]]]]))
     roots, children = np.arange(40)[:, None], 40 + np.arange(len(pairs))[:, None]
@@ -159,7 +158,6 @@ def test_a_query_of_a_wide_network_needs_only_its_ancestors(monkeypatch):
         ir.Arc("root", ir.Table(np.log([[0.8, 0.2]])), roots[:, :0], roots, 0 * roots[:, 0]),
         ir.Arc("child", ir.Table(xor), pairs, children, 0 * pairs[:, 0]),
     ]
-    monkeypatch.setattr(extension, "_SMALL_TREE", 0)
     belief = engines.solve(model_of([2] * (40 + len(pairs)), arcs)).belief()
     assert belief.marginal([45], {})[1] == approx(0.1 + 0.8 * 0.32)
     assert belief.sample(4000, np.random.default_rng(0))[45].mean() == approx(0.356, abs=0.03)

@@ -106,7 +106,7 @@ class FiniteSolution:
                 "These beliefs cannot hold together (the inconsistency is infinite), so there is "
                 "no distribution to query. Drop or soften one of the arcs in the conflict."
             )
-        return belief_of(self._optimised, self.request)
+        return belief_of(self._optimised, self.request, self.problem)
 
     @cached_property
     def _whole(self) -> "FiniteSolution":

@@ -108,7 +108,7 @@ class _ExactIfNarrow:
 
     def __init__(self, exact: Belief, solution: BudgetedSolution) -> None:
         self.exact, self.budget, self.local = exact, solution.budget, exact.local
-        self.drawn = DrawnBelief(solution.problem, exact.sample, solution.request.seed, exact.local)
+        self.drawn = DrawnBelief(solution.problem, self.sample, solution.request.seed, exact.local)
         self.approximate = False
 
     def marginal(self, variables: Sequence[int], given: Mapping[int, int]) -> Any:
@@ -118,7 +118,8 @@ class _ExactIfNarrow:
         return self._ask(lambda belief: belief.marginals(given))
 
     def sample(self, count: int, random: np.random.Generator) -> dict[int, Any]:
-        return self.exact.sample(count, random)
+        with self.budget.spending():
+            return self.exact.sample(count, random)
 
     def mode(self, given: Mapping[int, int]) -> dict[int, int]:
         with self.budget.spending():

@@ -18,7 +18,7 @@ from pdgl.engines.budget import (
 )
 from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.optima import Request, Tallies, infeasible
-from pdgl.engines.finite.queries.extension import extended
+from pdgl.engines.finite.queries.ancestors import extended
 from pdgl.engines.finite.solution import FiniteSolution
 from pdgl.engines.finite.solvers.certificate import Goal, Optimum
 from pdgl.engines.interface import Belief
@@ -141,9 +141,8 @@ class WideSolution(FiniteSolution):
         return DrawnBelief(self.problem, self._sample, self.request.seed, not self._convex)
 
     def _sample(self, count: int, random: np.random.Generator) -> dict[int, Ints]:
-        states = mixed(self._draws)(count, random)
-        core = {v: states[v] for v in np.flatnonzero(self.problem.forest.present).tolist()}
-        return extended(self.problem, core, count, random)
+        states = np.ascontiguousarray(mixed(self._draws)(count, random), dtype=np.int64)
+        return extended(self.problem, states, random)
 
     @cached_property
     def _whole(self) -> FiniteSolution:

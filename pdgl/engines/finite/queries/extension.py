@@ -1,24 +1,26 @@
-"""Extend the optimum of the presolved model to the variables that presolve stripped."""
+"""The optimal μ of a model, extended to the variables that presolve stripped."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from pdgl.engines.budget import allowance
+from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.limit import small_gamma
-from pdgl.engines.finite.lowering.problem import Problem
+from pdgl.engines.finite.lowering.problem import Piece, Problem
 from pdgl.engines.finite.memo import Memo
-from pdgl.engines.finite.optima import Request
-from pdgl.engines.finite.queries.belief import TreeBelief, check_query
+from pdgl.engines.finite.optima import Request, optima
+from pdgl.engines.finite.queries.ancestors import GraphBelief
+from pdgl.engines.finite.queries.belief import TreeBelief
+from pdgl.engines.finite.queries.shards import Shard
+from pdgl.engines.finite.solvers.certificate import Optimum
+from pdgl.engines.finite.tree.junction import Graph
 from pdgl.engines.interface import Belief
-from pdgl.ir import Arc, Factor, LimitError, Model, Point, Rows
-from pdgl.ir.arrays import Floats, Ints
-
-# Past these bytes, one marginal, or each of all of them, takes a tree of just its own ancestors.
-_SMALL_TREE, _LARGE_TREE = 2**24, 2**28
+from pdgl.engines.objective import coefficients, times
+from pdgl.ir import LimitError, Model, Rows
+from pdgl.ir.arrays import Floats
 
 
 def settled_problem(
@@ -31,96 +33,70 @@ def settled_problem(
     return Problem(model, memo, whole), Request(max(request.tol, 1e-8), True, request.seed, limit)
 
 
-def belief_of(model: Model, request: Request) -> Belief:
+@shielded()
+def belief_of(model: Model, request: Request, solved: Problem | None = None) -> Belief:
+    """`solved` is the problem that gave the value, which may serve again."""
+    if solved is not None and solved.model is model and (graph := _as_graph(solved)) is not None:
+        return GraphBelief(solved, graph, local=False)
     with_rows = any(isinstance(arc.cpd, Rows) for arc in model.arcs)
-    core = TreeBelief(*settled_problem(model, request, whole=with_rows))
-    return ExtendedBelief(core) if core.problem.stripped.any() else core
+    problem, request = settled_problem(model, request, whole=with_rows)
+    if problem.forest.bytes > allowance().memory:
+        raise problem.forest.too_wide()
+    if (graph := _as_graph(problem)) is not None:
+        return GraphBelief(problem, graph, local=False)
+    if not with_rows:
+        ((piece, found),) = _settled(problem, request)
+        return GraphBelief(problem, _with_cliques(problem, piece, found), found.lower == -math.inf)
+    shards, local = [], False
+    for piece, found in _settled(problem, request):
+        shards.append(Shard(problem, piece, found.surprise))
+        local |= found.lower == -math.inf
+    return TreeBelief(problem, shards, problem.forest.present, local)
 
 
-class ExtendedBelief:
-    """μ = the core's μ × the stripped tables, which is a factor graph that sums to 1."""
-
-    def __init__(self, core: TreeBelief) -> None:
-        self.core, self.local, self.request = core, core.local, Request(1.0, False, 0)
-        arcs = (*_as_factors(core), *_stripped(core.problem))
-        self.model = Model(core.problem.model.variables, arcs, gamma=1.0)
-
-    def marginal(self, variables: Sequence[int], given: Mapping[int, int]) -> Floats:
-        asked = [*variables, *given]
-        check_query(self.core.problem, asked)
-        if self.core.problem.forest.present[asked].all():
-            return self.core.marginal(variables, given)
-        is_small = self._bytes <= min(allowance().memory, _SMALL_TREE)
-        tree = self._whole if is_small else self._ancestors(asked)
-        return tree.marginal(variables, given)
-
-    def marginals(self, given: Mapping[int, int]) -> dict[int, Floats]:
-        if self._bytes <= min(allowance().memory, math.inf if given else _LARGE_TREE):
-            return self._whole.marginals(given)
-        touched = np.flatnonzero(self.core.problem.touched).tolist()
-        return {v: self.marginal([v], given) for v in touched}
-
-    def sample(self, count: int, random: np.random.Generator) -> dict[int, Ints]:
-        return extended(self.core.problem, self.core.sample(count, random), count, random)
-
-    def mode(self, given: Mapping[int, int]) -> dict[int, int]:
-        return self._whole.mode(given)
-
-    @cached_property
-    def _problem(self) -> Problem:
-        return Problem(self.model, whole=True)
-
-    @cached_property
-    def _whole(self) -> TreeBelief:
-        return TreeBelief(self._problem, self.request)
-
-    @cached_property
-    def _bytes(self) -> float:
-        try:
-            return self._problem.forest.bytes
-        except LimitError:
-            return math.inf
-
-    def _ancestors(self, variables: Sequence[int]) -> TreeBelief:
-        """A flat factor on each variable keeps presolve from stripping it or its ancestors."""
-        sizes = self.core.problem.seen.sizes
-        pins = tuple(Arc.lone("asked", Factor(np.zeros((1, sizes[v]))), [], [v]) for v in variables)
-        return TreeBelief(Problem(replace(self.model, arcs=self.model.arcs + pins)), self.request)
+def _settled(problem: Problem, request: Request) -> Iterator[tuple[Piece, Optimum]]:
+    for solved in optima(problem, request):
+        if solved is None or not solved[1].settled:
+            raise LimitError(
+                "The best compromise did not settle, so its probabilities are not known. "
+                "State a larger gamma, or bring the confidences closer together."
+            )
+        yield solved
 
 
-def extended(
-    problem: Problem, draws: dict[int, Ints], count: int, random: np.random.Generator
-) -> dict[int, Ints]:
-    """The core's `draws`, and then each stripped term's targets given its sources."""
-    scopes, sizes = problem.terms.scopes, problem.seen.sizes
-    for term in problem.stripping[::-1]:
-        scope = scopes.scope[slice(*scopes.start[term : term + 2])].tolist()
-        sources, targets = scope[: scopes.sources[term]], scope[scopes.sources[term] :]
-        log = problem.numbers.log[slice(*scopes.table_start[term : term + 2])]
-        running = np.exp(log).reshape(-1, scopes.width[term]).cumsum(axis=1)
-        line = np.zeros(count, dtype=np.int64)
-        for v in sources:
-            line = line * sizes[v] + draws[v]
-        states = (running[line] <= (random.random(count) * running[line, -1])[:, None]).sum(1)
-        draws.update(zip(targets, np.unravel_index(states, sizes[targets]), strict=True))
-    return dict(sorted(draws.items()))
+def _as_graph(problem: Problem) -> Graph | None:
+    """μ ∝ Π p^α, if there are no rows and each term that is not stripped has β = γα. A network is
+    all stripped, and if each α is 1 then that holds in the limit γ → 0⁺ too."""
+    stated, stripped, log = problem.numbers, problem.stripped, problem.numbers.log
+    if problem.seen.rows is not None or problem.whole:
+        return None
+    if problem.gamma == 0:
+        if not (stripped & (stated.alpha == 1)).all():
+            return None
+    elif not stripped.all():
+        _, curvature = coefficients(stated.beta, stated.alpha, problem.gamma)
+        if not (stripped | ((curvature == 0) & (stated.beta < math.inf))).all():
+            return None
+        if stated.claims is not None or (stated.alpha != 1).any():
+            claims = True if stated.claims is None else stated.claims
+            log = times(stated.alpha[problem.terms.term] * claims, log)
+    seen, placed = problem.seen, np.ones(len(stripped), bool)
+    return Graph(problem.terms.scopes, log, placed, problem.touched, seen.sizes, seen.fixed)
 
 
-def _as_factors(core: TreeBelief) -> list[Arc]:
-    (shard,), seen = core.shards, core.problem.seen
-    arcs = []
-    for clique in range(len(core.tree.parent) - 1):
-        scope, entries = core.scope(clique), shard.entries(clique)
-        log = np.full((1, *seen.sizes[scope]), -math.inf)
-        log.flat[shard.origin[entries] - shard.full_start[clique]] = -shard.surprise[entries]
-        arcs.append(Arc.lone("clique", Factor(log), [], scope))
-    observed = np.flatnonzero(seen.fixed >= 0)
-    return [*arcs, Arc.lone("observed", Point(seen.fixed[observed]), [], observed, math.inf)]
-
-
-def _stripped(problem: Problem) -> list[Arc]:
-    arcs, first = [], problem.terms.first_term
-    for i in np.unique(problem.terms.arc[problem.stripped]):
-        arc, kept = problem.seen.arcs[i], problem.stripped[first[i] : first[i + 1]]
-        arcs.append(Arc(arc.name, arc.cpd, arc.sources[kept], arc.targets[kept], arc.slots[kept]))
-    return arcs
+def _with_cliques(problem: Problem, piece: Piece, found: Optimum) -> Graph:
+    """μ = the stripped tables × each clique's μ(entry | group), which is a further term."""
+    scopes, tree, seen = problem.terms.scopes, problem.forest.tree, problem.seen
+    entry_start = piece.block.layout.entry_start
+    log: Floats = np.full(entry_start[-1], -math.inf)
+    log[slice(None) if piece.alive is None else piece.alive] = -found.surprise
+    both = scopes._replace(
+        start=np.append(scopes.start, scopes.start[-1] + tree.scope_start[1:]),
+        scope=np.append(scopes.scope, tree.scope),
+        sources=np.append(scopes.sources, np.zeros_like(tree.parent)),
+        table_start=np.append(scopes.table_start, scopes.table_start[-1] + entry_start[1:]),
+        width=np.append(scopes.width, np.diff(entry_start)),
+    )
+    placed = np.append(problem.stripped, np.ones(len(tree.parent), bool))
+    log = np.append(problem.numbers.log, log)
+    return Graph(both, log, placed, problem.touched, seen.sizes, seen.fixed)
