@@ -57,6 +57,8 @@ class Cpd(Operand, Holder):
     default_beta = 1.0
     default_alpha = 1.0
     is_factor = False
+    holds_batch = False
+    """Whether its numbers for the rows of data are for just those at hand."""
     leading: tuple[int, ...] = ()
     """The axes of its numbers that run over the members of a family."""
 

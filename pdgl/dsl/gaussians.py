@@ -1,5 +1,6 @@
 """The conditional linear Gaussian."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,6 +19,7 @@ from torch.distributions import (
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
+from pdgl.dsl.caches import Cache
 from pdgl.dsl.cpds import grid_of, reach_of
 from pdgl.dsl.functional import Functional
 from pdgl.dsl.gaussian_axes import Axes, Shape, View
@@ -115,6 +117,31 @@ class Gaussian(Functional):
         """The one argument that `parameter` holds, if it holds it in full; else ""."""
         roles = [role for role, part in self.parts.items() if part.stored() is parameter]
         return roles[0] if len(roles) == 1 and parameter.shape == self._views[roles[0]].full else ""
+
+    def owns_all(self) -> bool:
+        """Whether each argument is a parameter of its own, with numbers for every finite value."""
+        held = [part.stored() for part in self.parts.values()]
+        is_full = all(map(self.role_of, held))
+        return is_full and all(isinstance(tensor, nn.Parameter) for tensor in held)
+
+    def for_batch(self, size: int) -> "Gaussian":
+        """A copy that `owns_all`, for only `size` states of its first finite source."""
+        made, parts = copy.copy(self), nn.ModuleDict()
+        for role, part in self.parts.items():
+            parts[role] = own = copy.copy(part)
+            own._parameters = {
+                key: nn.Parameter(whole.detach()[:size].clone(), False)
+                for key, whole in part._parameters.items()
+            }
+        shapes = {role: (size, *view.full[1:]) for role, view in self._views.items()}
+        vars(made).update(
+            _modules={"parts": parts},
+            _lowered=Cache(),
+            _axes=self._axes._replace(finite=(size, *self._axes.finite[1:])),
+            _views={role: View(shape, shape) for role, shape in shapes.items()},
+            holds_batch=True,
+        )
+        return made
 
     def stored_as(self, role: str, numbers: Tensor) -> Tensor:
         """Values of an argument, in the form that its parameter holds them."""

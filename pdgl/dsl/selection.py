@@ -129,7 +129,7 @@ def _signature(arc: Arc) -> tuple[Any, ...]:
 
 def at_hand(arc: Arc, batches: dict[int, Batch]) -> Arc:
     """`arc`, reading only the rows at hand along each axis that is a row variable."""
-    if not batches:
+    if not batches or arc.cpd.holds_batch:
         return arc
     scopes = np.hstack([arc.sources, arc.targets])
     on_rows = np.isin(scopes, list(batches))

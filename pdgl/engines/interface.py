@@ -63,6 +63,9 @@ class Sampling:
     refit: bool = True
     """If not, as one batch would mislead them, guides that all rows share must be there already."""
     compiling: Compiling | None = None
+    scored: Mapping[int, Any] = field(default_factory=dict)
+    """For some arcs whose variables are all observed, log p by [1, row, member]. An engine may use
+    it in place of calling the arc's function."""
 
 
 class Learner(Protocol):

@@ -7,15 +7,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pdgl.dsl.attention import attended
 from pdgl.dsl.cpds import Guide
 from pdgl.dsl.data import Data
 from pdgl.dsl.foci import Focus, Together
+from pdgl.dsl.functions import Function
 from pdgl.dsl.layout import Layout
+from pdgl.dsl.logp import LogProbabilities
 from pdgl.dsl.pdg import PDG, checked_gamma
-from pdgl.dsl.selection import Selection
 from pdgl.dsl.weights import follows_logp, is_constant
 from pdgl.ir import Error
 from pdgl.lir.control import Seen, check_separate, controlled, is_live
@@ -25,6 +27,7 @@ from pdgl.lir.modules import Buffers
 from pdgl.lir.optimisers import recipe_of
 from pdgl.lir.parameters import Movable
 from pdgl.lir.problem import Problem
+from pdgl.lir.windows import Window, windowed
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,10 @@ class _View:
     gamma: float
     seen: list[Seen]
     movables: dict[int, list[Movable]]
+    scored: dict[str, Tensor]
+    """What `logp` computed that can serve again."""
+    followed: set[Tensor]
+    """The parameters of functions that autograd followed meanwhile."""
 
     @property
     def weights(self) -> list[Any]:
@@ -88,8 +95,11 @@ class Views:
                 return None
         return [part for seen in self._numbered for part in seen], first.gamma, first.layout
 
-    def problems(self) -> list[Problem]:
+    def problems(self, may_window: bool = False, optimizer: Any = None) -> list[Problem]:
+        """`optimizer` is the run's."""
         home, views = self.home, self._views
+        if self._is_lone and views[0].stands_apart:
+            return [self._lone(views[0], may_window, views[0].focus.optimizer or optimizer)]
         if not self._is_lone and (union := _joined(views, self._numbered, home)) is not None:
             return [union]
         problems: list[Problem] = []
@@ -107,6 +117,22 @@ class Views:
                 key = view.gamma, view.layout, recipe_of(view.focus.optimizer)
                 groups.setdefault(key, (view, []))[1].extend(seen)
         return problems + [view.problem(seen, [], home) for view, seen in groups.values()]
+
+    def _lone(self, view: _View, may_window: bool, optimizer: Any) -> Problem:
+        seen, movables, windows = view.seen, view.movables.get(0, []), list[Window]()
+        follows = any(map(follows_logp, view.weights))
+        if may_window and view.layout is self.home and self.home.batches and not follows:
+            seen, movables, windows = windowed(seen, movables, self.home, optimizer)
+        problem = view.problem(seen, movables, self.home)
+        problem.windows = windows
+        if view.has_default_gamma_of_0:
+            refuse_hidden(problem)
+        if follows:
+            problem.restate = partial(_restated, self.home, self._step, 0)
+            problem.is_fresh = view.followed.issuperset(p.parameter() for p in problem.moving)
+            whole = ((i, arc.name) for i, (arc, _) in enumerate(seen) if not arc.partial)
+            problem.scored = {i: view.scored[name] for i, name in whole if name in view.scored}
+        return problem
 
 
 def _joined(views: list[_View], numbered: list[list[Seen]], home: Layout) -> Problem | None:
@@ -132,8 +158,12 @@ def _view(home: Layout, focus: Focus, count: int | None) -> _View:
     # `logp` calls the modules, which must not count as a step for their buffers.
     calls = isinstance(focus.attend, Mapping) and any(map(follows_logp, focus.attend.values()))
     live = [cpd for cpd, uses in layout.uses.items() if is_live(uses[0])] if calls else []
-    with Buffers(live).borrowed():
-        arcs = attended(layout, focus.attend, gamma, count, () if layout is home else layout.added)
+    logp, buffers = LogProbabilities(layout), Buffers(live)
+    with buffers.borrowed():
+        context_arcs = () if layout is home else layout.added
+        arcs = attended(layout, focus.attend, gamma, count, context_arcs, logp)
+    functions = [cpd for cpd in live if isinstance(cpd, Function) and torch.is_grad_enabled()]
+    followed: set[Tensor] = {p for cpd in functions for p in cpd.parameters() if p.requires_grad}
     seen, movables = controlled(layout, focus.control, arcs, count)
     if focus.optimizer is not None:
         full = [arc.name for arc, rates in seen if rates is not None and rates[0] == math.inf]
@@ -143,7 +173,9 @@ def _view(home: Layout, focus: Focus, count: int | None) -> _View:
                 f"The focus has full control of {full[0]}, which takes no optimizer. "
                 "Give it a learning rate, as in control={p: 0.1}."
             )
-    return _View(focus, layout, gamma, seen, movables)
+    return _View(
+        focus, layout, gamma, seen, movables, {} if buffers.were_changed else logp.scored, followed
+    )
 
 
 def _numbered(seen: list[Seen], problem: int) -> list[Seen]:
@@ -162,5 +194,5 @@ def _each_problem(seen: list[Seen], count: int | None) -> Iterator[list[Seen]]:
         ]
 
 
-def _restated(home: Layout, step: Focus | Together, position: int) -> Selection:
-    return Views(home, step).problems()[position].selection
+def _restated(home: Layout, step: Focus | Together, position: int) -> Problem:
+    return Views(home, step).problems()[position]

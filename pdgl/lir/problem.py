@@ -32,6 +32,7 @@ from pdgl.lir.distributed.sharding import Sharding
 from pdgl.lir.distributed.solution import Reduced
 from pdgl.lir.modules import Buffers, following
 from pdgl.lir.parameters import Movable, Part, Slots
+from pdgl.lir.windows import Window
 
 Gradients = list[Tensor | None]
 """For each part, the gradient in its whole parameter; None if the value does not depend on it."""
@@ -59,8 +60,13 @@ class Problem:
         arcs = [arc for arc, _ in seen]
         self.selection = Selection(arcs, gamma, layout, home, is_whole(arcs, layout))
         self.gamma, self.optimizer = gamma, optimizer
-        self.restate: Callable[[], Selection] | None = None
+        self.restate: Callable[[], Problem] | None = None
         """Attends afresh, where attention is a function of the parameters."""
+        self.is_fresh = False
+        """Whether that has just been done, with autograd following all that moves."""
+        self.scored: dict[int, Tensor] = {}
+        """The log-probabilities that it computed, for the next solve."""
+        self.windows: Sequence[Window] = ()
 
         self.guides: dict[int, Guide] = {}
         self.fitted: dict[int, Guide] = {}
@@ -136,6 +142,8 @@ class Problem:
         self._seed, self._sampling = seed, sampling
         self.learner, self.lesson, self.work = None, None, 0
         self.buffers.begin()
+        for window in self.windows:
+            window.load()
         with following(self._unfollowed | {part.parameter(): True for part in self.moving}):
             try:
                 self.lower()
@@ -145,9 +153,11 @@ class Problem:
 
     def lower(self) -> None:
         """Read every arc afresh, and the attention too if it follows the parameters."""
-        if self.restate is not None and self.moving:
+        is_fresh, self.is_fresh = self.is_fresh and self._sampling.seed is None, False
+        if self.restate is not None and self.moving and not is_fresh:
             with seeded(self._sampling.seed):
-                self.selection = self.restate()
+                restated = self.restate()
+            self.selection, self.scored = restated.selection, restated.scored
         self._model = unfitted(self.selection.lower(), list(self.fitted))
         self._changes = self._lowered_at = self._change_count()
 
@@ -259,7 +269,8 @@ class Problem:
         """The numbers of tables and Gaussians start with an axis for each finite source."""
         sources = [v for v in arc.sources[0].tolist() if not self.selection.variables[v].space]
         for axis, (source, size) in enumerate(zip(sources, part.sizes, strict=False)):
-            if source in self.data and size == self.selection.arcs[self.data[source][0]].cpd.count:
+            data = self.selection.arcs[self.data[source][0]].cpd if source in self.data else None
+            if data is not None and (size == data.count or (arc.cpd.holds_batch and not axis)):
                 self.per_row.setdefault(part, (axis, source))
 
     def _by_own_row(self, part: Part, gradient: Tensor) -> Tensor:
@@ -269,12 +280,16 @@ class Problem:
         masses = row_masses([cpd for cpd in cpds if isinstance(cpd, ir.Rows)])
         picks = self.selection.arcs[self.data[row][0]].picks()
         shares = np.ones(part.sizes[axis])
-        shares[slice(None) if not picks or picks[0] is None else picks[0]] = masses
+        shares[slice(None) if len(shares) == len(masses) else picks[0]] = masses
         shares = np.where(shares > 0, shares, 1.0).reshape(-1, *[1] * (len(part.sizes) - axis - 1))
         return gradient / torch.from_numpy(shares).to(gradient)
 
     def _solved(self, model: ir.Model, precise: bool, sampling: Sampling) -> Solution:
         self.work += self._members
+        if self.scored:
+            if self.sharding is None and self._lowered_at == self._change_count():
+                sampling = replace(sampling, scored=self.scored)
+            self.scored = {}
         solve, plan = partial(_solve, precise, self._seed), self.selection.plan(model)
         with self.buffers.borrowed():
             if self.sharding is None:

@@ -109,7 +109,7 @@ class Runner:
         )
         move: Move | Marginalising | None = marginalising(views, general)
         if move is None:
-            move = general(self._checked(views.problems()))
+            move = general(self._checked(views.problems(self.team is None, self.optimizer)))
         elif self.checks or self.team or self.optimizer:
             self._checked(move.problems)
         if views.is_constant:

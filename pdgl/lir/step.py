@@ -73,6 +73,8 @@ class Move:
                 guide.posterior = fit
             for problem in self.problems:
                 problem.buffers.commit()
+                for window in problem.windows:
+                    window.store()
         except BaseException:
             for problem in reversed(self.problems):
                 for part in *problem.moving, *problem.learnt:

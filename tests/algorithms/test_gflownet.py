@@ -100,6 +100,17 @@ def test_the_attention_evaluates_each_policy_once(parts):
     assert len(calls) == 2 * unattended + 1
 
 
+def test_a_step_calls_each_policy_once_and_lowers_no_program(parts, monkeypatch):
+    m, forward, backward, _ = parts
+    calls = []
+    for policy in forward, backward:
+        policy.register_forward_hook(lambda policy, *_: calls.append(policy))
+    monkeypatch.delattr("pdgl.engines.variational.plan.Survey")
+    foci = [balance(m, walks, {"*ward": 0.01}) for walks in (WALKS, WALKS[:3])]
+    run(m, foci, optimizer=torch.optim.Adam)
+    assert calls == [forward, backward] * 2
+
+
 def test_the_exact_error_is_that_of_the_sampler():
     torch.manual_seed(0)
     policy = GRID["Policy"](3, True)

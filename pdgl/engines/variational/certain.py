@@ -1,10 +1,13 @@
-"""Models of real points and the densities at them: F = Σ β·(−log p), as every entropy is 0.
+"""Models of observations and the functions at them: F = Σ β·(−log p), as every entropy is 0.
 
-There is nothing to plan, so unlike a `Program` this does no work member by member.
+There is nothing to plan, so unlike a `Program` this does no work member by member, and none when
+the confidences change.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,27 +18,43 @@ from pdgl.engines.interface import Belief, Cases, Learner, Solution
 from pdgl.engines.objective import Kind, bracket, by_row
 from pdgl.engines.variational.evaluation.cpds import Arcs
 from pdgl.engines.variational.evaluation.laws import blaming
-from pdgl.engines.variational.evaluation.values import Values
-from pdgl.engines.variational.lowering.members import Group
-from pdgl.ir import Arc, Density, Deterministic, Model, Point
+from pdgl.engines.variational.evaluation.values import Values, filled, side_by_side
+from pdgl.engines.variational.lowering.datasets import DataSet, rows_of
+from pdgl.engines.variational.lowering.members import Group, every, some
+from pdgl.ir import Density, Deterministic, Model, Point, Potential, Rows
 from pdgl.ir.arrays import Floats
+from pdgl.ir.cpds import row_masses
 
 
-def is_certain(model: Model) -> bool:
-    """Whether each variable is real and has one point on it, and all other arcs are densities."""
-    points = [
-        a for a in model.arcs if isinstance(a.cpd, Point | Deterministic) and not a.sources.size
-    ]
-    if sum([arc.targets.size for arc in points]) != len(model.variables):
+def is_certain(model: Model, sets: list[DataSet], scored: Mapping[int, Tensor]) -> bool:
+    """Whether one point or column gives each variable, and all other arcs are soft functions.
+
+    Where more than real points and densities are at hand, a `Program` serves as well, unless the
+    confidences will not stay the same, as when they go by row or follow what has been `scored`.
+    """
+    is_passing = bool(scored) or any(map(by_row, model.arcs))
+    if sets and not (is_passing and sets[0].plate and not sets[0].partial):
         return False
-    held = np.concatenate([np.zeros(0, dtype=np.int64), *(arc.targets.ravel() for arc in points)])
-    densities = set(model.arcs).difference(points)
+    givers = [
+        arc
+        for arc in model.arcs
+        if isinstance(arc.cpd, Rows)
+        or (isinstance(arc.cpd, Point | Deterministic) and not arc.sources.size)
+    ]
+    if sum([arc.targets.size for arc in givers]) + len(sets) != len(model.variables):
+        return False
+    held = {data.index for data in sets}.union(*[arc.targets.ravel().tolist() for arc in givers])
+    spaces = [variable.space for variable in model.variables]
+    kinds = (Density, Potential) if is_passing else Density
     return (
-        len(np.unique(held)) == len(held)
-        and all(variable.space for variable in model.variables)
-        and all(np.all(arc.beta == math.inf) for arc in points)
-        and all(isinstance(arc.cpd, Density) and not by_row(arc) for arc in densities)
-        and not any(np.any(arc.beta == math.inf) for arc in densities)
+        len(held) == len(spaces)
+        and (is_passing or all(spaces))
+        and not (sets and any(space and space.shared for space in spaces))
+        and all(every(arc.beta == math.inf) for arc in givers)
+        and all(
+            isinstance(arc.cpd, kinds) and not some(arc.beta == math.inf)
+            for arc in set(model.arcs).difference(givers)
+        )
     )
 
 
@@ -46,60 +65,102 @@ class CertainSolution:
     kind: Kind = "certified"
     learner: Learner | None = None
 
-    def __init__(self, model: Model, tol: float, general: Callable[[], Solution]) -> None:
-        self.model, self._general = model, general
-        arcs, values = Arcs(model), Values(len(model.variables))
-        groups = {i: Group.whole(i, arc) for i, arc in enumerate(model.arcs)}
-        arcs.observe_points([i for i in groups if isinstance(model.arcs[i].cpd, Point)], values)
-        exact = [
-            group for i, group in groups.items() if isinstance(model.arcs[i].cpd, Deterministic)
-        ]
-        arcs.compute(exact, values)
-
-        self.loss: Any = arcs.like.new_zeros(())
-        self._surprises: dict[int, Tensor] = {}
-        for i, group in groups.items():
-            if isinstance((arc := model.arcs[i]).cpd, Density):
-                law = arcs.law(group, values.each(group.sources))
-                with blaming(arc.name):
-                    surprise = -law.log_prob(values.each(group.targets))[0, 0]
-                self.loss = self.loss + (surprise * surprise.new_tensor(_betas(arc))).sum()
-                self._surprises[i] = surprise.detach().expand(len(arc.slots))
-        values.blocks = [block.detach() for block in values.blocks]
-        self._groups, self._values, self.value = groups, values, self.loss.item()
+    def __init__(
+        self,
+        model: Model,
+        sets: list[DataSet],
+        scored: Mapping[int, Tensor],
+        tol: float,
+        general: Callable[[], Solution],
+    ) -> None:
+        self.model, self._sets, self._general, self._arcs = model, sets, general, Arcs(model)
+        self._masses = (row_masses(rows_of(model, sets[0])) if sets else np.ones(1))[:, None]
+        logs = {
+            i: scored[i] if i in scored else self._log(i)
+            for i, arc in enumerate(model.arcs)
+            if isinstance(arc.cpd, Density | Potential)
+        }
+        if len(logs) > len(scored) or any(type(arc.cpd) is Deterministic for arc in model.arcs):
+            self._values.blocks = [block.detach() for block in self._values.blocks]
+        every_log = side_by_side([*logs.values()] or [self._arcs.like.new_zeros(1, 1, 0)])
+        counts = [len(model.arcs[i].slots) for i in logs]
+        self._spans = dict(zip(logs, pairwise([0, *accumulate(counts)]), strict=True))
+        self._weights = np.empty((len(self._masses), sum(counts)))
+        for i, (start, stop) in self._spans.items():
+            self._weights[:, start:stop] = self._masses * model.arcs[i].beta
+        self.loss: Any = (every_log * torch.from_numpy(-self._weights).to(every_log)).sum()
+        self._logs, self.value = every_log.detach(), self.loss.item()
         self.lower, self.upper, _ = bracket(self.value, self.value, True, tol)
 
+    @cached_property
+    def _values(self) -> Values:
+        model, values = self.model, Values(len(self.model.variables))
+        arcs = list(enumerate(model.arcs))
+        self._arcs.observe_points([i for i, arc in arcs if isinstance(arc.cpd, Point)], values)
+        for variables, cells in self._arcs.cells(self._sets[0]) if self._sets else ():
+            values[variables] = cells[None]
+        exact = [Group.whole(i, arc) for i, arc in arcs if isinstance(arc.cpd, Deterministic)]
+        self._arcs.compute(exact, values)
+        return values
+
+    def _log(self, position: int) -> Tensor:
+        """By [1, row, member]."""
+        arc = self.model.arcs[position]
+        group, values = Group.whole(position, arc), self._values
+        if isinstance(arc.cpd, Potential):
+            log = self._arcs.log_potential(group, values.each(group.sources + group.targets))
+        else:
+            law = self._arcs.law(group, values.each(group.sources))
+            with blaming(arc.name):
+                log = law.log_prob(values.each(group.targets))
+        return filled(log, (1, len(self._masses), len(arc.slots)))
+
+    @cached_property
+    def _surprises(self) -> Floats:
+        """By [row, member of any function]."""
+        return -self._logs[0].cpu().double().numpy()
+
     def blame(self) -> dict[str, float]:
+        costs = (self._weights * self._surprises).sum(0)
         return {
-            arc.name: float(_betas(arc) @ self.divergence(i)) if i in self._surprises else 0.0
+            arc.name: float(costs[slice(*self._spans.get(i, (0, 0)))].sum())
             for i, arc in enumerate(self.model.arcs)
         }
 
     def cases(self, arc: int) -> Cases | None:
-        group, weights = self._groups[arc], torch.tensor(_betas(self.model.arcs[arc]))
-        return Cases(
-            group.places, weights[None, None], self._values.each(group.sources + group.targets)
-        )
+        if arc not in self._spans:
+            return None
+        group = Group.whole(arc, self.model.arcs[arc])
+        weights = torch.tensor(self._weights[None, :, slice(*self._spans[arc])])
+        values = [value.detach() for value in self._values.each(group.sources + group.targets)]
+        return Cases(group.places, weights, values)
 
     def divergence(self, arc: int) -> Floats:
-        if arc not in self._surprises:
+        if arc not in self._spans:
             return self.entropy(arc)
-        return self._surprises[arc].double().numpy(force=True)
+        found = self._masses * self._surprises[:, slice(*self._spans[arc])]
+        return found if by_row(self.model.arcs[arc]) else found.sum(0)
 
     def entropy(self, arc: int) -> Floats:
-        return np.zeros(len(self.model.arcs[arc].slots))
+        own = self.model.arcs[arc]
+        return np.zeros((len(self._masses), len(own.slots)) if by_row(own) else len(own.slots))
 
     def rows(self) -> Floats | None:
-        return None
+        if not self._sets:
+            return None
+        masses = self._masses[:, 0]
+        return (self._weights * self._surprises).sum(1) / np.where(masses > 0, masses, 1.0)
+
+    def mass(self, arc: int) -> Floats:
+        if not isinstance(self.model.arcs[arc].cpd, Rows):
+            self.row_blame(arc)
+        return self._masses[:, 0]
 
     def slope(self, arc: int) -> Floats:
-        raise TypeError(f"{self.model.arcs[arc].name} has no table")
+        return self.mass(arc) * self.rows()  # type: ignore[operator]
 
-    mass = row_blame = slope
+    def row_blame(self, arc: int) -> Floats:
+        raise TypeError(f"{self.model.arcs[arc].name} has no table")
 
     def belief(self) -> Belief:
         return self._general().belief()
-
-
-def _betas(arc: Arc) -> Floats:
-    return np.broadcast_to(arc.beta, len(arc.slots)).astype(float)

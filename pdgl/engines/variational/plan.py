@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -65,8 +66,9 @@ class GeneralPlan:
     ) -> Solution:
         sampling, sets = sampling or Sampling(seed=seed), data_sets(model)
         solution: Solution
-        if sampling.purpose != "report" and not sets and is_certain(model):
-            solution = CertainSolution(model, tol, lambda: self.solve(model, tol))
+        if sampling.purpose != "report" and is_certain(model, sets, sampling.scored):
+            general = partial(self.solve, model, tol)
+            solution = CertainSolution(model, sets, sampling.scored, tol, general)
             if math.isfinite(solution.value):  # If not, a route will say why.
                 return solution
         route, plans = self.route(model, sets, sampling)

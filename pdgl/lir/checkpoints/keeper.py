@@ -141,6 +141,7 @@ class Keeper:
         uses = self._model.layout.uses
         for problem in problems:
             self._journal.watch.add(part.parameter() for part in problem.moving)
+            self._journal.watch.add(whole for each in problem.windows for whole in each.moving)
             if problem.selection.layout is self._model.layout:
                 continue
             own = set(self._model.parameters())

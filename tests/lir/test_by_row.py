@@ -1,0 +1,140 @@
+"""Steps with attention or parameters for each row, against the routes that take any model."""
+
+import copy
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+from torch.distributions import Laplace
+from torch.optim import SGD, Adam
+
+from pdgl import (
+    Error,
+    Focus,
+    Gaussian,
+    Point,
+    Points,
+    Real,
+    Var,
+    cpd,
+    factor,
+    inconsistency,
+    run,
+)
+
+X, Y, Z, Shift = Real("X", 2), Var("Y", 3), Real("Z").array(2), Real("Shift")
+
+
+def observed(seed, dtype, rows=7):
+    torch.manual_seed(seed)
+    net, line = nn.Linear(2, 3).to(dtype), nn.Linear(2, 1).to(dtype)
+    columns = torch.randn(rows, 2).to(dtype), torch.randint(3, (rows,)), torch.randn(rows, 2)
+    weights = torch.rand(rows) * (torch.arange(rows) != 2) if seed % 2 else None
+    m = (Points(columns, weights) >> (X, Y, Z)) + (Point(0.5, name="shift") >> Shift)
+    m += X >> cpd(net, name="label") >> Y
+    m += (X, Shift) >> cpd(lambda x, s: Laplace(line(x)[:, 0] + s, 1.0), name="line") >> Z
+    return m + (factor(lambda y: -y.to(dtype), name="tilt").weighted(beta=2) >> Y)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    "attend",
+    [
+        {"label": lambda logp: logp["line"].exp(), "line": lambda logp: logp["label"]},
+        {"tilt": lambda logp: logp["label"].mean()},
+        {"line": (lambda logp: logp["tilt"].detach(), 0.5)},
+        {"label": torch.arange(7.0) - 2, "line": torch.rand(7, 2, generator=torch.Generator())},
+    ],
+)
+def test_a_step_has_the_value_blame_and_gradient_of_a_report(seed, dtype, attend):
+    m, steps = observed(seed, dtype), []
+    m["shift"].requires_grad_(seed > 1)
+    moving = [p for p in m.parameters() if p.requires_grad]
+    result = inconsistency(m, seed % 2, attend=attend)
+    gradients = torch.autograd.grad(result.value, moving)
+    expected = [p.detach() - 0.1 * g for p, g in zip(moving, gradients, strict=True)]
+
+    def schedule():
+        steps.append((yield Focus(attend, dict.fromkeys(moving, 0.1), seed % 2)))
+
+    run(m, schedule(), optimizer=SGD)
+    assert steps[0].value == pytest.approx(result.value.item(), rel=1e-5)
+    assert steps[0].blame == pytest.approx(dict(result.blame), rel=1e-4, abs=1e-6)
+    torch.testing.assert_close([p.detach() for p in moving], expected, rtol=1e-5, atol=1e-6)
+
+
+def test_a_row_of_no_weight_may_be_impossible():
+    line = nn.Linear(2, 3)
+    barred = cpd(lambda x: line(x) + torch.tensor([0.0, 1.0, 1.0]).log(), name="label")
+    m = (Points((torch.ones(3, 2), torch.arange(3))) >> (X, Y)) + (X >> barred >> Y)
+    attend = {"label": torch.arange(3.0)}
+    expected = inconsistency(m, attend=attend).value.item()
+    trace = run(m, Focus(attend, {"label": 0.1}), optimizer=SGD)
+    assert trace.values == pytest.approx([expected])
+
+
+def test_logp_counts_as_one_batch_for_batch_norm():
+    net = nn.Sequential(nn.BatchNorm1d(2), nn.Linear(2, 3))
+    m = (Points((torch.randn(4, 2), torch.arange(4) % 3)) >> (X, Y)) + (X >> cpd(net) >> Y)
+    run(m, Focus({net: lambda logp: -logp[net]}, {net: 0.1}), 2, optimizer=SGD)
+    assert net[0].num_batches_tracked == 2
+
+
+def coded(rows=10):
+    torch.manual_seed(0)
+    data = Points(torch.randn(rows, 2).double(), batch=4, name="data")
+    code = Gaussian(torch.randn(rows, 2), std=0.5, name="code")
+    return (data >> X) + (data.index >> code >> X)
+
+
+@pytest.mark.parametrize(
+    ("control", "optimizer"),
+    [
+        (lambda code: {code: 0.05}, SGD),
+        (lambda code: {code: 0.05}, Adam),
+        (lambda code: {code: 0.05}, partial(SGD, weight_decay=0.1)),
+        (lambda code: {code: 0.05}, None),
+        (lambda code: [code.mean], None),
+    ],
+)
+def test_a_window_of_rows_moves_as_the_whole_does(control, optimizer, monkeypatch):
+    def schedule(m):
+        focus = Focus(control=control(m["code"]))
+        for _ in range(4):
+            yield focus
+            m["data"].advance()
+
+    m = coded()
+    twin = copy.deepcopy(m)
+    trace = run(m, schedule(m), optimizer=optimizer)
+    monkeypatch.setattr("pdgl.lir.windows._batch_of", lambda *_: None)
+    expected = run(twin, schedule(twin), optimizer=optimizer)
+    assert trace.values == pytest.approx(expected.values, rel=1e-5)
+    assert trace.moved == pytest.approx(expected.moved, rel=1e-5, abs=1e-9)
+    error = 1e-12 if optimizer else 1e-5  # A flow's solver spreads its own over all that moves.
+    torch.testing.assert_close(m.state_dict(), twin.state_dict(), rtol=0, atol=error)
+
+
+def test_the_gradient_is_that_of_the_batch_alone():
+    m, sizes = coded(1000), []
+
+    class Counting(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **kwargs or {})
+            if func is torch.autograd.grad:
+                sizes.extend(gradient.numel() for gradient in result)
+            return result
+
+    with Counting():
+        run(m, Focus(control={"code": 0.1}), optimizer=SGD)
+    assert sizes == [8, 8]
+
+
+def test_a_step_that_fails_leaves_every_row_as_it_was():
+    m = coded()
+    before = copy.deepcopy(m.state_dict())
+    with pytest.raises(Error, match="no minimum"):
+        run(m, Focus(control=["code"]))
+    torch.testing.assert_close(m.state_dict(), before, rtol=0, atol=0)
