@@ -18,6 +18,7 @@ from pdgl.dsl.tables import Factor, Table
 from pdgl.dsl.variables import Scope
 from pdgl.formats.language.words import default_confidences
 from pdgl.ir import Error, Variable
+from pdgl.ir.arrays import Floats
 from pdgl.ir.checks import check_arc
 from pdgl.ir.errors import suggestion
 from pdgl.ir.formulas import Parameter
@@ -61,7 +62,7 @@ class _Raiser:
 
     def _attached(self, stated: ir.Arc, given: Cpd | Use) -> Arc:
         cpd, index = stated.cpd, None
-        beta, alpha = (float(c) if np.ndim(c) == 0 else c for c in (stated.beta, stated.alpha))
+        beta, alpha = _confidence(stated.beta), _confidence(stated.alpha)
         own = given.cpd if isinstance(given, Use) else given
         arc = Arc(stated.name, own, stated.sources, stated.targets, stated.slots, beta, alpha)
         arc.stated_name = stated.name
@@ -93,9 +94,8 @@ class _Raiser:
         return Scope(variables, columns.reshape(ends.shape), arc.sources.shape[1], arc.shape)
 
     def _cpd(self, arc: ir.Arc) -> Cpd | Use:
-        sources, targets = (
-            [self.variables[v] for v in end[0].tolist()] for end in (arc.sources, arc.targets)
-        )
+        sources = [self.variables[v] for v in arc.sources[0].tolist()]
+        targets = [self.variables[v] for v in arc.targets[0].tolist()]
         cpd = arc.cpd
         if isinstance(cpd, ir.Table | ir.Factor):
             kind = Table if isinstance(cpd, ir.Table) else Factor
@@ -136,6 +136,10 @@ class _Raiser:
         if extern.kind not in ("density", found):
             raise Error(f"{name} is `extern {extern.kind}`, but was given {use.cpd!r}.")
         return given
+
+
+def _confidence(stated: float | Floats) -> float | Floats:
+    return stated if isinstance(stated, np.ndarray) and stated.ndim else float(stated)
 
 
 def _as_stated(scope: Scope, cpd: ir.Stated) -> Scope:

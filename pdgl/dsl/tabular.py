@@ -73,11 +73,13 @@ class Tabular(Cpd):
         cls, cpd: ir.Table | ir.Factor, axes: Sequence[Variable], source_count: int, name: str
     ) -> "Tabular":
         made = cls.__new__(cls)
-        Tabular.__init__(made, None, None, name)
+        Cpd.__init__(made, name)
         leading = cpd.leading or (() if len(cpd.log) == 1 else (len(cpd.log),))
         made._shape(axes, source_count, leading, getattr(cpd, "claims", None))
-        made._own(cpd.log.copy())
-        made.memo.content, made.memo.lowered = made.logs().tobytes(), cpd
+        memo, logs = _Memo(), cpd.log.reshape(leading + made.sizes).astype(np.float64, order="C")
+        made._parameters[cls.parameter_name] = own = nn.Parameter(torch.from_numpy(logs), False)
+        memo.view, memo.address, memo.content, memo.lowered = logs, own.data_ptr(), logs.tobytes(), cpd
+        made.__dict__.update(is_log=False, memo=memo)
         return made
 
     def scope(self, sources: End, targets: End) -> Scope:

@@ -118,7 +118,7 @@ class Reading:
             raise Error(message, Location(str(path)))
         if prefix is None:
             return model
-        return replace(model, arcs=tuple(replace(a, name=f"{prefix}.{a.name}") for a in model.arcs))
+        return replace(model, arcs=tuple(a.named(f"{prefix}.{a.name}") for a in model.arcs))
 
     def _pdgl(self, source: Source, folder: Path) -> Model:
         from pdgl.formats.language.reader import read_pdgl  # Only this format needs lark.

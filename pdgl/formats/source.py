@@ -1,12 +1,27 @@
 """A file's text, and errors that point into it."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 from pdgl.ir import Error, Location
+
+
+class Blame:
+    """A block whose errors point at `locate(place)`, unless they have a place."""
+
+    def __init__(self, locate: Callable[[Any], Location], place: Any) -> None:
+        self._locate, self._place = locate, place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Error) and error.where is None:
+            error.where = self._locate(self._place)
 
 
 class Source:
@@ -14,7 +29,7 @@ class Source:
 
     def __init__(self, file: str, text: str) -> None:
         self.file = file
-        self.text = text.replace("\r\n", "\n").replace("\r", "\n")
+        self.text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
     @cached_property
     def _lines(self) -> tuple[list[str], list[int]]:
@@ -30,14 +45,9 @@ class Source:
     def error(self, offset: int, message: str) -> Error:
         return Error(message, self.location(offset))
 
-    @contextmanager
-    def blaming(self, offset: int) -> Iterator[None]:
+    def blaming(self, offset: int) -> Blame:
         """Give this place to any error in the block that has none."""
-        try:
-            yield
-        except Error as error:
-            error.where = error.where or self.location(offset)
-            raise
+        return Blame(self.location, offset)
 
     @contextmanager
     def naming_file(self, offset: int) -> Iterator[None]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.arrays import Bools, Floats, Ints
 from pdgl.ir.cpds import Deterministic, Factor, Point, Potential, Rows, Table
 from pdgl.ir.errors import Error, LimitError, Location
 from pdgl.ir.model import Arc, Model
@@ -40,16 +40,16 @@ def row_label(sources: Sequence[Variable], row: int) -> str:
 
 def log_probabilities(rows: Floats, fault: Callable[[int, str], Error]) -> Floats:
     """log(rows / their sums), for [row, state]. `fault(row, what is wrong)` makes the error."""
+    with np.errstate(all="ignore"):
+        sums = np.add.reduce(rows, axis=1, keepdims=True)
+        off = np.abs(sums - 1)
+        if np.minimum.reduce(rows, None) >= 0 and np.maximum.reduce(off, None) <= ROUNDING + 1e-9:
+            return np.log(rows / sums)
     valid = (np.isfinite(rows) & (rows >= 0)).all(axis=1)
     if not valid.all():
         raise fault(int(valid.argmin()), "holds a number that is negative, infinite or NaN")
-    sums = rows.sum(axis=1, keepdims=True)
-    off = np.abs(sums[:, 0] - 1) > ROUNDING + 1e-9
-    if off.any():
-        row = int(off.argmax())
-        raise fault(row, f"sums to {sums[row, 0]:.6g}, and probabilities must sum to 1")
-    with np.errstate(divide="ignore"):
-        return np.log(rows / sums)
+    row = int((off > ROUNDING + 1e-9).argmax())
+    raise fault(row, f"sums to {sums[row, 0]:.6g}, and probabilities must sum to 1")
 
 
 def check_gamma(gamma: float, where: Location | None = None) -> None:
@@ -69,29 +69,35 @@ def check_arc(arc: Arc, variables: Sequence[Variable], where: Location | None = 
     """Check an arc's scope and confidences. Whoever built its cpd has checked the numbers."""
     if arc.targets.shape[1] == 0:
         raise Error(f"{arc.name} has no target. Finish it with `>> Variable`.", where)
-    scopes = np.concatenate([arc.sources, arc.targets], axis=1)
-    scopes.sort(axis=1)
-    if (twice := scopes[:, 1:][scopes[:, 1:] == scopes[:, :-1]]).size:
-        raise Error(f"{arc.name} names {variables[twice[0]].name} twice. Name it once.", where)
+    scope = sorted(arc.sources[0].tolist() + arc.targets[0].tolist())
+    if len(arc.targets) > 1 or len(set(scope)) < len(scope):
+        scopes = np.sort(np.hstack([arc.sources, arc.targets]), axis=1)
+        if (twice := scopes[:, 1:][scopes[:, 1:] == scopes[:, :-1]]).size:
+            raise Error(f"{arc.name} names {variables[twice[0]].name} twice. Name it once.", where)
     if isinstance(arc.cpd, Point) and arc.sources.size:
         raise Error(f"{arc.name} is an observation, so it takes no sources.", where)
-    if not (np.greater(arc.beta, -math.inf).all() and np.isfinite(arc.alpha).all()):
+    if not (always(arc.beta > -math.inf) and always(abs(arc.alpha) < math.inf)):
         raise Error(f"{arc.name} needs a finite alpha, and a beta that is finite or inf.", where)
-    if isinstance(arc.cpd, Factor | Potential) and np.any(arc.beta == math.inf):
+    if isinstance(arc.cpd, Factor | Potential) and not always(arc.beta < math.inf):
         instead = "table" if isinstance(arc.cpd, Factor) else "cpd"
         raise Error(f"{arc.name} is a factor, which cannot be hard. Use a {instead}.", where)
-    if isinstance(arc.cpd, Deterministic) and np.any(arc.beta != math.inf):
+    if isinstance(arc.cpd, Deterministic) and not always(arc.beta == math.inf):
         raise Error(f"{arc.name} is deterministic, so it is hard. Leave out its beta.", where)
     if isinstance(arc.cpd, Table | Factor):
-        check_finite(arc.name, [variables[v] for v in scopes[0].tolist()], where)
+        check_finite(arc.name, [variables[v] for v in scope], where)
     if isinstance(arc.cpd, Rows) and (shared := _shared(arc.targets, variables, True)):
         raise Error(
             f"{arc.name} gives {shared} row by row, but it is shared by all rows. "
             "Observe it with a Point, or declare it without shared.",
             where,
         )
-    if isinstance(arc.cpd, Table | Factor) and not (arc.cpd.log < math.inf).all():
+    if isinstance(arc.cpd, Table | Factor) and not arc.cpd.log.max() < math.inf:
         raise Error(f"{arc.name} holds a number that is infinite or NaN.", where)
+
+
+def always(truths: bool | Bools) -> bool:
+    """`np.all`, which takes microseconds over one truth."""
+    return truths if isinstance(truths, bool) else bool(truths.all())
 
 
 def check_finite(name: str, axes: Iterable[Variable], where: Location | None = None) -> None:

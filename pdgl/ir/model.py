@@ -43,8 +43,11 @@ class Arc:
         alpha: float | Floats = 1.0,
     ) -> "Arc":
         """A family of one."""
-        ends = (np.array([end], dtype=np.int64) for end in (sources, targets))
-        return cls(name, cpd, next(ends), next(ends), np.zeros(1, dtype=np.int64), beta, alpha)
+        ends = np.array([sources], np.int64), np.array([targets], np.int64)
+        return cls(name, cpd, *ends, np.zeros(1, np.int64), beta, alpha)
+
+    def named(self, name: str) -> "Arc":
+        return Arc(name, self.cpd, self.sources, self.targets, self.slots, self.beta, self.alpha)
 
 
 @dataclass(frozen=True, eq=False)

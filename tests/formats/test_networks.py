@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tracemalloc
+from codecs import BOM_UTF8
 
 import numpy as np
 import pytest
@@ -310,3 +311,47 @@ def test_carpo_is_expanded_once_it_has_its_last_table(tmp_path):
     model = loaded(tmp_path, text, "bif")
     assert (len(model.arcs), sum(arc.sources.size for arc in model.arcs)) == (61, 74)
     assert probabilities(model, "m.N51")[1, 1, 0] == pytest.approx(0.98 * 0.05 * 0.2)
+
+
+@pytest.mark.parametrize("lead", ["", "\n"])
+def test_a_byte_order_mark_outranks_the_declared_encoding(tmp_path, lead):
+    text = (
+        f'{lead}<?xml version="1.0" encoding="ISO-8859-1"?><BIF><NETWORK><VARIABLE><NAME>Âge</NAME>'
+        "<OUTCOME>né</OUTCOME></VARIABLE><DEFINITION><FOR>Âge</FOR><TABLE>1</TABLE></DEFINITION>"
+        "</NETWORK></BIF>"
+    )
+    path = tmp_path / "m.xmlbif"
+    for encoding in "utf-8-sig", "latin-1":
+        path.write_bytes(text.encode(encoding))
+        assert formats.read(path).variables == (Variable("Âge", ("né",)),)
+    path.write_bytes(BOM_UTF8 + text.encode("latin-1"))
+    with pytest.raises(Error, match="byte-order mark of UTF-8, but is in another encoding"):
+        formats.read(path)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_usual_rows_read_as_they_do_one_at_a_time(tmp_path, seed):
+    """A `property` sends a table row by row. Half of the tables have a fault."""
+    random = np.random.default_rng(seed)
+    rows = [
+        f"({a}, {b}) {', '.join(map(str, random.dirichlet([1, 1])))};"
+        for a, b in random.permutation([[a, b] for a in "xyz" for b in "xy"])
+    ]
+    faults = ["", rows[0], "(x, w) 1, 0;", rows[3][:7] + "1;", rows[3][:7] + "1, 1;"]
+    rows[3] = faults[seed // 2 % 5] if seed % 2 else rows[3]
+
+    def outcome(extra):
+        (path := tmp_path / "m.bif").write_text(
+            "variable A { type discrete [3] { x, y, z }; }\n"
+            "variable B { type discrete [2] { x, y }; }\n"
+            "variable C { type discrete [2] { x, y }; }\n"
+            "probability (A) { table 1, 0, 0; } probability (B) { table 1, 0; }\n"
+            f"probability (C | A, B) {{\n{' '.join(rows)}\n{extra} }}"
+        )
+        try:
+            return formats.read(path).arcs[2].cpd.log.tolist()
+        except Error as error:
+            return str(error)
+
+    assert outcome("") == outcome("property seen;")
+    assert isinstance(outcome(""), str) == bool(seed % 2)

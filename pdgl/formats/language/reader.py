@@ -14,7 +14,7 @@ from pdgl.formats.language.schedule import check_patterns, read_gamma, read_sche
 from pdgl.formats.language.scopes import declare
 from pdgl.formats.language.typography import retyped
 from pdgl.formats.source import Source
-from pdgl.ir import Error, Factor, Model, Table
+from pdgl.ir import Arc, Error, Factor, Model, Table
 from pdgl.ir.merge import merge
 from pdgl.ir.names import unique_names
 
@@ -72,9 +72,6 @@ def _model(
         reader.read(statement)
     reader.check_data()
     names = unique_names(arc.name for arc in reader.arcs)
-    arcs = tuple(
-        arc if arc.name == name else replace(arc, name=name)
-        for arc, name in zip(reader.arcs, names, strict=True)
-    )
+    arcs = tuple(map(Arc.named, reader.arcs, names))
     schedule = read_schedule(source, _each(tree.Focus, written), _each(tree.Nested, written))
     return Model(tuple(reader.variables), arcs, base.gamma, schedule)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import product
+from itertools import chain, product, repeat
 
 import numpy as np
 
@@ -32,6 +32,8 @@ _TABLE_ENTRY = re.compile(
     + r"(?P<numbers>[^;()]*+)(?:;|\Z)|"
     + _PROPERTY
 )
+_USUAL_ROWS = re.compile(r"(?:\s*+\([^()]*+\)[^;()]*+;)++\s*+")
+_DIVIDER = re.compile(r'[\s,"]')
 _NAME = re.compile(r'"([^"]*)"|([^\s,"]+)')
 _SCOPE = re.compile(r'\s*\(((?:[^|")]++|"[^"]*+")*+)\|?((?:[^")]++|"[^"]*+")*+)\)\s*')
 _FUNCTION = re.compile(r'[\s"]*(?ai:function)\b[\s=]*(\w*)')
@@ -40,15 +42,19 @@ _QUOTABLE = re.compile('[^"\n\r\ud800-\udfff]+')
 
 
 def read_bif(source: Source) -> Model:
-    text = uncommented(source.text, _COMMENT_OR_STRING)
+    text = uncommented(source.text, _COMMENT_OR_STRING) if "/" in source.text else source.text
     network = Network()
     expected = "a `network`, `variable` or `probability` block, closed by `}`"
-    blocks = list(entries(source, text, _BLOCK, (0, len(text)), expected))
-    for kind, read in ("variable", _read_variable), ("probability", _read_table):
-        for block in blocks:
-            if block["kind"].lower() == kind:
-                with source.blaming(block.start()):
-                    read(source, block, network)
+    blocks: dict[str, list[re.Match[str]]] = {"network": [], "variable": [], "probability": []}
+    for block in entries(source, text, _BLOCK, (0, len(text)), expected):
+        blocks[block["kind"].lower()].append(block)
+    for block in blocks["variable"]:
+        with source.blaming(block.start()):
+            _read_variable(source, block, network)
+    for block in blocks["probability"]:
+        with (blame := source.blaming(block.start())):
+            child, *parents = _scope(block["head"], network)
+            network.define(child, parents, _rows(source, block, network, child, parents), blame)
     return network.bayesian(Location(source.file))
 
 
@@ -84,7 +90,7 @@ def _scope(head: str, network: Network) -> list[str]:
     """The child, and then its parents."""
 
     def declared(names: list[str]) -> bool:
-        return all(name in network.variables for name in names)
+        return all(map(network.variables.__contains__, names))
 
     scope = _SCOPE.fullmatch(head)
     if not scope or not (before := _names(scope[1], declared)):
@@ -95,9 +101,11 @@ def _scope(head: str, network: Network) -> list[str]:
     return before + after
 
 
-def _read_table(source: Source, block: re.Match[str], network: Network) -> None:
-    child, *parents = _scope(block["head"], network)
+def _rows(source: Source, block: re.Match[str], network: Network, child: str, parents: list[str]) -> Floats:
     count, width = network.shape(child, parents)
+    states = [network.variables[name].states for name in parents]
+    if words := _as_usual(block["body"], states, count, width):
+        return numbers(words, count * width, f"The table of {child}").reshape(count, width)
     expected = "`table …;`, `default …;` or a row such as `(a, b) 0.2, 0.8;`"
     labelled, forms, noisy = [], {}, False
     for entry in entries(source, block.string, _TABLE_ENTRY, block.span("body"), expected):
@@ -131,13 +139,30 @@ def _read_table(source: Source, block: re.Match[str], network: Network) -> None:
                 dict(zip(places, given, strict=True)), default, network, child, parents
             )
         elif default is None and len(places) < count:
-            missing = next(row for row in range(count) if row not in places)
+            missing = min(set(range(len(places) + 1)).difference(places))
             name = network.row_name(child, parents, missing)
             raise Error(f"{name} is missing. Add it, or a `default` row.")
         else:
             rows = np.empty((count, width)) if default is None else np.tile(default, (count, 1))
-            rows[list(places)] = given
-    network.define(child, parents, rows)
+            rows[places] = given
+    return rows
+
+
+def _as_usual(body: str, states: list[Sequence[str]], count: int, width: int) -> list[str] | None:
+    """The numbers of a table that has just its rows, labelled as most tools do: `(a, b) 0.2, 0.8;`.
+    They are split all at once. Any other table, or one with a fault, goes row by row."""
+    if not _USUAL_ROWS.fullmatch(body) or _DIVIDER.search("".join(chain(*states))):
+        return None
+    pieces = body.replace(")", "(").split("(")
+    rows = dict(zip(pieces[1::2], pieces[2::2], strict=True))
+    if len(pieces) != 2 * count + 1 or not all(map(all, states)):
+        return None
+    lines = map(rows.get, map(", ".join, product(*states)), repeat(""))
+    words = "".join(lines).replace(",", " ").replace(";", " ; ").split()
+    if words[width :: width + 1] != [";"] * count:
+        return None
+    del words[width :: width + 1]
+    return words
 
 
 def _labelled(
@@ -146,7 +171,7 @@ def _labelled(
     network: Network,
     child: str,
     parents: Sequence[str],
-) -> tuple[dict[int, None], Floats]:
+) -> tuple[list[int], Floats]:
     """Where each row belongs by its label, and the rows."""
     variables = [network.variables[name] for name in parents]
     places = [{state: i for i, state in enumerate(v.states)} for v in variables]
@@ -177,7 +202,7 @@ def _labelled(
                 raise Error(f"{name} is given twice. Remove one.")
         given[row] = None
         words.extend(cells)
-    return given, numbers(words, len(words), f"The table of {child}").reshape(-1, width)
+    return list(given), numbers(words, len(words), f"The table of {child}").reshape(-1, width)
 
 
 def _expanded(

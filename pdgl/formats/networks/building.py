@@ -2,17 +2,32 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import AbstractContextManager, nullcontext
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from pdgl.formats import limits
-from pdgl.formats.source import counted
+from pdgl.formats.source import Blame, counted
 from pdgl.ir import Arc, Error, Factor, LimitError, Location, Model, Numbered, Table, Variable
 from pdgl.ir.arrays import Floats
 from pdgl.ir.checks import check_table_size, check_variable, log_probabilities, row_label
 from pdgl.ir.errors import listed, suggestion
 from pdgl.ir.names import unique_names
+
+
+_SMALL = 4096
+"""Numbers. Tables with fewer are normalised together, as a call to NumPy outweighs each."""
+
+
+class _Given(NamedTuple):
+    """A table as a file gives it."""
+
+    scope: list[str]
+    rows: Floats
+    blame: AbstractContextManager[None]
+    hint: str
 
 
 class Network:
@@ -24,7 +39,8 @@ class Network:
     def __init__(self) -> None:
         self.variables: dict[str, Variable] = {}
         self._positions: dict[str, int] = {}
-        self._tables: dict[str, Arc] = {}
+        self._sizes: dict[str, int] = {}
+        self._tables: dict[str, _Given] = {}
         self._factors: list[Arc] = []
         self._numbers = 0
 
@@ -33,11 +49,12 @@ class Network:
             raise Error(f"The variable {name} is declared twice. Remove one.")
         variable = Variable(name, states if isinstance(states, Numbered) else tuple(states))
         self.variables[name], self._positions[name] = variable, len(self._positions)
+        self._sizes[name] = len(states)
         check_variable(variable)
 
     def sizes(self, scope: Sequence[str]) -> list[int]:
         try:
-            return [len(self.variables[name].states) for name in scope]
+            return list(map(self._sizes.__getitem__, scope))
         except KeyError as error:
             name = error.args[0]
             hint = suggestion(name, self.variables)
@@ -59,7 +76,7 @@ class Network:
         count = self.reserve(f"The table of {child}", [*parents, child])
         if child in self._tables:
             raise Error(f"{child} has two tables. Remove one.")
-        width = len(self.variables[child].states)
+        width = self._sizes[child]
         return count // width, width
 
     def rows(self, child: str, parents: Sequence[str], words: Sequence[str]) -> Floats:
@@ -71,15 +88,17 @@ class Network:
         label = row_label([self.variables[name] for name in parents], row)
         return f"The row of {child} for {label}" if label else f"The table of {child}"
 
-    def define(self, child: str, parents: Sequence[str], rows: Floats, hint: str = "") -> None:
-        """Add P(child | parents), as [row, state] with the last parent varying fastest."""
-        log = log_probabilities(
-            rows, lambda row, fault: Error(f"{self.row_name(child, parents, row)} {fault}.{hint}")
-        )
-        scope = [*parents, child]
-        *sources, target = (self._positions[name] for name in scope)
-        table = Table(log.reshape(1, *self.sizes(scope)))
-        self._tables[child] = Arc.lone(child, table, sources, [target])
+    def define(
+        self,
+        child: str,
+        parents: Sequence[str],
+        rows: Floats,
+        blame: Blame | None = None,
+        hint: str = "",
+    ) -> None:
+        """Add P(child | parents), as [row, state] with the last parent varying fastest. The numbers
+        are checked at the end, and `blame` then gives an error its place."""
+        self._tables[child] = _Given([*parents, child], rows, blame or nullcontext(), hint)
 
     def weigh(self, scope: Sequence[str], values: Floats) -> None:
         """Add a factor, with the last variable varying fastest."""
@@ -94,10 +113,41 @@ class Network:
         self._factors.append(Arc.lone(name, factor, [], [self._positions[v] for v in scope]))
 
     def bayesian(self, where: Location | None) -> Model:
+        try:
+            logs = self._all_logs()
+        except Error:  # One at a time, to name the first that is wrong.
+            logs = {child: self._log(given) for child, given in self._tables.items()}
         if missing := [name for name in self.variables if name not in self._tables]:
             message = f"There is no table for {listed(missing)}. Give each variable one."
             raise Error(message, where)
-        return self._model(list(self._tables.values()), where)
+        arcs = []
+        for child, (scope, *_) in self._tables.items():
+            *sources, target = map(self._positions.__getitem__, scope)
+            table = Table(logs[child].reshape(1, *self.sizes(scope)))
+            arcs.append(Arc.lone(child, table, sources, [target]))
+        return self._model(arcs, where)
+
+    def _all_logs(self) -> dict[str, Floats]:
+        groups: dict[int | str, list[str]] = {}
+        for child, given in self._tables.items():
+            key = self._sizes[child] if given.rows.size < _SMALL else child
+            groups.setdefault(key, []).append(child)
+        logs = {}
+        for children in groups.values():
+            tables = [self._tables[child].rows for child in children]
+            log = log_probabilities(np.concatenate(tables), lambda _, fault: Error(fault))
+            spans = pairwise(accumulate(map(len, tables), initial=0))
+            logs |= {child: log[a:b] for child, (a, b) in zip(children, spans, strict=True)}
+        return logs
+
+    def _log(self, given: _Given) -> Floats:
+        *parents, child = given.scope
+
+        def error(row: int, fault: str) -> Error:
+            return Error(f"{self.row_name(child, parents, row)} {fault}.{given.hint}")
+
+        with given.blame:
+            return log_probabilities(given.rows, error)
 
     def markov(self, where: Location | None) -> Model:
         """A variable in no factor gets a factor of ones, since its states count towards Z."""
@@ -107,7 +157,7 @@ class Network:
         for name, count in zip(free, counts, strict=True):
             self.weigh([name], np.ones(count))
         named = zip(self._factors, unique_names(arc.name for arc in self._factors), strict=True)
-        arcs = [arc if arc.name == name else replace(arc, name=name) for arc, name in named]
+        arcs = [arc.named(name) for arc, name in named]
         return self._model(arcs, where)
 
     def _model(self, arcs: Sequence[Arc], where: Location | None) -> Model:

@@ -1,11 +1,12 @@
 """XML as a tree whose elements know their lines. Entities are refused, and depth is limited."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from codecs import BOM_UTF8
 from dataclasses import dataclass, field
+from functools import partial
 from xml.parsers import expat
 
 from pdgl.formats import limits
+from pdgl.formats.source import Blame
 from pdgl.ir import Error, LimitError, Location
 
 
@@ -39,18 +40,15 @@ class Element:
                 message = f"<{child.tag}> inside <{self.tag}> is not supported. {hint}"
                 raise Error(message, Location(child.file, child.line))
 
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except Error as error:
-            error.where = error.where or Location(self.file, self.line)
-            raise
+    def blamed(self) -> Blame:
+        return Blame(partial(Location, self.file), self.line)
 
 
 def parse(file: str, data: bytes) -> Element:
     """The document. Its root is the one child of the result."""
-    parser, document = expat.ParserCreate(), data.lstrip()
+    # An editor that saves UTF-8 with its mark leaves the declaration of the encoding as it was.
+    parser = expat.ParserCreate("UTF-8" if data.startswith(BOM_UTF8) else None)
+    document = data.removeprefix(BOM_UTF8).lstrip()
     lines_above = data.count(b"\n", 0, len(data) - len(document))
     path = [Element("", {}, file, None)]
 
@@ -78,5 +76,11 @@ def parse(file: str, data: bytes) -> Element:
         parser.Parse(document, True)
     except (expat.ExpatError, LookupError, ValueError) as error:
         reason = str(error).partition(": line ")[0]
+        if data.startswith(BOM_UTF8) and not _is_utf8(data):
+            reason = "it starts with the byte-order mark of UTF-8, but is in another encoding"
         raise Error(f"The file is not well-formed XML: {reason}.", here()) from None
     return path[0]
+
+
+def _is_utf8(data: bytes) -> bool:
+    return data.decode(errors="replace").encode() == data

@@ -11,6 +11,7 @@ from pdgl.formats.networks.exporting import Member, check_names, exported
 from pdgl.formats.networks.scanning import entries, uncommented
 from pdgl.formats.source import Source, counted
 from pdgl.ir import Error, Location, Model
+from pdgl.ir.arrays import Floats
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _COMMENT_OR_STRING = re.compile(rf"{_STRING}?|%[^\n]*", re.DOTALL)
@@ -53,8 +54,8 @@ def read_hugin(source: Source) -> Model:
             elif kind != "net":
                 network.declare(_name(head), _states(head, attributes))
     for block, attributes in potentials:
-        with source.blaming(block.start()):
-            _read_potential(block["head"], attributes, network)
+        with (blame := source.blaming(block.start())):
+            network.define(*_potential(block["head"], attributes, network), blame, _UNNORMALISED)
     return network.bayesian(Location(source.file))
 
 
@@ -112,7 +113,8 @@ def _states(name: str, attributes: dict[str, str]) -> list[str]:
     return names
 
 
-def _read_potential(head: str, attributes: dict[str, str], network: Network) -> None:
+def _potential(head: str, attributes: dict[str, str], network: Network) -> tuple[str, list[str], Floats]:
+    """The child, its parents and its rows."""
     scope = _SCOPE.fullmatch(head.replace(",", " "))
     if not scope or not (children := scope[1].split()):
         raise Error("Expected `potential ( child | parent parent )`.")
@@ -139,7 +141,7 @@ def _read_potential(head: str, attributes: dict[str, str], network: Network) -> 
                 f"{child} has {counted(rows.shape[1], 'state')}, and the row ({row[:80]}) does not "
                 "fit them. Put a number for each state in each pair of inner brackets."
             )
-    network.define(child, parents, rows, _UNNORMALISED)
+    return child, parents, rows
 
 
 def hugin_text(model: Model) -> str:

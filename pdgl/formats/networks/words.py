@@ -1,13 +1,11 @@
 """The UAI files' stream of words, which line breaks do not divide."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
 
 from pdgl.formats.networks.scanning import uncommented
-from pdgl.formats.source import Source
-from pdgl.ir import Error
+from pdgl.formats.source import Blame, Source
+from pdgl.ir import Error, Location
 
 _COMMENT = re.compile(r"#.*|^c\b.*", re.MULTILINE)
 
@@ -46,13 +44,14 @@ class Words:
         if self.left:
             raise Error(f"Expected the end after {after}, not {self.take(1, after)[0][:40]!r}.")
 
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Point any error in the block at the words that were taken last."""
-        try:
-            yield
-        except Error as error:
-            if error.where is None:
-                word = next(islice(re.finditer(r"\S+", self.text), self._start, None), None)
-                error.where = self._source.location(word.start() if word else 0)
-            raise
+    def blamed(self) -> Blame:
+        """Point any error in the block at the words that were taken last before it."""
+        return Blame(lambda _: self._locate(self._start), None)
+
+    def here(self) -> Blame:
+        """Point any error in the block at the words that have just been taken."""
+        return Blame(self._locate, self._start)
+
+    def _locate(self, place: int) -> Location:
+        word = next(islice(re.finditer(r"\S+", self.text), place, None), None)
+        return self._source.location(word.start() if word else 0)

@@ -38,7 +38,7 @@ def read_xdsl(file: str, data: bytes) -> Model:
             if by_agrum:
                 rows = rows.reshape(*network.sizes([*reversed(parents), child]))
                 rows = np.moveaxis(rows.T, 0, -1).reshape(-1, rows.shape[-1])
-            network.define(child, parents, rows)
+            network.define(child, parents, rows, node.blamed())
     return network.bayesian(Location(file))
 
 

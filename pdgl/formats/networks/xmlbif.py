@@ -27,11 +27,11 @@ def read_xmlbif(file: str, data: bytes) -> Model:
                     raise Error(f"{name} is a {kind} variable. Only nature variables can be read.")
             network.declare(name, variable.texts("OUTCOME", "VALUE"))
     for definition in networks[0].all("DEFINITION", "PROBABILITY"):
-        with definition.blamed():
+        with (blame := definition.blamed()):
             definition.only(_IN_DEFINITION, "Give all the numbers in one <TABLE>.")
             child, parents = definition.text("FOR"), definition.texts("GIVEN")
             words = definition.text("TABLE").split()
-            network.define(child, parents, network.rows(child, parents, words))
+            network.define(child, parents, network.rows(child, parents, words), blame)
     return network.bayesian(Location(file))
 
 
