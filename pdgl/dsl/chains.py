@@ -77,7 +77,7 @@ def plus(left: object, right: object) -> PDG:
             f"`+` adds models, but here it joins {_kind(left)} and {_kind(right)}. It binds more "
             "tightly than `>>` and `<<`, so put each chain in brackets: `(p >> X) + (q >> Y)`."
         )
-    return PDG.of([right.layout.piece()], base=left)
+    return PDG.later(right.pieces(), base=left)
 
 
 @overload
@@ -139,7 +139,7 @@ def _collect(run_body: Callable[[], Any]) -> list[Piece]:
         if not chain.finished:
             raise Error(f"The chain {chain!r} has no target. Finish it with `>> Variable`.")
     if returned is not None:
-        return [as_model(returned).layout.piece()]
+        return as_model(returned).pieces()
     # An inner model may hand back arcs that this body stated itself.
     pieces = []
     known: set[object] = set()
@@ -168,9 +168,13 @@ def _extended(before: PDG | None, sources: End, use: Use, targets: End) -> PDG:
         scope.shape,
         name,
     )
-    piece = Piece(scope.variables, [use.cpd.attach(arc, scope, use.index)])
-    chain = PDG.of([piece], before, targets)
-    check_arc(chain.layout.added[0].lower(), chain.layout.variables)
+    attached = use.cpd.attach(arc, scope, use.index)
+    piece = Piece(scope.variables, [attached])
+    chain = PDG.later([piece], before, targets)
+    if chain.is_pending and len({v.name for v in scope.variables}) == len(scope.variables):
+        check_arc(attached.lower(), scope.variables)
+    else:  # Only a layout shows whether some member names a variable twice.
+        check_arc(chain.layout.added[-1].lower(), chain.layout.variables)
     if (body := _body.get()) is not None:
         body.pieces.append(piece)
     return chain
@@ -191,8 +195,9 @@ def _per_member(confidence: Confidence, shape: tuple[int, ...], what: str) -> Co
 
 
 def _as_end(value: Any) -> End | None:
-    parts = tuple(value) if isinstance(value, tuple | list) else (value,)
-    return parts if all(isinstance(part, Var | VarArray) for part in parts) else None
+    if not isinstance(value, (tuple, list)):
+        return (value,) if isinstance(value, (Var, VarArray)) else None
+    return tuple(value) if all(isinstance(part, (Var, VarArray)) for part in value) else None
 
 
 def _reached(left: Any) -> End | None:

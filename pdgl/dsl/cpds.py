@@ -28,7 +28,6 @@ from pdgl.dsl.variables import End, Scope
 from pdgl.ir import Error
 from pdgl.ir.arrays import Ints
 
-
 _BLANK = vars(nn.Module())
 _CONTAINERS = [(key, type(part)) for key, part in _BLANK.items() if isinstance(part, Collection)]
 

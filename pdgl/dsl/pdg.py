@@ -1,7 +1,9 @@
 """A probabilistic dependency graph as a torch module."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping
-from copy import deepcopy
+from contextlib import suppress
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
 from inspect import isfunction
@@ -19,6 +21,7 @@ from pdgl.dsl.cpds import Guide
 from pdgl.dsl.data import Data
 from pdgl.dsl.layout import Cache, Layout, Piece
 from pdgl.dsl.operands import Operand, kind_of
+from pdgl.dsl.pending import Pending
 from pdgl.dsl.potentials import Potential, potentials
 from pdgl.dsl.raising import raised
 from pdgl.dsl.schedules import Block, from_file
@@ -30,6 +33,7 @@ from pdgl.ir.checks import check_gamma
 from pdgl.ir.errors import listed, suggestion
 
 _ARCS_SHOWN = 20
+_CPDS_IN_A_SHARE = 32
 
 
 class PDG(Operand, nn.Module):
@@ -55,7 +59,7 @@ class PDG(Operand, nn.Module):
 
     def __init__(self, parts: "PDG | Iterable[PDG]" = (), gamma: float | None = None) -> None:
         each = [parts] if isinstance(parts, Operand) or not isinstance(parts, Iterable) else parts
-        pieces = [as_model(part).layout.piece() for part in each]
+        pieces = [piece for part in each for piece in as_model(part).pieces()]
         self._start(Layout([*pieces, Piece((), (), checked_gamma(gamma))]))
 
     @staticmethod
@@ -64,6 +68,43 @@ class PDG(Operand, nn.Module):
         made = PDG.__new__(PDG)
         made._start(Layout(pieces, None if base is None else base.layout), base, end)
         return made
+
+    @staticmethod
+    def later(pieces: list[Piece], base: "PDG | None" = None, end: End | None = None) -> "PDG":
+        """`of`, put off until the model is used where no error can come of it. Most sums are
+        only added to, and laying each out would take time in the square of their arcs."""
+        pending = None if base is None else base.__dict__.get("_pending")
+        if (longer := (pending or Pending.after(base)).plus(pieces)) is None:
+            return PDG.of(pieces, base, end)
+        made = PDG.__new__(PDG)
+        made.__dict__.update(_pending=longer, end=end)
+        return made
+
+    def pieces(self) -> list[Piece]:
+        """What adding this model to another adds."""
+        pending = self.__dict__.get("_pending")
+        return pending.pieces() if pending and pending.base is None else [self.layout.piece()]
+
+    @property
+    def is_pending(self) -> bool:
+        return "_pending" in self.__dict__
+
+    def _settle(self) -> None:
+        if (pending := self.__dict__.get("_pending")) is not None:
+            self.__dict__.update(vars(PDG.of(pending.pieces(), pending.base, self.end)))
+            self.__dict__.pop("_pending", None)
+
+    def __getattr__(self, name: str) -> Any:
+        self._settle()
+        return self.__dict__[name] if name in self.__dict__ else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._settle()
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._settle()
+        return super().__getstate__()
 
     def _start(self, layout: Layout, base: "PDG | None" = None, end: End | None = None) -> None:
         nn.Module.__init__(self)
@@ -113,6 +154,35 @@ class PDG(Operand, nn.Module):
         for key, guide in self.guides.items():
             for part, tensor in (guide if isinstance(guide, dict) else guide.state()).items():
                 state[f"{prefix}guide:{key}:{part}"] = tensor
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        """Torch seeks each cpd's keys among all the keys, so a large model loads in shares. A state
+        that does not fit is left to torch, which says why."""
+        hooked = self._load_state_dict_pre_hooks or self._load_state_dict_post_hooks
+        if len(self._modules) > _CPDS_IN_A_SHARE and not hooked and isinstance(state_dict, Mapping):
+            with suppress(RuntimeError):
+                for share, state in self._shares(state_dict):
+                    mismatches = nn.Module.load_state_dict(share, state, True, assign)
+                return mismatches
+        return super().load_state_dict(state_dict, strict, assign)
+
+    def _shares(self, state: Mapping[str, Any]) -> list[tuple[nn.Module, dict[str, Any]]]:
+        """The model without its cpds, and then a few of them at a time, each with its state."""
+        bare = copy(self)
+        bare.__dict__["_modules"] = {}
+        shares: list[tuple[nn.Module, Any]] = [(bare, OrderedDict())]
+        homes = {}
+        for i, (key, cpd) in enumerate(self._modules.items()):
+            if i % _CPDS_IN_A_SHARE == 0:
+                shares.append((nn.Module(), OrderedDict()))
+            shares[-1][0]._modules[key], homes[key] = cpd, shares[-1][1]
+        for key, value in state.items():
+            homes.get(key.partition(".")[0], shares[0][1])[key] = value
+        for _, own in shares:
+            own._metadata = getattr(state, "_metadata", None)
+        return shares
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         self.guides.clear()

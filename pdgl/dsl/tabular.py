@@ -78,7 +78,12 @@ class Tabular(Cpd):
         made._shape(axes, source_count, leading, getattr(cpd, "claims", None))
         memo, logs = _Memo(), cpd.log.reshape(leading + made.sizes).astype(np.float64, order="C")
         made._parameters[cls.parameter_name] = own = nn.Parameter(torch.from_numpy(logs), False)
-        memo.view, memo.address, memo.content, memo.lowered = logs, own.data_ptr(), logs.tobytes(), cpd
+        memo.view, memo.address, memo.content, memo.lowered = (
+            logs,
+            own.data_ptr(),
+            logs.tobytes(),
+            cpd,
+        )
         made.__dict__.update(is_log=False, memo=memo)
         return made
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -54,8 +55,9 @@ class Var(Operand):
         if not size or not all(map(is_count, size)):
             raise Error(f"{self.name}.array needs sizes that are whole numbers, not {size}.")
         check_table_size(f"The array {self.name}", size)
-        names = (f"{self.name}[{','.join(map(str, place))}]" for place in np.ndindex(*size))
-        members = tuple(Variable(name, self.ir.states, self.ir.space) for name in names)
+        name, states, space = self.name, self.ir.states, self.ir.space
+        places = map(",".join, product(*(map(str, range(count)) for count in size)))
+        members = tuple([Variable(f"{name}[{place}]", states, space) for place in places])
         return VarArray(self.name, members, np.arange(len(members)).reshape(size))
 
     def __eq__(self, other: object) -> bool:
@@ -205,7 +207,7 @@ class Scope:
                 picks = np.broadcast_to(part.picks, shape).ravel()
                 used, places = np.unique(picks, return_inverse=True)
                 columns[:, position] += places
-                variables.extend(part.members[i] for i in used.tolist())
+                variables.extend(map(part.members.__getitem__, used.tolist()))
         return cls(variables, columns, len(sources), shape)
 
     @property
@@ -284,4 +286,4 @@ def by_member(given: Mapping[Any, Any] | pd.Series) -> Iterator[tuple[Any, Any]]
 
 def label(end: End) -> str:
     """The variables' names, as an arc's default name spells them."""
-    return listed(part.name for part in end).replace(", ", ",")
+    return listed([part.name for part in end]).replace(", ", ",")

@@ -76,7 +76,7 @@ def check_arc(arc: Arc, variables: Sequence[Variable], where: Location | None = 
             raise Error(f"{arc.name} names {variables[twice[0]].name} twice. Name it once.", where)
     if isinstance(arc.cpd, Point) and arc.sources.size:
         raise Error(f"{arc.name} is an observation, so it takes no sources.", where)
-    if not (always(arc.beta > -math.inf) and always(abs(arc.alpha) < math.inf)):
+    if not (always(arc.beta > -math.inf) and always(np.isfinite(arc.alpha))):
         raise Error(f"{arc.name} needs a finite alpha, and a beta that is finite or inf.", where)
     if isinstance(arc.cpd, Factor | Potential) and not always(arc.beta < math.inf):
         instead = "table" if isinstance(arc.cpd, Factor) else "cpd"
@@ -95,9 +95,9 @@ def check_arc(arc: Arc, variables: Sequence[Variable], where: Location | None = 
         raise Error(f"{arc.name} holds a number that is infinite or NaN.", where)
 
 
-def always(truths: bool | Bools) -> bool:
+def always(truths: bool | np.bool_ | Bools) -> bool:
     """`np.all`, which takes microseconds over one truth."""
-    return truths if isinstance(truths, bool) else bool(truths.all())
+    return bool(truths.all() if isinstance(truths, np.ndarray) else truths)
 
 
 def check_finite(name: str, axes: Iterable[Variable], where: Location | None = None) -> None:

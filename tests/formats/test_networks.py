@@ -25,7 +25,7 @@ from formats.samples import BIF, BIF_VARIABLES, XMLBIF, Y_IS_1
 from shared import DATA, needs_shared
 
 from pdgl.formats import read
-from pdgl.ir import Error, LimitError
+from pdgl.ir import Error, LimitError, Variable
 
 SAMPLES = {"bif": BIF, "xmlbif": XMLBIF, "net": NET, "xdsl": XDSL, "uai": UAI}
 
@@ -323,10 +323,10 @@ def test_a_byte_order_mark_outranks_the_declared_encoding(tmp_path, lead):
     path = tmp_path / "m.xmlbif"
     for encoding in "utf-8-sig", "latin-1":
         path.write_bytes(text.encode(encoding))
-        assert formats.read(path).variables == (Variable("Âge", ("né",)),)
+        assert read(path).variables == (Variable("Âge", ("né",)),)
     path.write_bytes(BOM_UTF8 + text.encode("latin-1"))
     with pytest.raises(Error, match="byte-order mark of UTF-8, but is in another encoding"):
-        formats.read(path)
+        read(path)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -349,7 +349,7 @@ def test_usual_rows_read_as_they_do_one_at_a_time(tmp_path, seed):
             f"probability (C | A, B) {{\n{' '.join(rows)}\n{extra} }}"
         )
         try:
-            return formats.read(path).arcs[2].cpd.log.tolist()
+            return read(path).arcs[2].cpd.log.tolist()
         except Error as error:
             return str(error)
 

@@ -101,7 +101,9 @@ def _scope(head: str, network: Network) -> list[str]:
     return before + after
 
 
-def _rows(source: Source, block: re.Match[str], network: Network, child: str, parents: list[str]) -> Floats:
+def _rows(
+    source: Source, block: re.Match[str], network: Network, child: str, parents: list[str]
+) -> Floats:
     count, width = network.shape(child, parents)
     states = [network.variables[name].states for name in parents]
     if words := _as_usual(block["body"], states, count, width):
@@ -148,7 +150,9 @@ def _rows(source: Source, block: re.Match[str], network: Network, child: str, pa
     return rows
 
 
-def _as_usual(body: str, states: list[Sequence[str]], count: int, width: int) -> list[str] | None:
+def _as_usual(
+    body: str, states: Sequence[Sequence[str]], count: int, width: int
+) -> list[str] | None:
     """The numbers of a table that has just its rows, labelled as most tools do: `(a, b) 0.2, 0.8;`.
     They are split all at once. Any other table, or one with a fault, goes row by row."""
     if not _USUAL_ROWS.fullmatch(body) or _DIVIDER.search("".join(chain(*states))):

@@ -16,7 +16,6 @@ from pdgl.ir.checks import check_table_size, check_variable, log_probabilities, 
 from pdgl.ir.errors import listed, suggestion
 from pdgl.ir.names import unique_names
 
-
 _SMALL = 4096
 """Numbers. Tables with fewer are normalised together, as a call to NumPy outweighs each."""
 
@@ -132,7 +131,7 @@ class Network:
         for child, given in self._tables.items():
             key = self._sizes[child] if given.rows.size < _SMALL else child
             groups.setdefault(key, []).append(child)
-        logs = {}
+        logs: dict[str, Floats] = {}
         for children in groups.values():
             tables = [self._tables[child].rows for child in children]
             log = log_probabilities(np.concatenate(tables), lambda _, fault: Error(fault))

@@ -113,7 +113,9 @@ def _states(name: str, attributes: dict[str, str]) -> list[str]:
     return names
 
 
-def _potential(head: str, attributes: dict[str, str], network: Network) -> tuple[str, list[str], Floats]:
+def _potential(
+    head: str, attributes: dict[str, str], network: Network
+) -> tuple[str, list[str], Floats]:
     """The child, its parents and its rows."""
     scope = _SCOPE.fullmatch(head.replace(",", " "))
     if not scope or not (children := scope[1].split()):

@@ -80,7 +80,9 @@ def _read_table(
         raise Error(f"{owner} declares {stated:,} numbers, and its variables need {count:,}.")
     values = numbers(words.take(count, f"the end of {table}"), count, owner)
     if bayesian:
-        network.define(scope[-1], scope[:-1], values.reshape(rows, width), words.here(), _UNNORMALISED)
+        network.define(
+            scope[-1], scope[:-1], values.reshape(rows, width), words.here(), _UNNORMALISED
+        )
     else:
         network.weigh(scope, values)
 

@@ -75,8 +75,8 @@ def family(count):
     return xs[:-1] >> Table(np.random.default_rng(0).dirichlet([1] * 3, (count - 1, 3))) >> xs[1:]
 
 
-def state_round_trip(count):
-    return lambda model=network(count): model.load_state_dict(model.state_dict())
+def copying(clone):
+    return lambda count: partial(clone, network(count))
 
 
 def path(name):
@@ -122,9 +122,9 @@ JOBS = [
     ("stating a family, by member", 5000, lambda count: partial(family, count)),
     ("adding arcs with PDG(parts)", 200, adding(lambda arcs: pdgl.PDG(arcs).arcs)),
     ("adding arcs with += in a loop", 200, adding(in_a_loop)),
-    ("deepcopy, by arc", 100, lambda count: partial(copy.deepcopy, network(count))),
-    ("pickling and unpickling", 100, lambda n: lambda m=network(n): pickle.loads(pickle.dumps(m))),
-    ("state_dict and load_state_dict", 200, state_round_trip),
+    ("deepcopy, by arc", 100, copying(copy.deepcopy)),
+    ("pickling and unpickling", 100, copying(lambda m: pickle.loads(pickle.dumps(m)))),
+    ("state_dict and load_state_dict", 200, copying(lambda m: m.load_state_dict(m.state_dict()))),
     *(
         (f"{verb} lone tables as {suffix}", 200, job(suffix))
         for suffix in (".pdgl", ".bif", ".xmlbif", ".net", ".uai")
