@@ -82,8 +82,11 @@ def trajectories(
         if not kept:
             break
         if len(kept) < len(going):
-            going, places = [going[i] for i in kept], torch.from_numpy(np.array(kept))
-            states, actions = states[places], actions[places]
+            going, places = (
+                [going[i] for i in kept],
+                torch.as_tensor(np.array(kept), device=states.device),
+            )
+            states, actions = states.index_select(0, places), actions.index_select(0, places)
         states = move(states, actions)
     order = torch.from_numpy(np.argsort(owners, kind="stable"))
     lengths = np.bincount(owners).tolist()

@@ -4,7 +4,6 @@ Each round trains from the same weights on the same random numbers. So both draw
 trajectories, and their losses and log Z agree at every iteration.
 """
 
-import math
 from functools import partial
 
 from racing import Race
@@ -26,44 +25,46 @@ def layers():
 
 
 def ours(clock):
+    """A state is a one-hot vector for each axis, which is what torchgfn gives its networks."""
     import torch
-    from torch.nn.functional import one_hot, pad
+    from torch.nn.functional import pad
 
     from pdgl import run
     from pdgl.algorithms.gflownet import gflownet, on_policy, trajectories
 
-    moves = torch.eye(AXES)
+    places = torch.arange(SIDE).repeat(AXES)[:, None]
+    on_axis = torch.eye(AXES, dtype=torch.bool).repeat_interleave(SIDE, 1)
+    cells = torch.arange(AXES * SIDE)
+    shifts = torch.where(on_axis, cells.view(AXES, SIDE).roll(1, 1).flatten(), cells)
+    offsets = (places / (SIDE - 1) - 0.5).abs()
+    bands = torch.cat([offsets > 0.25, (offsets > 0.3) & (offsets < 0.4)], 1).float()
+    bonuses = torch.tensor([0.5, 2.0])
 
     class Policy(torch.nn.Module):
-        def __init__(self, trunk, head):
+        """`barred[cell, action]` rules the action out of the states that have the cell."""
+
+        def __init__(self, layers, barred):
             super().__init__()
-            self.trunk, self.head = trunk, head
+            self.layers, self.penalties = torch.nn.Sequential(*layers), -1e30 * barred
 
-        def logits(self, cells):
-            return self.head(self.trunk(one_hot(cells.long(), SIDE).flatten(1).float()))
+        def forward(self, states):
+            return self.layers(states).addmm_(states, self.penalties)
 
-    class Forward(Policy):
-        def forward(self, cells):
-            return self.logits(cells).masked_fill(pad(cells == SIDE - 1, (0, 1)), -math.inf)
+    def log_reward(states):
+        return (0.1 + (states @ bands == AXES).float() @ bonuses).log()
 
-    class Backward(Policy):
-        def forward(self, cells):
-            barred = torch.cat([cells == 0, cells.any(1, keepdim=True)], 1)
-            return pad(self.logits(cells), (0, 1)).masked_fill(barred, -math.inf)
+    def move(states, actions):
+        return states.gather(1, shifts.index_select(0, actions))
 
-    def log_reward(cells):
-        offset = (cells / (SIDE - 1) - 0.5).abs()
-        outer, mode = (offset > 0.25).all(1), ((offset > 0.3) & (offset < 0.4)).all(1)
-        return (0.1 + 0.5 * outer + 2 * mode).log()
-
-    def move(cells, actions):
-        return cells + moves[actions]
-
+    starts = (places == 0).float().T.repeat(BATCH, 1)
+    at_end = pad(on_axis.T & (places == SIDE - 1), (0, 1))
+    at_start = torch.cat([on_axis.T & (places == 0), places > 0], 1)
     while True:
         trunk, ahead, back = layers()
-        forward = Forward(trunk, ahead)
-        m = gflownet(forward, Backward(trunk, back), log_reward, [AXES], AXES + 1)
-        sample = partial(trajectories, forward, move, torch.zeros(BATCH, AXES))
+        forward = Policy([*trunk, ahead], at_end)
+        backward = Policy([*trunk, back, torch.nn.ZeroPad1d((0, 1))], at_start)
+        m = gflownet(forward, backward, log_reward, [AXES * SIDE], AXES + 1)
+        sample = partial(trajectories, forward, move, starts)
         rates = {"forward": RATE, "backward": RATE, "reward": RATE_OF_LOG_Z}
         schedule = on_policy(m, sample, rates, normalised=False)
         torch.manual_seed(1)
@@ -96,7 +97,9 @@ def theirs(clock):
         torch.manual_seed(1)
         with clock(ITERATIONS):
             for _ in range(ITERATIONS):
-                loss = net.loss(grid, net.sample_trajectories(grid, BATCH))
+                with torch.no_grad():
+                    drawn = net.sample_trajectories(grid, BATCH)
+                loss = net.loss(grid, drawn)
                 adam.zero_grad()
                 loss.backward()
                 adam.step()
