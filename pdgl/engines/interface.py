@@ -66,6 +66,8 @@ class Sampling:
     scored: Mapping[int, Any] = field(default_factory=dict)
     """For some arcs whose variables are all observed, log p by [1, row, member]. An engine may use
     it in place of calling the arc's function."""
+    starts: dict[str, Floats] | None = None
+    """Where iterative solves ended, for the next to begin. Its arrays are never changed."""
 
 
 class Learner(Protocol):

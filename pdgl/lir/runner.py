@@ -11,6 +11,7 @@ from pdgl.dsl.pdg import PDG
 from pdgl.dsl.schedules import is_plain, next_focus
 from pdgl.engines import Sampling
 from pdgl.ir import Error
+from pdgl.ir.arrays import Floats
 from pdgl.lir.checkpoints.code import FLOATS
 from pdgl.lir.checkpoints.identity import FocusDigests, cpd_code
 from pdgl.lir.distributed.agreement import Turns, end_alike
@@ -41,7 +42,10 @@ class Runner:
         team: Team | None,
     ) -> None:
         self.model, self.foci, self.optimizer, self.seed = model, foci, optimizer, seed
-        self.sampling = Sampling("step", samples, None, model.guides)
+        self.starts: dict[str, Floats] = {}
+        """See `Sampling`. A team keeps none, since a checkpoint holds only its leader's state."""
+        starts = self.starts if team is None else None
+        self.sampling = Sampling("step", samples, None, model.guides, starts=starts)
         self.trace = Trace()
         self.last: Step | None = None
         self.move: Move | Marginalising | None = None

@@ -14,7 +14,7 @@ from shared import needs_shared, reference
 
 from pdgl import engines, ir
 from pdgl.engines.finite.lowering import forest
-from pdgl.engines.finite.solvers import convex, effort, newton
+from pdgl.engines.finite.solvers import convex, effort, steps
 
 seeds = st.integers(0, 10**6)
 
@@ -182,8 +182,8 @@ def test_a_plan_follows_new_numbers_without_compiling_again():
 
     plan = engines.plan(opinions([0.9, 0.1], 0.0))
     assert_certifies(plan.solve(opinions([0.9, 0.1], 0.0)), math.log(2))
-    compiled = newton.newton.signatures
+    compiled = steps.measure.signatures
     assert_certifies(plan.solve(opinions([1.0, 0.0], 0.0)), -math.log(0.2))
     assert_certifies(plan.solve(opinions([0.9, 0.1], 1)), -math.log(0.26))
     assert_certifies(plan.solve(opinions([0.2, 0.8], 0)), 0.0)
-    assert newton.newton.signatures == compiled
+    assert steps.measure.signatures == compiled

@@ -7,8 +7,11 @@ import time
 import numba
 import numpy as np
 import pytest
+from random_models import model_of, table
 
-from pdgl.engines.finite.interrupts import STEPS, STOP, shielded, watched
+from pdgl import engines
+from pdgl.engines.finite.interrupts import shielded
+from pdgl.engines.finite.solvers import newton
 from pdgl.engines.progress import watching
 
 
@@ -35,15 +38,13 @@ def test_ctrl_c_inside_a_kernel_is_a_plain_interruption():
     assert signal.signal(signal.SIGINT, inherited) is signal.default_int_handler
 
 
-def test_a_watched_kernel_reports_its_steps_and_stops_when_interrupted():
-    def endless(status):
-        while not status[STOP]:
-            status[STEPS] += 1
-            time.sleep(0.001)
+def test_newtons_method_reports_its_steps_and_stops_when_interrupted(monkeypatch):
+    monkeypatch.setattr(newton, "_QUIET", -1.0)
 
     def impatient(task, done, total):
-        if done:
+        if done == 2:
             raise KeyboardInterrupt(task)
 
-    with watching(impatient), pytest.raises(KeyboardInterrupt, match="Working"):
-        watched("Working", endless)
+    model = model_of([2], [table("p", [0.9, 0.1], [], [0]), table("q", [0.2, 0.8], [], [0])])
+    with watching(impatient), pytest.raises(KeyboardInterrupt, match="Solving"):
+        engines.solve(model)

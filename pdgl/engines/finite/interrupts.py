@@ -2,22 +2,9 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import TypeVar
-
-import numpy as np
-
-from pdgl.engines.budget import allowance
-from pdgl.engines.progress import report
-from pdgl.ir.arrays import Ints
-
-Value = TypeVar("Value")
-
-STEPS, STOP = range(2)
-"""The slots of a status array: a kernel counts its steps in one, and ends once the other is set."""
 
 _shield = threading.Lock()  # held while the handler is in place, so that inner calls cost nothing
 
@@ -43,16 +30,3 @@ def shielded() -> Iterator[None]:
             yield
     finally:
         signal.signal(signal.SIGINT, usual)
-
-
-def watched(task: str, work: Callable[[Ints], Value]) -> Value:
-    """Run a long kernel, which takes a status array, with progress, Ctrl-C and a deadline."""
-    status = np.zeros(2, dtype=np.int64)
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(work, status)
-        try:
-            while wait([running], timeout=0.1).not_done and allowance().seconds > 0:
-                report(task, int(status[STEPS]))
-        finally:
-            status[STOP] = 1
-    return running.result()

@@ -15,6 +15,7 @@ from pdgl.engines.finite.solvers.certificate import Goal, Optimum
 from pdgl.engines.finite.solvers.convex import minimise
 from pdgl.engines.finite.solvers.local import minimise_locally
 from pdgl.engines.finite.solvers.shared import calibrate_shared
+from pdgl.engines.finite.solvers.starts import Starts
 from pdgl.engines.finite.tree.passes import line_sums, tally
 from pdgl.engines.objective import coefficients, log_ratio, times
 from pdgl.engines.progress import report
@@ -35,6 +36,7 @@ class Request:
     precise: bool
     seed: int
     limit: bool = False
+    starts: Starts | None = None
 
 
 def optima(problem: Problem, request: Request) -> Iterator[tuple[Piece, Optimum] | None]:
@@ -47,7 +49,8 @@ def optima(problem: Problem, request: Request) -> Iterator[tuple[Piece, Optimum]
         layout, objective = piece.layout, piece.objective(gamma)
         weight = float(layout.mass.sum())
         offset = weight * gamma * problem.seen.offset
-        goal = Goal(request.tol / 2, weight, offset, request.precise)
+        starts = request.starts and request.starts.of(done)
+        goal = Goal(request.tol / 2, weight, offset, request.precise, starts)
         if (objective.curvature < 0).any():
             if request.limit and not (piece.objective(0.0).curvature < 0).any():
                 warnings.warn(_LOCAL_LIMIT, RuntimeWarning, stacklevel=1)

@@ -1,5 +1,6 @@
 """The finite engine's entry point."""
 
+import zlib
 from functools import partial
 
 from pdgl.engines.derivation import Derivation, by_definition
@@ -10,8 +11,10 @@ from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.memo import Memo
 from pdgl.engines.finite.optima import Request, tallied
 from pdgl.engines.finite.solution import FiniteSolution
+from pdgl.engines.finite.solvers.starts import Starts
 from pdgl.engines.interface import TOLERANCE, Sampling, Solution
 from pdgl.ir import Error, Model
+from pdgl.ir.arrays import Floats
 
 
 class FinitePlan:
@@ -21,6 +24,9 @@ class FinitePlan:
     def __init__(self, model: Model) -> None:
         self._memo = Memo()
         self._likelihoods = Likelihoods(model, self._memo)
+        self._label = str(zlib.crc32(ascii([arc.name for arc in model.arcs]).encode()))
+        self.starts: dict[str, Floats] = {}
+        """Where the solves that were asked for directly have ended. A run keeps its own."""
 
     @shielded()
     def solve(
@@ -32,7 +38,7 @@ class FinitePlan:
         seed: int = 0,
         sampling: Sampling | None = None,
     ) -> Solution:
-        request = checked_request(tol, precise, seed)
+        request = self.request(tol, precise, seed, sampling.starts if sampling else None)
         on_tree = partial(self._on_tree, model, request)
         return self._likelihoods.solve(model, request.tol, on_tree) or on_tree()
 
@@ -42,14 +48,16 @@ class FinitePlan:
             return solve_guided(model, request, self._memo)
         return FiniteSolution(tallied(self.problem(model), request), request)
 
+    def request(
+        self, tol: float, precise: bool, seed: int, kept: dict[str, Floats] | None
+    ) -> Request:
+        if not 0 < tol < 1:
+            raise Error(f"tol is {tol}; it must lie between 0 and 1.")
+        starts = None if kept is None else Starts(kept, self._label)
+        return Request(float(tol), bool(precise), seed, starts=starts)
+
     def problem(self, model: Model) -> Problem:
         return Problem(model, self._memo)
 
     def derivation(self, model: Model, sampling: Sampling | None = None) -> Derivation:
         return by_definition(model)
-
-
-def checked_request(tol: float, precise: bool, seed: int) -> Request:
-    if not 0 < tol < 1:
-        raise Error(f"tol is {tol}; it must lie between 0 and 1.")
-    return Request(float(tol), bool(precise), seed)

@@ -1,6 +1,7 @@
 """The finite engine's answer, arc by arc."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -114,7 +115,7 @@ class FiniteSolution:
         if not self.problem.stripped.any():
             return self
         whole = Problem(self.model, whole=True)
-        return FiniteSolution(tallied(whole, self.request), self.request)
+        return FiniteSolution(tallied(whole, replace(self.request, starts=None)), self.request)
 
     @cached_property
     def _row_values(self) -> Floats:

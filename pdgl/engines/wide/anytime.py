@@ -14,7 +14,7 @@ from pdgl.engines.finite.guides import is_fitted
 from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.optima import Request, Tallies, tallied
-from pdgl.engines.finite.plan import FinitePlan, checked_request
+from pdgl.engines.finite.plan import FinitePlan
 from pdgl.engines.finite.solution import FiniteSolution
 from pdgl.engines.interface import TOLERANCE, Belief, Plan, Sampling, Solution
 from pdgl.engines.objective import coefficients
@@ -51,7 +51,7 @@ def solve_within(
     with budget.spending():
         if any(map(is_fitted, model.arcs)):
             return plan.solve(model, tol, precise=precise, seed=seed)
-        request, problem = checked_request(tol, precise, seed), plan.problem(model)
+        request, problem = plan.request(tol, precise, seed, plan.starts), plan.problem(model)
         with suppress(TooWideError):
             if budget.seconds is None or _is_quick(problem):
                 found = tallied(problem, request)

@@ -17,6 +17,7 @@ from pdgl.dsl.random_states import RandomStates, random_states, set_random_state
 from pdgl.dsl.schedules import is_plain, set_shuffle_state, shuffle_state
 from pdgl.engines.progress import report
 from pdgl.ir import Error
+from pdgl.ir.arrays import Floats
 from pdgl.lir.checkpoints import file, states
 from pdgl.lir.checkpoints.interrupts import Interrupts
 from pdgl.lir.checkpoints.journal import Journal
@@ -47,6 +48,7 @@ class _Mark(NamedTuple):
     turns: int
     random: RandomStates
     bookmarks: dict[str, tuple[Bookmark, Any]]
+    starts: dict[str, Floats]
 
 
 class Keeper:
@@ -134,7 +136,8 @@ class Keeper:
         )
 
     def _set_mark(self, turns: int, random: RandomStates) -> None:
-        self._mark = _Mark(turns, random, {k: s.bookmark() for k, s in self._streams.items()})
+        bookmarks = {k: s.bookmark() for k, s in self._streams.items()}
+        self._mark = _Mark(turns, random, bookmarks, dict(self._runner.starts))
 
     def _check(self, problems: list[Problem]) -> None:
         """Refuse a step that changes what the model does not hold."""
@@ -175,6 +178,7 @@ class Keeper:
             "optimisers": states.optimiser_state(self._model),
             "loaders": states.loader_state(mark.bookmarks),
             "random": mark.random,
+            "starts": [(label, torch.from_numpy(start)) for label, start in mark.starts.items()],
             "shuffle": shuffle_state(),
             "still_batches": self._runner.still_batches,
             "names": [None if name is None else str(name) for name in names],
@@ -211,6 +215,7 @@ class Keeper:
             raise
         states.load_optimiser_state(self._model, saved["optimisers"])
         set_random_states(saved["random"])
+        self._runner.starts.update((k, start.numpy()) for k, start in saved.get("starts", ()))
         self._journal.watch.renew()
         self._start, self._runner.still_batches = saved["start"], saved["still_batches"]
         self._set_mark(len(self._steps) + len(self._pending), random_states())

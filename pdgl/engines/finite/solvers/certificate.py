@@ -7,11 +7,12 @@ cells. For any cpds q, and any λ whose mean under `share` is 0 in each line, th
 c = cost + curvature·log q − λ gives the lower bound −γ·log Σ exp(−c/γ), which is min c at γ = 0.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
+from pdgl.engines.elementary import log
+from pdgl.engines.finite.solvers.starts import Starts
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.passes import collect, line_sums, spread, tally, within_groups
 from pdgl.engines.kernel import kernel
@@ -19,6 +20,8 @@ from pdgl.ir.arrays import Bools, Floats
 
 FEASIBLE = 1e-10
 """μ meets a hard arc if no cell's mass is further than this from its share of the line."""
+
+_SMALLEST = float(np.finfo(float).tiny)
 
 
 class Objective(NamedTuple):
@@ -42,6 +45,7 @@ class Goal(NamedTuple):
     floor: float
     offset: float
     precise: bool
+    starts: Starts | None = None  # where earlier solves ended, and this one will
 
 
 class Optimum(NamedTuple):
@@ -58,68 +62,71 @@ class Optimum(NamedTuple):
     settled: bool  # whether the goal was reached
 
 
-@kernel
 def lower_bound(layout: Layout, potential: Floats, gamma: float) -> tuple[float, Floats]:
     """The bound that `potential` proves, and the bound given each group of the top."""
     rows, _ = collect(layout, spread(layout, potential), gamma)
-    total = 0.0
-    for g in range(len(rows)):
-        total += rows[g] * layout.mass[g]
-    return total, rows
+    return float(rows.dot(layout.mass)), rows
 
 
-@kernel
 def score(
     layout: Layout, objective: Objective, mass: Floats, multiplier: Floats
 ) -> tuple[float, float]:
     """The objective at μ, plus 2·Σ|λ·residual| for what it misses of the hard cells; and the
     largest residual. The score is an upper bound only if that is within FEASIBLE."""
-    cost, curvature, share, gamma = objective
     cells = tally(layout, mass)
+    logs = _logs_within_groups(layout, mass) if objective.gamma > 0 else mass
     lines = line_sums(layout, cells)
+    return judge(*objective, mass, logs, cells, lines, multiplier, np.empty(len(cells)))
+
+
+def _logs_within_groups(layout: Layout, mass: Floats) -> Floats:
+    """log μ(entry | group), or 0 where there is no mass."""
+    conditional = within_groups(layout, mass)
+    return np.log(conditional, out=conditional, where=conditional > 0)
+
+
+@kernel
+def judge(
+    cost: Floats,
+    curvature: Floats,
+    share: Floats,
+    gamma: float,
+    mass: Floats,
+    logs: Floats,
+    cells: Floats,
+    lines: Floats,
+    multiplier: Floats,
+    log_own: Floats,
+) -> tuple[float, float]:
+    """`score`, from μ's sums and log μ(entry | group). Writes log(y / y's line)."""
     total = violation = 0.0
     for c in range(len(cells)):
+        log_own[c] = log(max(cells[c] / lines[c], _SMALLEST))
+    for c in range(len(cells)):
         if cells[c] > 0:
-            total += cells[c] * cost[c]
-            if curvature[c] != 0:
-                total += curvature[c] * cells[c] * math.log(cells[c] / lines[c])
+            total += cells[c] * (cost[c] + curvature[c] * log_own[c])
         if share[c] > 0:
             residual = abs(cells[c] - share[c] * lines[c])
             violation = max(violation, residual)
             total += 2 * residual * abs(multiplier[c])
-    if gamma > 0:
-        conditional = within_groups(layout, mass)
-        for i in range(len(mass)):
-            if conditional[i] > 0:
-                total += gamma * mass[i] * math.log(conditional[i])
+    for i in range(len(mass) if gamma > 0 else 0):
+        total += gamma * mass[i] * logs[i]
     return total, violation
 
 
-@kernel
 def centred(layout: Layout, share: Floats, multiplier: Floats) -> Floats:
     """λ less its mean under `share` in each line."""
-    result = np.empty(len(share))
-    for c in range(len(share)):
-        result[c] = share[c] * multiplier[c]
-    means = line_sums(layout, result)
-    for c in range(len(share)):
-        result[c] = multiplier[c] - means[c]
-    return result
+    return multiplier - line_sums(layout, share * multiplier)
 
 
-@kernel
 def refutes(layout: Layout, share: Floats, multiplier: Floats) -> bool:
     """Whether λ, once centred, proves that the hard cells cannot hold together (Farkas's lemma).
 
     Under any μ that meets them λ has mean 0, so it cannot be negative in every joint state.
     """
-    opposite, size = centred(layout, share, multiplier), 0.0
-    for c in range(len(multiplier)):
-        opposite[c] = -opposite[c]
-        size = max(size, abs(multiplier[c]))
-    return lower_bound(layout, opposite, np.float64(0))[0] > FEASIBLE * size
+    least, _ = lower_bound(layout, -centred(layout, share, multiplier), 0.0)
+    return least > FEASIBLE * float(np.abs(multiplier).max(initial=0))
 
 
-@kernel
 def allowed_gap(goal: Goal, value: float) -> float:
     return goal.tol * max(goal.floor, abs(value + goal.offset))

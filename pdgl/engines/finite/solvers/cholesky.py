@@ -49,14 +49,21 @@ def factorise(matrix: Floats, free: int) -> None:
 
 
 @kernel
-def substitute(matrix: Floats, values: Floats) -> None:
-    """Solve L·Lᵀ·x = values in place, with a matrix that `factorise` has eliminated in full."""
+def forwards(matrix: Floats, free: int, values: Floats) -> None:
+    """With a matrix that `factorise` has left, turn (u, v) into (L⁻¹·u, v − B·A⁻¹·u) in place."""
     for a in range(len(values)):
         total = values[a]
-        for b in range(a):
+        for b in range(min(a, free)):
             total -= matrix[a, b] * values[b]
-        values[a] = total * matrix[a, a]
+        values[a] = total * matrix[a, a] if a < free else total
+
+
+@kernel
+def backwards(matrix: Floats, free: int, values: Floats) -> None:
+    """Turn (L⁻¹·u, s) into (−A⁻¹·(u + Bᵀ·s), s) in place."""
     for a in range(len(values) - 1, -1, -1):
-        values[a] = known = values[a] * matrix[a, a]
-        for b in range(a):
-            values[b] -= matrix[a, b] * known
+        if a < free:
+            values[a] *= -matrix[a, a]
+        known = values[a]
+        for b in range(min(a, free)):
+            values[b] += matrix[a, b] * known

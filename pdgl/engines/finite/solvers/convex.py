@@ -1,12 +1,10 @@
 """Choose a method for each independent part of a convex problem, and put the answers together."""
 
 import math
-from functools import partial
 
 import numpy as np
 
 from pdgl.engines.budget import allowance
-from pdgl.engines.finite.interrupts import watched
 from pdgl.engines.finite.solvers.certificate import Goal, Objective, Optimum
 from pdgl.engines.finite.solvers.effort import PATIENCE, TRIVIAL, Effort
 from pdgl.engines.finite.solvers.newton import newton
@@ -54,17 +52,16 @@ def _iterate(effort: Effort, goal: Goal) -> Optimum:
     """The method that should be quicker, and then the other if that one falls short."""
 
     def by_newton() -> Optimum:
-        work = partial(newton, effort.layout, effort.objective, goal, effort.coupling)
-        return watched("Solving", work) if effort.newton > 0.5 else work(np.zeros(2, np.int64))
+        return newton(effort.layout, effort.objective, goal, effort.system())
 
     def by_sweeps(seconds: float) -> Optimum:
-        budget = min(_MOST_SWEEPS, max(10, seconds / effort.sweep_by_clique.sum()))
+        budget = min(_MOST_SWEEPS, max(10, seconds / effort.sweep))
         return sweeps(effort.layout, effort.objective, goal, int(budget))
 
     if effort.newton == math.inf:
         return by_sweeps(PATIENCE)
     if effort.newton > TRIVIAL:
-        usual = effort.usual_sweeps * effort.sweep_by_clique.sum() * (10 if goal.precise else 1)
+        usual = effort.usual_sweeps * effort.sweep * (10 if goal.precise else 1)
         too_faint = goal.precise and 0 < effort.objective.gamma < _FAINT
         if usual < effort.newton and not too_faint:
             first = by_sweeps(effort.newton)

@@ -8,44 +8,64 @@ import numpy as np
 
 from pdgl.engines.budget import allowance
 from pdgl.engines.finite.solvers.certificate import Objective
-from pdgl.engines.finite.solvers.woodbury import Coupling, separate_rows
+from pdgl.engines.finite.solvers.systems import MixedSystem, System, TreeSystem
+from pdgl.engines.finite.solvers.woodbury import Coupling, RowSystem, separate_rows
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.interface import MEMORY
 from pdgl.engines.kernel import kernel
-from pdgl.ir.arrays import Floats
+from pdgl.ir.arrays import Bools, Floats, Ints
 
 TRIVIAL = 0.02
 PATIENCE = 300.0
 """The longest that one method may work on one part."""
 
+_CALLS_OF_A_SWEEP = _CALLS_OF_A_THIN_STEP = 1e-4  # in Python
+_WORTH_THINNING = 0.003  # a smaller saving does not pay for loading more kernels
 _NEWTON_MEMORY = 2**27  # numbers in its matrices, where a solve has the usual MEMORY
 
 
 class Effort:
     def __init__(self, layout: Layout, objective: Objective) -> None:
-        self.layout, self.objective = layout, objective
-        step, self.sweep_by_clique = _times(layout)
-        self.newton_by_clique = 12 * step
+        self.layout, self.objective, self.nonlinear = layout, objective, objective.nonlinear
+        (dense, thin, self.sweep_by_clique), self._size = _times(layout, self.nonlinear)
+        self.newton_by_clique = 12 * dense
+        self.is_mixed = bool(self.newton_by_clique.sum() > _WORTH_THINNING)
+        if self.is_mixed:
+            thin += _CALLS_OF_A_THIN_STEP
+            least = np.minimum(dense, thin)
+            self.is_mixed = bool(12 * (dense - least).sum() > _WORTH_THINNING)
+        if self.is_mixed:
+            self._size = np.where(thin < dense, self._size, np.diff(layout.entry_start))
+            self.newton_by_clique = 12 * least
+        self.sweep = float(self.sweep_by_clique.sum()) + _CALLS_OF_A_SWEEP
         self.trivial = bool(self.newton_by_clique.sum() <= TRIVIAL)
+
+    def system(self) -> System:
+        if self.coupling is not None:
+            return RowSystem(self.layout, self.coupling)
+        if self.is_mixed:
+            return MixedSystem(self.layout, self.nonlinear, self._size)
+        return TreeSystem(self.layout)
 
     @cached_property
     def coupling(self) -> Coupling | None:
         """The rows apart, where that is how Newton's method should take them."""
         if len(self.layout.mass) == 1 or self.trivial:
             return None
-        return separate_rows(self.layout, self.objective.nonlinear)
+        return separate_rows(self.layout, self.nonlinear)
 
     @cached_property
     def newton(self) -> float:
         """A whole solve; inf if it would not fit in memory, in the time left or in PATIENCE."""
         layout, time, shared = self.layout, float(self.newton_by_clique.sum()), 0
+        size = self._size if self.is_mixed else layout.entry_start[1:] - layout.entry_start[:-1]
         if self.coupling is not None:
             layout, shared = self.coupling.apart, len(self.coupling.cells)
-            entries = np.diff(layout.entry_start)
-            covariance = (entries * np.minimum(shared, 6 * entries) ** 2).sum() / 1e10
-            time = 30 * float(_times(layout)[0].sum() + covariance + shared**3 / 4e10)
-        numbers = np.square(layout.entry_start[1:] - layout.entry_start[:-1]).sum() + shared**2
-        left = allowance()
+            size = np.diff(layout.entry_start)
+            covariance = (size * np.minimum(shared, 6 * size) ** 2).sum() / 1e10
+            dense = _times(layout, self.nonlinear)[0][0].sum()
+            time = 30 * float(dense + covariance + shared**3 / 4e10)
+        numbers, left = size.dot(size) + shared**2, allowance()
         fits = numbers <= _NEWTON_MEMORY * left.memory / MEMORY
         return time if fits and time <= min(PATIENCE, max(left.seconds, TRIVIAL)) else math.inf
 
@@ -59,17 +79,42 @@ class Effort:
         return min(most, 10 + 8 * math.sqrt(ratio)) * (2 if share.any() else 1)
 
 
-@kernel
-def _times(layout: Layout) -> tuple[Floats, Floats]:
-    """By clique, the time of one Newton step and of one sweep."""
+def _times(layout: Layout, nonlinear: Bools) -> tuple[Floats, Ints]:
+    """By clique: the time of one Newton step if it is dense, the same if it is thin, and that of
+    one sweep. Also the side of its matrix if it is thin."""
     cliques = len(layout.parent)
-    step, sweep, children = np.zeros(cliques), np.zeros(cliques), np.zeros(cliques)
-    for k in range(cliques):
-        n = float(layout.entry_start[k + 1] - layout.entry_start[k])
-        groups = float(layout.group_start[k + 1] - layout.group_start[k])
-        maps = layout.term_start[k + 1] - layout.term_start[k] + children[k]
-        step[k] = ((n**3 - groups**3) / 60 + n * n * (2 + maps / 4) + 100 * n + 300) / 1e9
-        sweep[k] = n * (40 + 15 * maps) / 1e9
-        if layout.parent[k] >= 0:
-            children[layout.parent[k]] += 1
-    return step, sweep
+    times, (size, maps) = np.empty((3, cliques)), np.zeros((2, cliques), np.int64)
+    starts = layout.entry_start, layout.group_start, layout.term_start, layout.cell_start
+    _estimate(layout.parent, *starts, nonlinear, size, maps, times)
+    return times, size
+
+
+@kernel
+def _estimate(
+    parent: Ints,
+    entry_start: Ints,
+    group_start: Ints,
+    term_start: Ints,
+    cell_start: Ints,
+    nonlinear: Bools,
+    size: Ints,
+    children: Ints,
+    times: Floats,
+) -> None:
+    for k in range(len(parent)):
+        n, groups = float(entry_start[k + 1] - entry_start[k]), group_start[k + 1] - group_start[k]
+        maps = term_start[k + 1] - term_start[k] + children[k]
+        for t in range(term_start[k], term_start[k + 1]):
+            for c in range(cell_start[t], cell_start[t + 1]):
+                if nonlinear[c]:
+                    size[k] += cell_start[t + 1] - cell_start[t]
+                    break
+        size[k] += groups
+        m, kept = float(size[k]), float(groups) * groups * groups
+        times[0, k] = ((n * n * n - kept) / 60 + n * n * (2 + maps / 4) + 100 * n + 300) / 1e9
+        thin = m * m * m / 40 + 12 * m * m + n * (100 + 2 * maps * maps) + 1e4 * maps
+        times[1, k] = thin / 1e9 if m < n else math.inf
+        times[2, k] = n * (40 + 15 * maps) / 1e9
+        if parent[k] >= 0:
+            children[parent[k]] += 1
+            size[parent[k]] += groups

@@ -12,6 +12,7 @@ import numpy as np
 from pdgl.engines.budget import allowance
 from pdgl.engines.finite.solvers.certificate import Goal, Objective, Optimum, allowed_gap, score
 from pdgl.engines.finite.solvers.convex import minimise
+from pdgl.engines.finite.solvers.starts import Starts
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.passes import line_sums, tally
 from pdgl.engines.progress import report
@@ -27,6 +28,7 @@ _LEAST = 1e-200  # keeps r from ruling a state out for good
 
 def minimise_locally(layout: Layout, objective: Objective, goal: Goal, seed: int) -> Optimum:
     """The best of a few starts. Its lower bound is −inf, unless nothing is feasible."""
+    goal = goal._replace(starts=Starts({}))  # Earlier solves must not decide which minimum it is.
     random, quick = np.random.default_rng(seed), goal._replace(precise=False)
 
     def attempt(scatter: float) -> tuple[Optimum, Floats]:

@@ -1,239 +1,227 @@
 """A primal-dual interior-point method on the junction tree, with Mehrotra's corrector.
 
-The unknowns are the entries' masses x > 0, with a slack z > 0 for each; x·z is driven to 0. A hard
-cell's residual r = y − share·(y's line) is penalised by ½·ρ·r²/y, and every step updates λ.
+The unknowns are the entries' masses x > 0, with a slack z > 0 for each; x·z is driven to 0. The
+certificate's q and λ are unknowns too. A curved cell's mass y is drawn to q·(y's line), and a hard
+cell's to its share by a penalty; what is left of each residual after a step moves log q or λ.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from pdgl.engines.finite.interrupts import STEPS, STOP
+from pdgl.engines.budget import allowance, clock
 from pdgl.engines.finite.solvers.certificate import (
     FEASIBLE,
     Goal,
     Objective,
     Optimum,
     allowed_gap,
-    centred,
-    lower_bound,
     refutes,
-    score,
 )
-from pdgl.engines.finite.solvers.riccati import Factors, Hessian, allocate, descend, factorise_tree
-from pdgl.engines.finite.solvers.woodbury import Coupling, Dense, descend_rows, factorise_rows
+from pdgl.engines.finite.solvers.riccati import Hessian
+from pdgl.engines.finite.solvers.steps import (
+    DUAL,
+    HELD,
+    POTENTIAL,
+    advance,
+    correct,
+    expand,
+    measure,
+)
+from pdgl.engines.finite.solvers.systems import System
 from pdgl.engines.finite.tree.layout import Layout
-from pdgl.engines.finite.tree.passes import (
-    collect,
-    distribute,
-    line_sums,
-    spread,
-    tally,
-    within_groups,
-)
-from pdgl.engines.kernel import kernel
-from pdgl.ir.arrays import Floats, Ints
+from pdgl.engines.finite.tree.passes import collect, distribute, regrets, spread, within_groups
+from pdgl.engines.progress import report
+from pdgl.ir.arrays import Floats
 
-_ITERATIONS = 200
-_TO_BOUNDARY = 0.95  # how much of the way to x = 0 or z = 0 a step may go
-_PENALTY, _MOST_PENALTY = 1e4, 1e8  # ρ, over the largest curvature
+_STEPS, _WARM_STEPS = 200, 30
+_TO_BOUNDARY = 0.95  # of the way to x = 0 or z = 0 that a step may go; more if it aims further
+_FASTEST = 1e-3  # the least share of x·z that a step aims to leave
+_PENALTY, _MOST_PENALTY = 1e4, 1e8  # over the largest curvature
 _DAMPING = 1e-10  # at γ = 0, keeps rounding from driving long steps along a flat optimum
 _STILL, _LEAST_PRODUCT = 1e-8, 1e-18  # a precise solve ends at this step, and this x·z
+_COLD, _WARM = 0.3, 3e-4  # Σ x·z at the start, over the gap there
+_FAINT = 1e-5  # a γ or curvature below this share of the largest hardly breaks a tie
+_MOST_LOG = 600.0  # of a q that is recalled, so that exp neither overflows nor loses digits
+_QUIET = 0.1  # seconds before a solve reports its steps
 
 
-@kernel
-def newton(
-    layout: Layout, objective: Objective, goal: Goal, coupling: Coupling | None, status: Ints
-) -> Optimum:
-    """With a `coupling`, the linear systems are solved row by row. For `status`, see `watched`."""
-    cost, curvature, share, gamma = objective
-    entries, cells = layout.entry_start[-1], len(cost)
-    scale, constrained = gamma, False
-    for c in range(cells):
-        scale = max(scale, curvature[c])
-        constrained |= share[c] > 0
-    if scale == 0:
-        scale = 1.0
-    penalty = _PENALTY * scale
+class Point(NamedTuple):
+    """A μ, some q and λ, and the bounds that they give."""
 
-    # Start halfway between the uniform distribution and one that favours low cost.
-    _, conditional = collect(layout, spread(layout, cost), scale)
-    uniform = within_groups(layout, np.ones(entries))
-    for i in range(entries):
-        conditional[i] = (conditional[i] + uniform[i]) / 2
-    x, z = distribute(layout, conditional, layout.mass), np.zeros(entries)
-    multiplier, push = np.zeros(cells), np.zeros(cells)
-    best_x, proof = x, (multiplier, cost, layout.mass)
-    lower, upper, settled = -math.inf, math.inf, False
-
-    factors = allocate(layout if coupling is None else coupling.apart)
-    shared = 0 if coupling is None else len(coupling.cells)
-    dense = Dense(np.empty(shared), np.empty((shared, shared)))
-    hessian = Hessian(np.empty(entries), gamma, np.zeros(cells), np.zeros(cells))
-    moved = last_violation = math.inf
-    for iteration in range(_ITERATIONS):
-        y = tally(layout, x)
-        lines = line_sums(layout, y)
-        potential = np.empty(cells)
-        for c in range(cells):
-            potential[c] = cost[c] - multiplier[c]
-            if curvature[c] > 0:
-                potential[c] += curvature[c] * math.log(y[c] / lines[c])
-        bound, rows = lower_bound(layout, potential, gamma)
-        value, violation = score(layout, objective, x, multiplier)
-        status[STEPS] = iteration
-        if status[STOP] or not math.isfinite(value + bound):
-            break
-        allowed = allowed_gap(goal, min(value, upper))
-        noise = 1e-11 * max(scale, abs(value)) if goal.precise else 0.0  # the later iterate wins
-        if bound > lower - noise:
-            lower, proof = bound, (multiplier, potential, rows)
-        if violation <= FEASIBLE and value < upper + noise:
-            upper, best_x = value, x
-        elif upper == math.inf:
-            best_x = x
-
-        product = 0.0
-        for i in range(entries):
-            if iteration == 0:
-                z[i] = 0.3 * max(value - bound, 1e-3 * scale * goal.floor) / entries / x[i]
-            product += x[i] * z[i] / entries
-        still = moved < _STILL * max(1.0, 1e-9 * scale / gamma if gamma > 0 else 1.0)
-        if upper - lower <= allowed and (not goal.precise or (still and product < _LEAST_PRODUCT)):
-            settled = True
-            break
-        if violation > max(FEASIBLE, last_violation / 2) and iteration > 2:
-            if refutes(layout, share, multiplier) or refutes(layout, share, push):
-                return Optimum(x, x, multiplier, potential, rows, math.inf, math.inf, True)
-            penalty = min(_MOST_PENALTY * scale, 4 * penalty)
-        last_violation = violation
-
-        for c in range(cells):
-            hessian.cell[c] = curvature[c] / y[c]
-            hessian.half[c] = -0.5 * curvature[c] / lines[c]
-        slope = potential
-        if constrained:
-            slope = _penalise(layout, share, y, lines, penalty, hessian)
-            for c in range(cells):
-                slope[c] += potential[c]
-        gradient = spread(layout, slope)
-        for i in range(entries):
-            hessian.entry[i] = (z[i] + (gamma if gamma > 0 else _DAMPING * scale)) / x[i]
-            if gamma > 0:
-                gradient[i] += gamma * math.log(conditional[i])
-        if coupling is None:
-            factorise_tree(layout, x, hessian, factors)
-        else:
-            held = share.copy()
-            for c in range(cells):
-                if curvature[c] > 0:
-                    held[c] = y[c] / lines[c]
-            factorise_rows(coupling, x, hessian, held, factors, dense)
-
-        # Hard cells may leave no interior, and then only a vanishing x·z lets them be met.
-        unmet = violation > FEASIBLE
-        least = _LEAST_PRODUCT / 10 if goal.precise or unmet else allowed / entries / 10
-        if value - bound > allowed:  # x·z far below the gap jams the steps against the boundary.
-            least = max(least, min(product, 1e-3 * (value - bound) / entries))
-        dx, primal = _predict_and_correct(
-            layout, coupling, factors, dense, gradient, x, z, product, least
-        )
-
-        if constrained or goal.precise:
-            dy = tally(layout, dx)
-            dlines = line_sums(layout, dy)
-            moved = 0.0
-            for c in range(cells):
-                if share[c] > 0:
-                    residual = y[c] + dy[c] - share[c] * (lines[c] + dlines[c])
-                    push[c] = -hessian.cell[c] * residual
-                elif curvature[c] > 0:  # At γ = 0 only the conditionals are unique.
-                    moved = max(moved, abs(dy[c] - y[c] / lines[c] * dlines[c]))
-            push, multiplier = centred(layout, share, push), multiplier.copy()
-            for c in range(cells):
-                multiplier[c] += primal * push[c]
-        for i in range(entries):
-            if gamma > 0:
-                moved = max(moved, abs(dx[i]))
-            dx[i] = x[i] + primal * dx[i]
-        conditional = within_groups(layout, dx)
-        x = distribute(layout, conditional, layout.mass)
-
-    surprise = within_groups(layout, best_x)
-    for i in range(entries):
-        held_up = goal.precise and best_x[i] * scale < 100 * _LEAST_PRODUCT  # by the barrier alone
-        surprise[i] = math.inf if held_up else -math.log(surprise[i])
-    return Optimum(best_x, surprise, proof[0], proof[1], proof[2], lower, upper, settled)
+    weights: Floats  # with `dual`, what it was made from
+    dual: Floats
+    conditional: Floats  # μ(entry | group)
+    mass: Floats
+    logs: Floats  # of `conditional`, if γ > 0
+    by_cell: Floats  # see `steps.HELD`
+    rows: Floats
+    value: float
+    violation: float
+    bound: float
 
 
-@kernel
-def _penalise(
-    layout: Layout, share: Floats, y: Floats, lines: Floats, penalty: float, hessian: Hessian
-) -> Floats:
-    """Put the penalty's Hessian in at the hard cells, and return its gradient."""
-    pull, squares = np.zeros(len(y)), np.zeros(len(y))
-    for c in range(len(y)):
-        if share[c] > 0:
-            hessian.cell[c] = penalty / max(y[c], share[c] * lines[c])
-            pull[c] = hessian.cell[c] * (y[c] - share[c] * lines[c])
-            squares[c] = hessian.cell[c] * share[c] * share[c]
-    squares = line_sums(layout, squares)
-    for c in range(len(y)):
-        if share[c] > 0:
-            hessian.half[c] = squares[c] / 2 - hessian.cell[c] * share[c]
-    return centred(layout, share, pull)
+def newton(layout: Layout, objective: Objective, goal: Goal, system: System) -> Optimum:
+    """It goes on from where the last solve of this shape ended, if `goal` has one. But it starts
+    afresh if that is slow, or if the start has decided which of several optima it found."""
+    path, starts, found = _Path(layout, objective, goal, system), goal.starts, None
+    if starts is not None:
+        starts = starts.of("newton", path.entries, len(objective.cost), objective.gamma > 0)
+        curvature = objective.curvature
+        if curvature.min(initial=math.inf, where=curvature > 0) < _FAINT * path.scale:
+            starts = None
+    if starts is not None and (start := starts.recall()) is not None:
+        found = path.resume(start)
+    if found is None:
+        found = path.follow(*path.cold_start(), _STEPS)
+    if starts is not None and found.settled and found.lower < math.inf:
+        starts.keep(path.ending())
+    return found
 
 
-@kernel
-def _predict_and_correct(
-    layout: Layout,
-    coupling: Coupling | None,
-    factors: Factors,
-    dense: Dense,
-    gradient: Floats,
-    x: Floats,
-    z: Floats,
-    product: float,
-    least: float,
-) -> tuple[Floats, float]:
-    """Step z, and return the direction and step length for x. The predictor aims at x·z = 0, and
-    how far it gets from the mean `product` sets the corrector's aim, which is at least `least`."""
-    entries = len(x)
-    aim, dz = np.empty(entries), np.empty(entries)
-    dx = _direction(layout, coupling, factors, dense, gradient)
-    for i in range(entries):
-        dz[i] = -z[i] * (1 + dx[i] / x[i])
-    primal, dual = min(1.0, _longest_step(x, dx)), min(1.0, _longest_step(z, dz))
-    reached = 0.0
-    for i in range(entries):
-        reached += (x[i] + primal * dx[i]) * (z[i] + dual * dz[i]) / entries
-    target = max(least, product * max(0.01, (reached / product) ** 3))
-    trust = math.sqrt(primal * dual)  # A blocked predictor overstates the second-order term.
-    for i in range(entries):
-        aim[i] = (target - trust * dx[i] * dz[i]) / x[i]
-        gradient[i] -= aim[i]
-    dx = _direction(layout, coupling, factors, dense, gradient)
-    for i in range(entries):
-        dz[i] = aim[i] - z[i] * (1 + dx[i] / x[i])
-    dual = min(1.0, _TO_BOUNDARY * _longest_step(z, dz))
-    for i in range(entries):
-        z[i] += dual * dz[i]
-    return dx, min(1.0, _TO_BOUNDARY * _longest_step(x, dx))
+class _Path:
+    best: Point
+    proof: Point
+    slack: Floats
 
+    def __init__(self, layout: Layout, objective: Objective, goal: Goal, system: System) -> None:
+        self.layout, self.objective, self.goal, self.system = layout, objective, goal, system
+        self.entries, cells = int(layout.entry_start[-1]), len(objective.cost)
+        self.scale = max(objective.gamma, float(objective.curvature.max())) or 1.0
+        self.is_hard, self.aim = objective.share > 0, np.empty(self.entries)
+        self.hessian = Hessian(np.empty(self.entries), objective.gamma, *np.empty((2, cells)))
+        self.uniform = within_groups(layout, np.ones(self.entries))
 
-@kernel
-def _direction(
-    layout: Layout, coupling: Coupling | None, factors: Factors, dense: Dense, gradient: Floats
-) -> Floats:
-    if coupling is None:
-        return descend(layout, factors, gradient)
-    return descend_rows(layout, coupling, factors, dense, gradient)
+    def cold_start(self) -> tuple[Point, Floats]:
+        """Halfway between the uniform distribution and one that favours low cost."""
+        _, cheap = collect(self.layout, spread(self.layout, self.objective.cost), self.scale)
+        point = self._point(cheap + self.uniform, np.empty(0))
+        gap = max(point.value - point.bound, 1e-3 * self.scale * self.goal.floor)
+        return point, _COLD * gap / self.entries / point.mass
 
+    def ending(self) -> Floats:
+        """What `resume` takes. Under the same numbers it gives the same bounds, in no steps."""
+        best, proof = self.best, self.proof
+        dual = proof.dual if len(proof.dual) else proof.by_cell[DUAL]
+        return np.concatenate([best.weights, self.slack, dual, (best.value, proof.bound)])
 
-@kernel
-def _longest_step(values: Floats, change: Floats) -> float:
-    """The largest t for which values + t·change is nonnegative."""
-    steepest = 0.0
-    for i in range(len(values)):
-        steepest = max(steepest, -change[i] / values[i])
-    return 1 / steepest if steepest > 0 else math.inf
+    def resume(self, start: Floats) -> Optimum | None:
+        """Back away from the boundary in proportion to the gap that the new numbers open, by
+        raising each z, and each x whose z is large."""
+        layout, gamma, scale, entries = self.layout, self.objective.gamma, self.scale, self.entries
+        z, dual = start[entries : 2 * entries], start[2 * entries : -2]
+        dual = np.where(self.is_hard, dual, dual.clip(-_MOST_LOG, _MOST_LOG))
+        point = self._point(start[:entries], dual)
+        gap = max(point.value - point.bound, _LEAST_PRODUCT) + point.violation * scale
+        if not math.isfinite(gap):
+            return None
+        if [point.value, point.bound] == start[-2:].tolist():
+            gap = 0.0
+        product, even = _WARM * gap / entries, distribute(layout, self.uniform, layout.mass)
+        if gap > allowed_gap(self.goal, point.value):
+            lift = product / (z + gamma + np.sqrt(100 * product * scale / even))
+            point = self._point(point.mass + lift, dual)
+        raised = np.maximum(z, product / point.mass - gamma)
+        found = self.follow(point, raised, _WARM_STEPS, math.inf if gap else 0.0)
+        if found.lower == math.inf or allowance().seconds <= 0:
+            return found
+        may_tie = found.settled and gamma < _FAINT * scale
+        return None if not found.settled or (may_tie and self._has_new_tie(z, even)) else found
+
+    def follow(self, point: Point, z: Floats, steps: int, moved: float = math.inf) -> Optimum:
+        layout, (_, _, share, gamma), goal = self.layout, self.objective, self.goal
+        scale, precise, left = self.scale, goal.precise, allowance()
+        best = proof = last = point
+        quiet_until = clock() + _QUIET
+        lower, upper, settled = -math.inf, math.inf, False
+        penalty, product = _PENALTY * scale, point.mass.dot(z) / self.entries
+        still = _STILL * max(1.0, 1e-9 * scale / gamma if gamma > 0 else 1.0)
+        for done in range(steps + 1):
+            value, violation, bound = point[-3:]
+            if not math.isfinite(value + bound):
+                break
+            allowed = allowed_gap(goal, min(value, upper))
+            noise = 1e-11 * max(scale, abs(value)) if precise else 0.0  # the later iterate wins
+            if bound > lower - noise:
+                lower, proof = bound, point
+            if violation <= FEASIBLE and value < upper + noise:
+                upper, best = value, point
+            elif upper == math.inf:
+                best = point
+
+            is_still = moved < still and product < _LEAST_PRODUCT
+            settled = bool(upper - lower <= allowed and (is_still or not precise))
+            if settled or done == steps or left.seconds <= 0:
+                break
+            if violation > max(FEASIBLE, last.violation / 2) and done > 2:
+                now, before = self._multiplier(point), self._multiplier(last)
+                if refutes(layout, share, now) or refutes(layout, share, now - before):
+                    lower, upper, settled = math.inf, math.inf, True
+                    break
+                penalty = min(_MOST_PENALTY * scale, 4 * penalty)
+
+            # Hard cells may leave no interior, and then only a vanishing x·z lets them be met.
+            is_unmet = violation > FEASIBLE
+            least = _LEAST_PRODUCT / 10 if precise or is_unmet else allowed / self.entries / 10
+            if (
+                value - bound > allowed
+            ):  # x·z far below the gap jams the steps against the boundary.
+                least = max(least, min(product, 1e-3 * (value - bound) / self.entries))
+            last = point
+            point, product, moved = self._step(point, z, penalty, product, least)
+            if clock() > quiet_until:
+                report("Solving", done + 1)
+
+        self.best, self.proof, self.slack = best, proof, z
+        surprise = -np.log(best.conditional)
+        if precise:
+            surprise[best.mass * scale < 100 * _LEAST_PRODUCT] = (
+                math.inf
+            )  # The barrier holds it up.
+        duals = self._multiplier(proof), proof.by_cell[POTENTIAL], proof.rows
+        return Optimum(best.mass, surprise, *duals, lower, upper, settled)
+
+    def _point(self, weights: Floats, dual: Floats) -> Point:
+        return Point(weights, dual, *measure(self.layout, *self.objective, weights, dual))
+
+    def _multiplier(self, point: Point) -> Floats:
+        return point.by_cell[DUAL] * self.is_hard
+
+    def _factorise(self, point: Point, z: Floats, penalty: float) -> Floats:
+        """Gives the gradient."""
+        entry, gamma, same, half = self.hessian
+        here = self.layout, self.objective.curvature, gamma, point.mass, point.logs, point.by_cell
+        gradient = expand(*here, z, penalty, gamma or _DAMPING * self.scale, entry, same, half)
+        self.system.factorise(point.mass, self.hessian, point.by_cell[HELD])
+        return gradient
+
+    def _step(
+        self, point: Point, z: Floats, penalty: float, product: float, least: float
+    ) -> tuple[Point, float, float]:
+        """Step z in place, aiming at a mean x·z of `least` or more. Gives the next point, and
+        what `advance` does."""
+        gradient, x, aim = self._factorise(point, z, penalty), point.mass, self.aim
+        predicted = self.system.direction(gradient.copy())
+        target = correct(x, z, predicted, max(least, _FASTEST * product), aim, gradient)
+        weights, dual = self.system.direction(gradient), np.empty(len(self.is_hard))
+        here = self.layout, self.objective.curvature, self.objective.gamma, x, point.by_cell
+        fraction = max(_TO_BOUNDARY, 1 - max(_FASTEST, target / product))
+        product, moved = advance(*here, z, self.hessian.cell, weights, aim, fraction, dual)
+        return self._point(weights, dual), product, moved
+
+    def _has_new_tie(self, old_slack: Floats, even: Floats) -> bool:
+        """Whether entries that were ruled out now tie for the optimum, in such a way that blame can
+        move between lines at no cost. To see that, give them mass and push the lines at random."""
+        layout, best, scale = self.layout, self.best, self.scale
+        near, potential = 10 * allowed_gap(self.goal, best.value), self.proof.by_cell[POTENTIAL]
+        if not (was_out := old_slack > 10 * near).any():
+            return False
+        tied = regrets(layout, spread(layout, potential)) <= near
+        if not (tied & was_out).any():
+            return False
+        probe = self._point(best.mass + even * tied, self.proof.by_cell[DUAL])
+        self._factorise(probe, np.where(tied, 0.0, scale), _PENALTY * scale)
+        push = spread(layout, potential * np.sin(np.square(layout.line + 1.0)))
+        response = -push.dot(self.system.direction(push.copy()))
+        return bool(response * (self.objective.gamma or _DAMPING * scale) > near * scale)

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdgl.engines.finite.solvers.cholesky import factorise
+from pdgl.engines.finite.solvers.cholesky import backwards, factorise, forwards
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Floats, Ints
+
+UP, DOWN = 1, 2
 
 
 class Hessian(NamedTuple):
@@ -26,8 +28,9 @@ class Hessian(NamedTuple):
 
 
 class Factors(NamedTuple):
-    """Storage for the factorised system."""
+    """Storage for the factorised system. A clique's matrix ends with its groups' own Hessian."""
 
+    size: Ints  # by clique: the side of its matrix
     matrix_start: Ints  # by clique
     matrices: Floats
     order: Ints  # at a clique's entries: which of them each unknown stands for
@@ -36,34 +39,43 @@ class Factors(NamedTuple):
     sibling: Ints
 
 
-@kernel
-def allocate(layout: Layout) -> Factors:
-    cliques, entries = len(layout.parent), layout.entry_start[-1]
-    start, child, sibling = np.full(cliques + 1, 0), np.full(cliques, -1), np.full(cliques, -1)
-    for k in range(cliques):
-        start[k + 1] = start[k] + (layout.entry_start[k + 1] - layout.entry_start[k]) ** 2
-        up = layout.parent[k]
-        if up >= 0:
-            sibling[k], child[up] = child[up], k
-    order, pivot = np.empty(entries, np.uint32), np.empty(entries, np.uint32)
-    return Factors(start, np.empty(start[-1]), order, pivot, child, sibling)
+def allocate(layout: Layout, size: Ints) -> Factors:
+    start, (order, pivot) = (
+        np.zeros(len(size) + 1, np.int64),
+        np.empty((2, layout.entry_start[-1]), np.uint32),
+    )
+    (size * size).cumsum(out=start[1:])
+    child, sibling = np.full((2, len(size)), -1)
+    _link_children(layout.parent, child, sibling)
+    return Factors(size, start, np.empty(start[-1]), order, pivot, child, sibling)
 
 
 @kernel
-def factorise_tree(layout: Layout, mass: Floats, hessian: Hessian, factors: Factors) -> None:
+def _link_children(parent: Ints, child: Ints, sibling: Ints) -> None:
+    for k in range(len(parent)):
+        if parent[k] >= 0:
+            sibling[k], child[parent[k]] = child[parent[k]], k
+
+
+@kernel
+def factorise_tree(
+    layout: Layout, mass: Floats, hessian: Hessian, factors: Factors, start: int, end: int
+) -> None:
+    """Eliminate the cliques `start:end`, whose children are done."""
     entry_start, group_start, bounds = layout.entry_start, layout.group_start, layout.group_entries
     widest = 0
-    for k in range(len(layout.parent)):
+    for k in range(start, end):
         widest = max(widest, entry_start[k + 1] - entry_start[k])
     cell, line, half = np.empty(widest), np.empty(widest), np.empty(widest)
     group = np.empty(widest, np.uint32)
 
-    for k in range(len(layout.parent)):
+    for k in range(start, end):
         first, n = entry_start[k], entry_start[k + 1] - entry_start[k]
         free = n - (group_start[k + 1] - group_start[k])
         order, pivot = factors.order[first : first + n], factors.pivot[first : first + n]
         matrix = factors.matrices[factors.matrix_start[k] : factors.matrix_start[k + 1]]
-        matrix[:] = 0
+        for a in range(n * n):
+            matrix[a] = 0
         H = matrix.reshape(n, n)
 
         a = 0
@@ -98,13 +110,14 @@ def factorise_tree(layout: Layout, mass: Floats, hessian: Hessian, factors: Fact
 
         child = factors.child[k]
         while child >= 0:
-            size = entry_start[child + 1] - entry_start[child]
-            below = factors.matrices[factors.matrix_start[child] : factors.matrix_start[child + 1]]
-            schur, link = below.reshape(size, size), layout.link[layout.link_start[child] :]
+            size = factors.size[child]
+            below = factors.matrices[factors.matrix_start[child] :]
+            link = layout.link[layout.link_start[child] :]
             for a in range(n):
                 group[a] = own_group = link[order[a]] - group_start[child + 1] + size
+                row = np.uint64(own_group * size)
                 for b in range(a + 1):
-                    H[a, b] += schur[np.uint32(own_group), group[b]]
+                    H[a, b] += below[row + group[b]]
             child = factors.sibling[child]
 
         # Change the basis: a free entry's gain is its pivot's loss.
@@ -127,47 +140,41 @@ def factorise_tree(layout: Layout, mass: Floats, hessian: Hessian, factors: Fact
 
 
 @kernel
-def descend(layout: Layout, factors: Factors, gradient: Floats) -> Floats:
-    """The change d of the entries that minimises gradient·d + ½·dᵀ·Hessian·d."""
+def descend(
+    layout: Layout,
+    factors: Factors,
+    values: Floats,
+    reduced: Floats,
+    start: int,
+    end: int,
+    ways: int,
+) -> None:
+    """Turn a gradient into the change d of the entries that minimises gradient·d + ½·dᵀ·Hessian·d,
+    by a pass `UP` the cliques `start:end`, which leaves its work in `reduced`, and one `DOWN`."""
     entry_start, group_start = layout.entry_start, layout.group_start
-    gradient, reduced = gradient.copy(), np.empty(len(gradient))
-    for k in range(len(layout.parent)):
-        first, n = entry_start[k], entry_start[k + 1] - entry_start[k]
+    count = end - start
+    for turn in range(0 if ways & UP else count, 2 * count if ways & DOWN else count):
+        k = start + turn if turn < count else end - 1 - (turn - count)
+        first, n, up = entry_start[k], entry_start[k + 1] - entry_start[k], layout.parent[k]
         free = n - (group_start[k + 1] - group_start[k])
         order, pivot = factors.order[first : first + n], factors.pivot[first : first + n]
         L = factors.matrices[factors.matrix_start[k] : factors.matrix_start[k + 1]].reshape(n, n)
-        own, w = gradient[first : first + n], reduced[first : first + n]
-        for a in range(n):
-            total = own[order[a]] - (own[order[pivot[a]]] if a < free else 0.0)
-            for b in range(min(a, free)):
-                total -= L[a, b] * w[b]
-            w[a] = total * L[a, a] if a < free else total
-        up = layout.parent[k]
-        if up >= 0:
-            above = gradient[entry_start[up] : entry_start[up + 1]]
-            link = layout.link[layout.link_start[k] :]
+        own, w = values[first : first + n], reduced[first : first + n]
+        above = values[entry_start[up] : entry_start[up + 1] if up >= 0 else 0]
+        link, shift = layout.link[layout.link_start[k] :], n - group_start[k + 1]
+        if turn < count:
+            for a in range(n):
+                w[a] = own[order[a]] - (own[order[pivot[a]]] if a < free else 0.0)
+            forwards(L, free, w)
             for i in range(len(above)):
-                above[i] += w[link[i] - group_start[k + 1] + n]
-
-    change = gradient
-    for k in range(len(layout.parent) - 1, -1, -1):
-        first, n = entry_start[k], entry_start[k + 1] - entry_start[k]
-        free = n - (group_start[k + 1] - group_start[k])
-        order, pivot = factors.order[first : first + n], factors.pivot[first : first + n]
-        L = factors.matrices[factors.matrix_start[k] : factors.matrix_start[k + 1]].reshape(n, n)
-        own, w = change[first : first + n], reduced[first : first + n]
+                above[i] += w[np.uint64(link[i] + shift)]
+            continue
         for a in range(free, n):
             w[a] = 0
-        up = layout.parent[k]
-        if up >= 0:
-            above = change[entry_start[up] : entry_start[up + 1]]
-            link = layout.link[layout.link_start[k] :]
-            for i in range(len(above)):
-                w[link[i] - group_start[k + 1] + n] += above[i]
+        for i in range(len(above)):
+            w[np.uint64(link[i] + shift)] += above[i]
+        backwards(L, free, w)
         for a in range(n - 1, -1, -1):
-            own[order[a]] = step = -w[a] * L[a, a] if a < free else w[a]
+            own[order[a]] = w[a]
             if a < free:
-                own[order[pivot[a]]] -= step
-            for b in range(min(a, free)):
-                w[b] += L[a, b] * step
-    return change
+                own[order[pivot[a]]] -= w[a]

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdgl.engines.finite.solvers.cholesky import factorise, substitute
-from pdgl.engines.finite.solvers.riccati import Factors, Hessian, descend, factorise_tree
+from pdgl.engines.finite.solvers.cholesky import backwards, factorise, forwards
+from pdgl.engines.finite.solvers.riccati import Factors, Hessian
+from pdgl.engines.finite.solvers.systems import TreeSystem
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.passes import spread, tally
 from pdgl.engines.kernel import kernel
@@ -25,13 +26,6 @@ class Coupling(NamedTuple):
     cells: Ints
     number: Ints  # by cell: its position in `cells`, or −1
     line: Ints  # by shared cell: the position of one that stands for its line
-
-
-class Dense(NamedTuple):
-    """Storage for the system over the shared cells."""
-
-    conditional: Floats
-    matrix: Floats
 
 
 def separate_rows(layout: Layout, nonlinear: Bools) -> Coupling:
@@ -57,6 +51,7 @@ def separate_rows(layout: Layout, nonlinear: Bools) -> Coupling:
         link_start=(layout.link_start[:-1, None] + within[layout.parent]).ravel(),
         term_start=term_start,
         map_start=layout.map_start[term] + within.ravel()[home],
+        cell_start=np.zeros(len(home) + 1, np.int64),
     )
     cells = np.flatnonzero(nonlinear & shared[layout.line])
     number = np.full(len(nonlinear), -1)
@@ -88,66 +83,54 @@ def _owners(layout: Layout) -> tuple[Ints, Ints, Bools]:
     return entry_row, group_row, shared
 
 
-@kernel
-def factorise_rows(
-    coupling: Coupling,
-    mass: Floats,
-    hessian: Hessian,
-    conditional: Floats,
-    factors: Factors,
-    dense: Dense,
-) -> None:
-    """`conditional` is by cell: the one that P subtracts."""
-    own = Hessian(hessian.entry, hessian.gamma, hessian.cell.copy(), hessian.half)
-    for j, c in enumerate(coupling.cells):
-        own.cell[c], dense.conditional[j] = 0.0, conditional[c]
-    factorise_tree(coupling.apart, mass, own, factors)
-    matrix = dense.matrix
-    _covariance(coupling, factors, matrix)
-    for j in range(len(matrix)):
-        _less_shares(coupling, dense, matrix[j])
-    for a in range(len(matrix)):
-        for b in range(a):
-            matrix[a, b], matrix[b, a] = matrix[b, a], matrix[a, b]
-    for j, c in enumerate(coupling.cells):
-        _less_shares(coupling, dense, matrix[j])
-        matrix[j, j] += 1 / hessian.cell[c]
-    factorise(matrix, len(matrix))
+class RowSystem:
+    """See `systems.System`."""
+
+    def __init__(self, layout: Layout, coupling: Coupling) -> None:
+        self.layout, self.coupling, shared = layout, coupling, len(coupling.cells)
+        self.rows = TreeSystem(coupling.apart)
+        self.matrix, self.conditional = np.empty((shared, shared)), np.empty(shared)
+
+    def factorise(self, mass: Floats, hessian: Hessian, held: Floats) -> None:
+        coupling, cells, matrix = self.coupling, self.coupling.cells, self.matrix
+        own = hessian._replace(cell=hessian.cell.copy())
+        own.cell[cells] = 0
+        self.rows.factorise(mass, own, held)
+        if len(cells):
+            self.conditional, matrix[:] = held[cells], 0
+            _covariance(coupling, self.rows.factors, matrix)
+            matrix += matrix.T - np.diag(matrix.diagonal())  # Each pair is on just one side.
+            _less_shares(coupling.line, self.conditional, matrix)
+            matrix[:] = matrix.T
+            _less_shares(coupling.line, self.conditional, matrix)
+            matrix.ravel()[:: len(cells) + 1] += 1 / hessian.cell[cells]
+            factorise(matrix, len(cells))
+
+    def direction(self, gradient: Floats) -> Floats:
+        layout, (_, cells, _, line) = self.layout, self.coupling
+        if not len(cells):
+            return self.rows.direction(gradient)
+        force = tally(layout, self.rows.direction(gradient.copy()))[cells]
+        _less_shares(line, self.conditional, force[None])
+        forwards(self.matrix, len(cells), force)
+        backwards(self.matrix, len(cells), force)
+        pull = np.zeros(len(layout.line))
+        pull[cells] = np.bincount(line, self.conditional * force)[line] - force
+        gradient += spread(layout, pull)
+        return self.rows.direction(gradient)
 
 
 @kernel
-def descend_rows(
-    layout: Layout, coupling: Coupling, factors: Factors, dense: Dense, gradient: Floats
-) -> Floats:
-    """`descend`, with the shared cells."""
-    change = descend(coupling.apart, factors, gradient)
-    shared = len(coupling.cells)
-    if shared == 0:
-        return change
-    moved, force, sums = tally(layout, change), np.empty(shared), np.zeros(shared)
-    for j, c in enumerate(coupling.cells):
-        force[j] = moved[c]
-    _less_shares(coupling, dense, force)
-    substitute(dense.matrix, force)
-    for j in range(shared):
-        sums[coupling.line[j]] += dense.conditional[j] * force[j]
-    pull = np.zeros(len(moved))
-    for j, c in enumerate(coupling.cells):
-        pull[c] = force[j] - sums[coupling.line[j]]
-    corrected = spread(layout, pull)
-    for i in range(len(corrected)):
-        corrected[i] += gradient[i]
-    return descend(coupling.apart, factors, corrected)
-
-
-@kernel
-def _less_shares(coupling: Coupling, dense: Dense, values: Floats) -> None:
-    """Multiply by P, in place."""
-    sums = np.zeros(len(values))
-    for j in range(len(values)):
-        sums[coupling.line[j]] += values[j]
-    for j in range(len(values)):
-        values[j] -= dense.conditional[j] * sums[coupling.line[j]]
+def _less_shares(line: Ints, conditional: Floats, rows: Floats) -> None:
+    """Multiply each row by P, in place."""
+    sums = np.empty(len(line))
+    for r in range(len(rows)):
+        for j in range(len(line)):
+            sums[j] = 0
+        for j in range(len(line)):
+            sums[line[j]] += rows[r, j]
+        for j in range(len(line)):
+            rows[r, j] -= conditional[j] * sums[line[j]]
 
 
 @kernel
@@ -159,7 +142,6 @@ def _covariance(coupling: Coupling, factors: Factors, out: Floats) -> None:
     """
     layout, number = coupling.apart, coupling.number
     entry_start, group_start = layout.entry_start, layout.group_start
-    out[:] = 0
     column, cells = np.full(len(out), -1), np.full(len(out), 0)
     product = np.empty(len(out))
     sent = [(cells[:0], out[:0])] * len(layout.parent)
@@ -223,6 +205,3 @@ def _covariance(coupling: Coupling, factors: Factors, out: Floats) -> None:
                 into[np.uint32(cells[j])] += product[j]
         if n - free > 1:
             sent[k] = cells[:width].copy(), V
-    for i in range(len(out)):  # Each pair was added on one side of the diagonal or the other.
-        for j in range(i):
-            out[i, j] = out[j, i] = out[i, j] + out[j, i]
