@@ -3,6 +3,7 @@
 import copy
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +14,10 @@ from random_models import model_of, table
 from scipy.special import logsumexp
 
 from pdgl import engines, ir
+from pdgl.engines.finite import gibbs
 from pdgl.engines.finite.lowering import forest
+from pdgl.engines.finite.lowering.problem import Problem
+from pdgl.engines.finite.optima import tallied
 from pdgl.engines.finite.queries import ancestors
 from pdgl.engines.finite.tree import junction
 
@@ -87,6 +91,34 @@ def test_the_value_and_the_draws_of_a_harsh_model(seed):
     for v, states in draws.items():
         shares = np.bincount(states, minlength=total.shape[v]) / 4000
         assert shares == approx(np.einsum(joint, range(9), [v]), abs=0.04)
+
+
+@given(seeds, st.sampled_from([0.5, 1.0, 3.0]))
+def test_a_junction_gives_the_statistics_that_a_layout_does(seed, gamma):
+    model, random = harsh_model(seed)[0], np.random.default_rng(seed)
+    arcs = [
+        arc if arc.name == "seen" else replace(arc, beta=gamma * alpha, alpha=alpha)
+        for arc, alpha in zip(
+            model.arcs, random.choice([1, 1, 1, 0, 2.0], 13).tolist(), strict=False
+        )
+    ]
+    if isinstance(arcs[4].cpd, ir.Table) and seed % 2:
+        claims = random.random(arcs[4].cpd.log.shape[:-1]) < 0.7
+        arcs[4] = replace(arcs[4], cpd=ir.Table(arcs[4].cpd.log, claims))
+    model = replace(model, arcs=tuple(arcs), gamma=gamma)
+
+    def statistics():
+        found = engines.solve(model)
+        whole = tallied(Problem(model, whole=True), found.request)
+        tables = [i for i, arc in enumerate(arcs) if arc.name != "seen"]
+        kinds = found.slope, found.mass, found.divergence, found.entropy
+        parts = [kind(i) for kind in kinds for i in tables]
+        return np.concatenate([[found.value, whole.entropy], *parts], axis=None)
+
+    expected = statistics()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gibbs, "_LEAST_ENTRIES", -math.inf)
+        assert statistics() == approx(expected, rel=1e-8, abs=1e-8)
 
 
 def test_thousands_of_findings_on_one_variable_do_not_underflow():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pdgl.engines.finite.gibbs import costs_nothing, multiplied
 from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.limit import limit
 from pdgl.engines.finite.lowering.problem import Piece, Problem
@@ -127,6 +128,10 @@ class Tallies:
 
 @shielded()
 def tallied(problem: Problem, request: Request) -> Tallies:
+    if costs_nothing(problem):
+        return Tallies(problem)
+    if (product := multiplied(problem)) is not None:
+        return _tallied_product(problem, *product)
     if (shared := problem.shared()) is not None:
         return _tallied_shared(problem, *shared)
     total = Tallies(problem)
@@ -134,6 +139,16 @@ def tallied(problem: Problem, request: Request) -> Tallies:
         if solved is None:
             return infeasible(problem)
         total.add(*solved)
+    return total
+
+
+def _tallied_product(problem: Problem, value: float, weight: Floats, mass: Floats) -> Tallies:
+    if value == math.inf:
+        return infeasible(problem)
+    total = Tallies(problem)
+    total.lower = total.upper = total.rows[0] = value
+    total.mass, total.slope = mass, -weight * mass
+    total.entropy = (float(times(total.slope, problem.numbers.log).sum()) - value) / problem.gamma
     return total
 
 

@@ -108,8 +108,11 @@ class _ExactIfNarrow:
 
     def __init__(self, exact: Belief, solution: BudgetedSolution) -> None:
         self.exact, self.budget, self.local = exact, solution.budget, exact.local
-        self.drawn = DrawnBelief(solution.problem, self.sample, solution.request.seed, exact.local)
-        self.approximate = False
+        self.problem, self.seed, self.approximate = solution.problem, solution.request.seed, False
+
+    @cached_property
+    def drawn(self) -> DrawnBelief:
+        return DrawnBelief(self.problem, self.sample, self.seed, self.local)
 
     def marginal(self, variables: Sequence[int], given: Mapping[int, int]) -> Any:
         return self._ask(lambda belief: belief.marginal(variables, given))

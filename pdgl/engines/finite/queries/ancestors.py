@@ -39,8 +39,8 @@ class GraphBelief:
 
     def marginals(self, given: Mapping[int, int]) -> dict[int, Floats]:
         check_query(self.problem, given)
-        recent = self._under(given)
-        if self._whole_work > recent.work + self._overhead * len(self._leaves):
+        recent, work = self._under(given), self._whole_work
+        if work > self._overhead and work > recent.work + self._overhead * len(self._leaves):
             found: dict[int, Floats] = {}
             for v in [*self._leaves, *self.graph.present.nonzero()[0].tolist()]:
                 if v not in found:
@@ -66,7 +66,7 @@ class GraphBelief:
         if tree is not None and all(tree.present[v] for v in variables):
             return tree
         asked = [*variables, *recent.given]
-        if self._leaves and all(self.problem.forest.present[v] for v in asked):
+        if len(self.problem.stripping) and all(self.problem.forest.present[v] for v in asked):
             return self._core
         recent.work += self._overhead
         if self._whole_work > recent.work:
@@ -90,7 +90,7 @@ class GraphBelief:
     @property
     def _whole_work(self) -> float:
         """Of answering new evidence on the whole tree; 0 if there is no other."""
-        if not self._leaves:
+        if not len(self.problem.stripping):
             return 0.0
         if "_whole" in vars(self):
             return _AGAIN * self._elimination.entries
@@ -106,7 +106,7 @@ class GraphBelief:
 
     @cached_property
     def _core(self) -> TreeBelief:
-        if not self._leaves:
+        if not len(self.problem.stripping):
             return self._whole
         graph = self._ancestors([])
         return self._tree(graph, graph.eliminated())
@@ -120,12 +120,12 @@ class GraphBelief:
         placed[needless] = False
         return graph._replace(placed=placed, present=graph.present & ~gone)
 
+    @shielded()
     def _tree(self, graph: Graph, elimination: Elimination) -> TreeBelief:
         if not fits(elimination):
             raise self.problem.forest.too_wide(widest(elimination, graph.sizes))
-        return TreeBelief(
-            self.problem, [Junction.of(graph, elimination)], graph.present, self.local
-        )
+        junction = Junction.of(graph, graph.tree(elimination))
+        return TreeBelief(self.problem, [junction], graph.present, self.local)
 
 
 class _Recent:

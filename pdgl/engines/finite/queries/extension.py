@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from pdgl.engines.budget import allowance
+from pdgl.engines.finite.gibbs import as_graph
 from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.limit import small_gamma
 from pdgl.engines.finite.lowering.problem import Piece, Problem
@@ -18,7 +19,6 @@ from pdgl.engines.finite.queries.shards import Shard
 from pdgl.engines.finite.solvers.certificate import Optimum
 from pdgl.engines.finite.tree.junction import Graph
 from pdgl.engines.interface import Belief
-from pdgl.engines.objective import coefficients, times
 from pdgl.ir import LimitError, Model, Rows
 from pdgl.ir.arrays import Floats
 
@@ -33,16 +33,20 @@ def settled_problem(
     return Problem(model, memo, whole), Request(max(request.tol, 1e-8), True, request.seed, limit)
 
 
-@shielded()
 def belief_of(model: Model, request: Request, solved: Problem | None = None) -> Belief:
     """`solved` is the problem that gave the value, which may serve again."""
-    if solved is not None and solved.model is model and (graph := _as_graph(solved)) is not None:
+    if solved is not None and solved.model is model and (graph := as_graph(solved)) is not None:
         return GraphBelief(solved, graph, local=False)
+    return _solved_again(model, request)
+
+
+@shielded()
+def _solved_again(model: Model, request: Request) -> Belief:
     with_rows = any(isinstance(arc.cpd, Rows) for arc in model.arcs)
     problem, request = settled_problem(model, request, whole=with_rows)
     if problem.forest.bytes > allowance().memory:
         raise problem.forest.too_wide()
-    if (graph := _as_graph(problem)) is not None:
+    if (graph := as_graph(problem)) is not None:
         return GraphBelief(problem, graph, local=False)
     if not with_rows:
         ((piece, found),) = _settled(problem, request)
@@ -62,26 +66,6 @@ def _settled(problem: Problem, request: Request) -> Iterator[tuple[Piece, Optimu
                 "State a larger gamma, or bring the confidences closer together."
             )
         yield solved
-
-
-def _as_graph(problem: Problem) -> Graph | None:
-    """μ ∝ Π p^α, if there are no rows and each term that is not stripped has β = γα. A network is
-    all stripped, and if each α is 1 then that holds in the limit γ → 0⁺ too."""
-    stated, stripped, log = problem.numbers, problem.stripped, problem.numbers.log
-    if problem.seen.rows is not None or problem.whole:
-        return None
-    if problem.gamma == 0:
-        if not (stripped & (stated.alpha == 1)).all():
-            return None
-    elif not stripped.all():
-        _, curvature = coefficients(stated.beta, stated.alpha, problem.gamma)
-        if not (stripped | ((curvature == 0) & (stated.beta < math.inf))).all():
-            return None
-        if stated.claims is not None or (stated.alpha != 1).any():
-            claims = True if stated.claims is None else stated.claims
-            log = times(stated.alpha[problem.terms.term] * claims, log)
-    seen, placed = problem.seen, np.ones(len(stripped), bool)
-    return Graph(problem.terms.scopes, log, placed, problem.touched, seen.sizes, seen.fixed)
 
 
 def _with_cliques(problem: Problem, piece: Piece, found: Optimum) -> Graph:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from pdgl.engines.budget import allowance
-from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.tree.elimination import Elimination, Tree, best_elimination, join
 from pdgl.engines.finite.tree.layout import Evidence, Scopes, project
 from pdgl.engines.finite.tree.products import (
@@ -22,7 +21,7 @@ from pdgl.engines.finite.tree.products import (
     from_logs,
     rise,
 )
-from pdgl.engines.finite.tree.wiring import sort_axes, wire
+from pdgl.engines.finite.tree.wiring import sorted_scope, wire
 from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Bools, Floats, Ints
 
@@ -44,6 +43,10 @@ class Graph(NamedTuple):
         start, scope, hidden = self.scopes.start, self.scopes.scope, self.present & (self.fixed < 0)
         limit = math.log(allowance().memory / _BYTES_PER_ENTRY)
         return best_elimination(start, scope, self.placed, hidden, np.log(self.sizes), limit)
+
+    def tree(self, elimination: Elimination) -> Tree:
+        start, scope = self.scopes.start, self.scopes.scope
+        return join(*elimination[:3], start, scope, self.placed, len(self.sizes))
 
 
 def fits(elimination: Elimination) -> bool:
@@ -73,11 +76,9 @@ class Junction:
         self._log_total, self._fallen = 0.0, 0
 
     @staticmethod
-    @shielded()
-    def of(graph: Graph, elimination: Elimination) -> "Junction":
+    def of(graph: Graph, tree: Tree) -> "Junction":
         scopes, n = graph.scopes, len(graph.sizes)
-        tree = join(*elimination[:3], scopes.start, scopes.scope, graph.placed, n)
-        sort_axes(tree, elimination.order, n)
+        tree = tree._replace(scope=sorted_scope(tree, n))
         evidence = Evidence(graph.sizes, graph.fixed, np.full(n, -1), _NO_CELLS)
         wiring = wire(tree, evidence, scopes, graph.present)
         return Junction(tree, evidence, wiring, graph.log, scopes.table_start)

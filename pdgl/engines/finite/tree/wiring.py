@@ -12,23 +12,24 @@ _BLOCK = 128  # entries that a block should have, for its loops to vectorise
 
 
 @kernel
-def sort_axes(tree: Tree, order: Ints, variables: int) -> None:
-    """Put each clique's variables in the order of elimination, so that those it shares come last.
+def sorted_scope(tree: Tree, variables: int) -> Ints:
+    """A `scope` in the order in which variables leave the tree, so that those shared come last.
     All tables then agree on the order of their axes, and projections read memory forwards."""
-    rank, scope = np.full(variables, 0), tree.scope
-    for step in range(len(order)):
-        rank[order[step]] = step
+    rank, scope = np.full(variables, 0), np.full(len(tree.scope), 0)
+    for i, v in enumerate(tree.scope):
+        rank[v], scope[i] = i, v
     for k in range(len(tree.parent)):
         for i in range(tree.scope_start[k], tree.scope_start[k + 1]):
             while i > tree.scope_start[k] and rank[scope[i - 1]] > rank[scope[i]]:
                 scope[i - 1], scope[i] = scope[i], scope[i - 1]
                 i -= 1
+    return scope
 
 
 @kernel
 def wire(tree: Tree, evidence: Evidence, scopes: Scopes, present: Bools) -> Wiring:
-    """For a tree with `sort_axes`, and evidence of one row. A variable enters the smallest clique
-    that holds it, or the top if it is observed."""
+    """For a tree with a `sorted_scope`, and one row of evidence. A variable enters the smallest
+    clique that holds it, or the top if it is observed."""
     sizes, cliques, n = evidence.sizes, len(tree.parent), len(present)
     factors = cliques + n + len(tree.home)
     home, start = np.full(factors, -1), np.full(factors + 1, 0)
