@@ -1,7 +1,7 @@
 """The rows of a data set that are at hand."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,6 +31,9 @@ class Batch:
                 " If they are separate data sets, give each its own `index`."
             )
         self.parts, self._size, self.count = parts, sizes[0], len(parts[0])
+        self._buffers: list[Any] = [part._buffers for part in parts]  # Quicker than attributes.
+        self._weighted: list[Any] = [part for part in parts if part.weights is not None]
+        self._location: tuple[int, slice | Ints, Ints] = -1, slice(0), np.arange(0)
 
     @property
     def size(self) -> int:
@@ -42,18 +45,16 @@ class Batch:
         """The numbers of the rows at hand. A loader's have none, and count from 0."""
         if self.is_loaded:
             return np.arange(self.size)
-        return (self._done() * self.size + np.arange(self.size)) % self.count
+        return self._located()[2].copy()
 
     def window(self) -> slice | Ints:
         """The rows at hand, as a slice unless they wrap round."""
-        stop = self._done() * self._size % self.count + self._size
-        return slice(stop - self._size, stop) if stop <= self.count else self.rows()
+        return self._located()[1]
 
-    def part(self, window: slice | Ints) -> ir.Part:
-        rows = np.arange(window.start, window.stop) if isinstance(window, slice) else window
+    def part(self) -> ir.Part:
         weights = self._weights()
         total = self.count if weights is None else weights.sum()
-        return ir.Part(rows, self.count, float(total))
+        return ir.Part(self._located()[2], self.count, float(total))
 
     def check_total(self, variables: Sequence[Variable]) -> None:
         """A shared variable's prior is weighed against all the rows, so they must be counted."""
@@ -72,11 +73,21 @@ class Batch:
 
     def advance(self) -> None:
         done = self._done() + 1
-        for part in self.parts:
-            part.batches_done.fill_(done)
+        for buffers in self._buffers:
+            buffers["batches_done"].fill_(done)
+
+    def _located(self) -> tuple[int, slice | Ints, Ints]:
+        """How many batches are done, the window, and the numbers of its rows."""
+        if (done := self._done()) != self._location[0]:
+            start = done * self._size % self.count
+            rows, window = np.arange(start, stop := start + self._size), slice(start, stop)
+            if stop > self.count:
+                rows %= self.count
+            self._location = done, window if stop <= self.count else rows, rows
+        return self._location
 
     def _weights(self) -> Floats | None:
-        return next((as_array(p.weights) for p in self.parts if p.weights is not None), None)
+        return as_array(self._weighted[0].weights) if self._weighted else None
 
     def _done(self) -> int:
-        return max(int(part.batches_done.item()) for part in self.parts)
+        return max([buffers["batches_done"].item() for buffers in self._buffers])

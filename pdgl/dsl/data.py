@@ -170,7 +170,7 @@ class Data(Cpd):
                     )
             cells = whole.cells if batch is None else whole.cells[rows]
             reals = tuple(map(partial(_reals, rows, len(cells)), arc.reading or (), tensors))
-            made = ir.Rows(cells, weights, whole.plate, reals, batch.part(rows) if batch else None)
+            made = ir.Rows(cells, weights, whole.plate, reals, batch.part() if batch else None)
             self._at_hand[key] = stamp, made, tensors  # The tensors, so that their ids stay theirs.
         return self._at_hand[key][1]
 

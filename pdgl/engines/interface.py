@@ -26,15 +26,15 @@ of tensors, which may take its place."""
 class Compiling:
     """Leave to compile the user's functions, for the solves that are given this very object.
 
-    `stamp` tells of the Python values that they read. Unless `is_watched`, nothing but the
-    functions themselves can change those.
+    `stamp` tells of the Python values that a model's functions read. Unless `is_watched`, nothing
+    but the functions themselves can change those.
     """
 
-    stamp: Callable[[], Hashable]
+    stamp: Callable[[Model], Hashable]
     is_watched: bool
 
-    def still_has(self, stamp: Hashable) -> bool:
-        return not self.is_watched or self.stamp() == stamp
+    def holds(self, model: Model, stamp: Hashable) -> bool:
+        return not self.is_watched or self.stamp(model) == stamp
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """Torch's global random state, borrowed and put back."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
+
+_UNSEEDED = nullcontext()
 
 
 def generators() -> tuple[torch.Generator, ...]:
@@ -11,12 +13,13 @@ def generators() -> tuple[torch.Generator, ...]:
     return torch.default_generator, *torch.cuda.default_generators
 
 
-@contextmanager
-def seeded(seed: int | None) -> Iterator[None]:
+def seeded(seed: int | None) -> AbstractContextManager[None]:
     """Seed the CPU's generator and those of the CUDA devices. With None, leave them be."""
-    if seed is None:
-        yield
-        return
+    return _UNSEEDED if seed is None else _seeding(seed)
+
+
+@contextmanager
+def _seeding(seed: int) -> Iterator[None]:
     devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     with torch.random.fork_rng(devices):
         for generator in generators():

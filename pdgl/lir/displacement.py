@@ -11,7 +11,7 @@ from pdgl.dsl.tensors import as_array
 from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Floats
 
-_FEWEST_COMPILED = 2**16
+FEWEST_COMPILED = 2**16
 """From here on a kernel pays: it is three times as quick, as it needs no temporary."""
 
 
@@ -21,7 +21,7 @@ def displacement(old: Tensor, new: Tensor) -> float:
         return 0.0
     if not (new.is_cpu and new.dtype is torch.float32):
         quick = (new - old).abs_().max().item()
-    elif old.numel() >= _FEWEST_COMPILED:
+    elif old.numel() >= FEWEST_COMPILED:
         quick = _largest_in_one_pass(old.numpy(force=True).ravel(), new.numpy(force=True).ravel())
     else:
         with np.errstate(invalid="ignore", over="ignore"):

@@ -1,7 +1,7 @@
 """What calling the user's modules may and may not touch: autograd's flags, and buffers."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 
 import torch
@@ -12,19 +12,26 @@ from pdgl.engines import Guides
 _Saved = list[tuple[nn.Module, str, Tensor, Tensor]]
 """Each buffer's owner, its name, the tensor and a copy."""
 
+_NOTHING = nullcontext()
+
+
+def following(wanted: Mapping[Tensor, bool]) -> AbstractContextManager[None]:
+    """For a while, autograd follows the parameters that are `wanted`, and not the others."""
+    flipped = [(p, flag) for p, flag in wanted.items() if p.requires_grad != flag]
+    is_on = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+    return _NOTHING if is_on and not flipped else _flipping(flipped)
+
 
 @contextmanager
-def following(wanted: Mapping[Tensor, bool]) -> Iterator[None]:
-    """For a while, autograd follows the parameters that are `wanted`, and not the others."""
-    flipped = [parameter for parameter, flag in wanted.items() if parameter.requires_grad != flag]
+def _flipping(flags: list[tuple[Tensor, bool]]) -> Iterator[None]:
     try:
-        for parameter in flipped:
-            parameter.requires_grad = wanted[parameter]
+        for parameter, flag in flags:
+            parameter.requires_grad = flag
         with torch.inference_mode(False):  # It turns gradients on too.
             yield
     finally:
-        for parameter in flipped:
-            parameter.requires_grad = not wanted[parameter]
+        for parameter, flag in flags:
+            parameter.requires_grad = not flag
 
 
 class Buffers:
@@ -49,9 +56,12 @@ class Buffers:
     def begin(self) -> None:
         self._learnt = None
 
-    @contextmanager
-    def borrowed(self) -> Iterator[None]:
+    def borrowed(self) -> AbstractContextManager[None]:
         """Around a call: the buffers are put back after it."""
+        return self._borrowing() if self._learns else _NOTHING
+
+    @contextmanager
+    def _borrowing(self) -> Iterator[None]:
         starts = _saved(self._learns)
         try:
             yield
@@ -61,7 +71,8 @@ class Buffers:
             self.were_changed = _load(starts)
 
     def commit(self) -> None:
-        _load(self._learnt or [])
+        if self._learnt:
+            _load(self._learnt)
 
 
 def _saved(modules: Iterable[nn.Module]) -> _Saved:

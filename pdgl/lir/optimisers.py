@@ -14,6 +14,7 @@ from torch import Tensor
 
 from pdgl.dsl.layout import Cache
 from pdgl.ir import Error
+from pdgl.lir.bundles import bundled
 from pdgl.lir.parameters import Part
 from pdgl.lir.problem import Gradients, Problem
 
@@ -61,8 +62,12 @@ class Stepper:
         self._parts, self._states = parts, states
         self._rate = max(part.rate for part in parts.values())
         self._parameters = [part.parameter() for part in parts.values()]
-        recipe = recipe_of(optimizer)
-        self._keys = tuple([(recipe, id(p), p.dtype, p.device) for p in self._parameters])
+        self._partial = [part for part in parts.values() if not part.is_plain]
+        self.changing = bundled(list(parts.values()))
+        self.is_bare = optimizer is torch.optim.SGD
+        """Whether it only subtracts χ times the gradient, and so has no state to spoil."""
+        self._recipe = recipe = recipe_of(optimizer)
+        self._keys = self._present_keys()
         is_new = self._keys not in states
         if is_new:
             states[self._keys] = _make(optimizer, self._parameters, self._rate)
@@ -74,6 +79,14 @@ class Stepper:
             for key, parameter in zip(self._keys, self._parameters, strict=True):
                 own = self._optimiser.state[parameter]
                 self._optimiser.state[parameter] = states.setdefault(key, own)
+
+    def is_current(self) -> bool:
+        """Whether its parameters are of the same type, and its optimiser is still the model's."""
+        return self._states.get(self._present_keys()) is self._optimiser
+
+    def _present_keys(self) -> tuple[Hashable, ...]:
+        parameters = [part.parameter() for part in self._parts.values()]
+        return tuple([(self._recipe, id(p), p.dtype, p.device) for p in parameters])
 
     def _restore(self, recipe: str) -> None:
         def restored(kind: str, *parameters: Tensor) -> Any:
@@ -90,11 +103,38 @@ class Stepper:
                 optimiser.state[parameter] = own
 
     def step(self, problem: Problem, gradients: Gradients) -> None:
-        """The user's `grad` is put back. A step that fails here forgets the state it spoilt."""
+        """A step that fails here forgets the state that it spoilt."""
+        try:
+            self._will_change()
+            if self._partial:
+                with ExitStack() as stack:
+                    for part in self._partial:
+                        stack.enter_context(_keeping_only(part))
+                    self._update(problem, gradients)
+            else:
+                self._update(problem, gradients)
+            for part in self.changing:
+                part.moved()
+        except BaseException:
+            spoilt = set(self._keys)
+            for key in [key for key in self._states if spoilt & {key, *key}]:
+                del self._states[key]
+            raise
+
+    def _will_change(self) -> None:
+        for part in self.changing:
+            part.will_change()
+
+    def _update(self, problem: Problem, gradients: Gradients) -> None:
+        """The user's `grad` is put back."""
+        if self.is_bare and not self._partial:
+            for position, parameter in zip(self._parts, self._parameters, strict=True):
+                if (gradient := gradients[position]) is not None:
+                    parameter.detach().add_(gradient, alpha=-self._rate)
+            return
 
         def evaluate() -> float:
-            for part in self._parts.values():
-                part.will_change()
+            self._will_change()
             value, gradients = problem.velocity()
             self._set(gradients)
             return value
@@ -103,21 +143,9 @@ class Stepper:
             group["lr"] = self._rate
         users_gradients = [parameter.grad for parameter in self._parameters]
         try:
-            with ExitStack() as stack:
-                for part in self._parts.values():
-                    part.will_change()
-                    if not part.is_plain:
-                        stack.enter_context(_keeping_only(part))
-                self._set(gradients)
-                self._optimiser.step(evaluate) if self.needs_closure else self._optimiser.step()
-            for part in self._parts.values():
-                part.will_change()  # Since the closure's last call.
-                part.moved()
-        except BaseException:
-            spoilt = set(self._keys)
-            for key in [key for key in self._states if spoilt & {key, *key}]:
-                del self._states[key]
-            raise
+            self._set(gradients)
+            self._optimiser.step(evaluate) if self.needs_closure else self._optimiser.step()
+            self._will_change()  # Since the closure's last call.
         finally:
             for parameter, gradient in zip(self._parameters, users_gradients, strict=True):
                 parameter.grad = gradient
@@ -132,7 +160,9 @@ def steppers(problem: Problem, optimizer: Any, states: Cache) -> list[Stepper]:
     by_rate: dict[float, dict[int, Part]] = {}
     for position, part in enumerate(problem.finite):
         by_rate.setdefault(part.rate, {})[position] = part
-    return [Stepper(optimizer, parts, states) for parts in by_rate.values()]
+    made = [Stepper(optimizer, parts, states) for parts in by_rate.values()]
+    problem.changing = [*problem.full, *(part for stepper in made for part in stepper.changing)]
+    return made
 
 
 def _make(optimizer: Any, parameters: list[Tensor], rate: float) -> torch.optim.Optimizer:
@@ -160,7 +190,7 @@ def _can_fuse(optimizer: Any, parameters: list[Tensor]) -> bool:
 
 def _as_grad(part: Part, parameter: Tensor, gradient: Tensor) -> Tensor:
     """The gradient as `backward` would leave it, with the parameter's strides; 0 outside `part`."""
-    if len(part.slots) * math.prod(part.sizes) < parameter.numel():
+    if not part.is_plain and len(part.slots) * math.prod(part.sizes) < parameter.numel():
         whole = gradient.new_zeros(parameter.shape)
         slots = whole.view(-1, *part.sizes)
         slots[part.slots] = gradient.reshape(slots.shape)[part.slots]

@@ -20,11 +20,61 @@ from pdgl.lir.displacement import displacement, largest_change
 _FULL, _ONLY_SLOT = np.array([math.inf]), np.zeros(1, dtype=np.int64)
 
 
-class Part(ABC):
-    """Some `slots` of one parameter, each with its χ. Arrays are [slot, *sizes].
+class Changing(ABC):
+    """Numbers that remember their start, from their first change in a step until `commit`."""
 
-    From its first change in a step until `commit`, it remembers where it started.
-    """
+    changes = 0
+    """How many times they have been written."""
+    _start: Any = None
+    _moved: float | None = 0.0
+
+    @abstractmethod
+    def snapshot(self) -> Any:
+        """An exact copy, for `write`."""
+
+    @abstractmethod
+    def ruined(self) -> Error:
+        """The error for a step that has made them invalid."""
+
+    @abstractmethod
+    def _store(self, numbers: Any) -> None: ...
+
+    @abstractmethod
+    def _distance_from(self, start: Any) -> float:
+        """How far they are from a snapshot; not finite if they have become invalid."""
+
+    def _remembered(self) -> Any:
+        return self.snapshot()
+
+    def write(self, numbers: Any) -> None:
+        self.will_change()
+        self._store(numbers)
+
+    def will_change(self) -> None:
+        """Call this before changing them in place."""
+        if self._start is None:
+            self._start = self._remembered()
+        self.changes += 1
+        self._moved = None
+
+    def moved(self) -> float:
+        """How far the step has moved them. It is an error to have made them invalid."""
+        if self._moved is None:
+            self._moved = self._distance_from(self._start)
+        if not self._moved < math.inf:
+            raise self.ruined()
+        return self._moved
+
+    def undo(self) -> None:
+        if self._start is not None:
+            self.write(self._start)
+
+    def commit(self) -> None:
+        self._start, self._moved = None, 0.0
+
+
+class Part(Changing):
+    """Some `slots` of one parameter, each with its χ. Arrays are [slot, *sizes]."""
 
     is_plain = False
     """Whether an optimiser's change to the parameter can be kept just as it is."""
@@ -33,28 +83,10 @@ class Part(ABC):
         self.name, self.slots, self.sizes = name, slots, sizes
         self.rates, self.rate = rates.reshape(-1, *[1] * len(sizes)), float(rates.max())
         self.is_full = self.rate == math.inf
-        self.changes = 0
-        """How many times the numbers have been written."""
-        self._start: Any = None
-        self._moved: float | None = 0.0
 
     @abstractmethod
     def parameter(self) -> Tensor:
         """The whole tensor that holds the slots."""
-
-    @abstractmethod
-    def snapshot(self) -> Any:
-        """An exact copy of the slots, for `write`."""
-
-    @abstractmethod
-    def _store(self, numbers: Any) -> None: ...
-
-    @abstractmethod
-    def _distance_from(self, start: Any) -> float:
-        """How far the slots are from a snapshot; not finite if they have become invalid."""
-
-    def _remembered(self) -> Any:
-        return self.snapshot()
 
     def read(self) -> Floats:
         return self.within(self.parameter())
@@ -63,34 +95,8 @@ class Part(ABC):
         """A copy of these slots of a tensor that is shaped like the parameter."""
         return as_array(whole.to_dense()).reshape(-1, *self.sizes)[self.slots]
 
-    def write(self, numbers: Floats | Tensor) -> None:
-        self.will_change()
-        self._store(numbers)
-
-    def will_change(self) -> None:
-        """Call this before changing the parameter in place."""
-        if self._start is None:
-            self._start = self._remembered()
-        self.changes += 1
-        self._moved = None
-
-    def moved(self) -> float:
-        """How far the step has moved the slots. It is an error to have made them invalid."""
-        if self._moved is None:
-            self._moved = self._distance_from(self._start)
-        if not self._moved < math.inf:
-            raise self.ruined()
-        return self._moved
-
     def ruined(self) -> Error:
         return Error(f"The step made {self.name} infinite or NaN. Lower its control.")
-
-    def undo(self) -> None:
-        if self._start is not None:
-            self.write(self._start)
-
-    def commit(self) -> None:
-        self._start, self._moved = None, 0.0
 
 
 class Slots(Part):

@@ -31,7 +31,7 @@ from pdgl.lir.control import Seen, is_live
 from pdgl.lir.distributed.sharding import Sharding
 from pdgl.lir.distributed.solution import Reduced
 from pdgl.lir.modules import Buffers, following
-from pdgl.lir.parameters import Movable, Part, Slots
+from pdgl.lir.parameters import Changing, Movable, Part, Slots
 from pdgl.lir.windows import Window
 
 Gradients = list[Tensor | None]
@@ -99,6 +99,8 @@ class Problem:
         self.moving: list[Part] = [*self.tables, *movables]
         self.full = [part for part in self.moving if part.is_full]
         self.finite = [part for part in self.moving if not part.is_full]
+        self.changing: Sequence[Changing] = self.moving
+        """The same numbers, in the groups in which they are changed."""
 
         self.per_row: dict[Part, tuple[int, int]] = {}
         """For each per-row parameter, its axis of rows, and the row variable."""
@@ -166,7 +168,9 @@ class Problem:
         solution = self.solve(self.current(), precise or bool(self.live))
         self.is_sampled, self.learner = solution.kind == "variational", solution.learner
         tensors = () if self.learner is None else self.learner.parameters
-        if list(map(id, tensors)) != [id(part.parameter()) for part in self.learnt]:
+        if (tensors or self.learnt) and [*map(id, tensors)] != [
+            id(p.parameter()) for p in self.learnt
+        ]:
             name = f"the automatic guides of {listed(self.selection.names)}"
             self.learnt = [Movable(name, tensor) for tensor in tensors]
         return solution
@@ -196,9 +200,9 @@ class Problem:
             part.will_change()
         self._solved(self.current(), False, replace(self._sampling, purpose="report"))
 
-    def gradient(self, parts: Sequence[Part]) -> tuple[Solution, Gradients]:
+    def gradient(self, parts: Sequence[Part], checked: bool = True) -> tuple[Solution, Gradients]:
         """The solution now, and the value's gradient in each of `parts`, by one backward pass."""
-        positions: Any = [i for part in parts if isinstance(part, Slots) for i in part.arcs]
+        positions: Any = [i for part in parts if type(part) is Slots for i in part.arcs]
         if self.restate is not None and self.moving:
             if self._lowered_at != self._change_count():
                 self.lower()
@@ -210,15 +214,8 @@ class Problem:
             self._changes = self._changes if positions else -1  # On all shards alike.
         else:
             found = self._backward(solution, parts, positions)
-        for part, gradient in zip(parts, found, strict=True):
-            # A sum is many times quicker than `isfinite`, and seldom overflows.
-            if gradient is None or math.isfinite(gradient.sum()):
-                continue
-            if not np.isfinite(part.within(gradient)).all():
-                raise Error(
-                    f"The gradient in {part.name} is infinite or NaN. Look for a root, log or "
-                    "division at 0, there or in an arc that it feeds."
-                )
+        if checked:
+            check_gradients(parts, found)
         return solution, found
 
     def _backward(self, solution: Solution, parts: Sequence[Part], positions: Any) -> Gradients:
@@ -234,21 +231,22 @@ class Problem:
             names = listed(dict.fromkeys(part.name for part in parts))
             raise Error(f"The gradient in {names} failed: {error}") from error
 
-    def velocity(self) -> tuple[float, Gradients]:
+    def velocity(self, checked: bool = True) -> tuple[float, Gradients]:
         """The value, and the direction that finite control descends along, before χ scales it.
 
         It is the gradient; but a per-row parameter follows its own row's inconsistency. Any other
         is scaled by the batch's heft, so that over all batches each row counts by its weight.
         """
         pupils = self.learnt if self.awaits_lesson else []
-        solution, gradients = self.gradient([*self.finite, *pupils])
+        solution, gradients = self.gradient([*self.finite, *pupils], checked or bool(pupils))
         if math.isinf(solution.value):
             hint = ". Full control can lift zeros" if self.tables else ""
             raise infinite(solution, f"so there is no gradient to follow{hint}")
         if pupils:
             self.lesson = gradients[len(self.finite) :]
         del gradients[len(self.finite) :]
-        heft = self.heft()
+        if (heft := self.heft()) == 1 and not self.per_row:
+            return solution.value, gradients
         for i, (part, gradient) in enumerate(zip(self.finite, gradients, strict=True)):
             if gradient is not None and part in self.per_row:
                 gradients[i] = self._by_own_row(part, gradient)
@@ -258,7 +256,7 @@ class Problem:
 
     def heft(self) -> float:
         """The weight of the rows at hand, as a multiple of an average batch's."""
-        return math.prod(batch.heft() for batch in self.batches)
+        return math.prod([batch.heft() for batch in self.batches])
 
     @property
     def awaits_lesson(self) -> bool:
@@ -301,7 +299,19 @@ class Problem:
         return solution
 
     def _change_count(self) -> int:
-        return sum([part.changes for part in (*self.moving, *self.learnt)])
+        return sum([part.changes for part in (*self.changing, *self.learnt)])
+
+
+def check_gradients(parts: Sequence[Part], gradients: Gradients) -> None:
+    for part, gradient in zip(parts, gradients, strict=True):
+        # A sum is many times quicker than `isfinite`, and seldom overflows.
+        if gradient is None or math.isfinite(gradient.sum()):
+            continue
+        if not np.isfinite(part.within(gradient)).all():
+            raise Error(
+                f"The gradient in {part.name} is infinite or NaN. Look for a root, log or "
+                "division at 0, there or in an arc that it feeds."
+            )
 
 
 def _solve(precise: bool, seed: int, plan: Plan, model: ir.Model, sampling: Sampling) -> Solution:

@@ -15,6 +15,7 @@ from pdgl.dsl.operands import kind_of
 from pdgl.dsl.pdg import PDG, as_model
 from pdgl.dsl.schedules import Passes, Schedule, run_random
 from pdgl.dsl.tensors import checked_seed, is_count
+from pdgl.engines import Sampling
 from pdgl.engines.progress import report, watching
 from pdgl.engines.seeds import seeded
 from pdgl.ir import Error
@@ -38,6 +39,7 @@ def run(
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_every: float | None = None,
     distributed: bool = False,
+    compile: bool = False,
     progress: bool | Callable[[str, float, float | None], None] | None = None,
 ) -> Trace:
     """Change `model` in place by local inconsistency resolution.
@@ -49,6 +51,7 @@ def run(
     `checkpoint` is a file that the run is saved to, `checkpoint_every` so many seconds and at its
     end, and that it goes on from if it is there.
     With `distributed`, the processes that torchrun has started share out the rows of data.
+    With `compile`, a step that calls functions or takes draws goes through `torch.compile`.
     `progress` is True for a bar, or a function of a task's name, the work done and the total.
 
     >>> from pdgl import Focus, Table, Var
@@ -65,8 +68,9 @@ def run(
         raise Error(f"samples must be a number of draws, 1 or more, not {samples!r}.")
     if not (progress is None or isinstance(progress, bool) or callable(progress)):
         raise Error("progress must be True, or a function of (task, done, total).")
-    if not isinstance(distributed, bool):
-        raise Error(f"distributed must be True or False, not {distributed!r}.")
+    for name, flag in ("distributed", distributed), ("compile", compile):
+        if not isinstance(flag, bool):
+            raise Error(f"{name} must be True or False, not {flag!r}.")
     _check_checkpoint(checkpoint, checkpoint_every)
     refuse_nested(model)
     recipe_of(optimizer)
@@ -84,8 +88,8 @@ def run(
         is_ours = foci is not schedule
         if is_ours and isinstance(foci, Generator):
             stack.callback(foci.close)
-        draws = None if samples is None else int(samples)
-        runner = Runner(model, schedule, foci, optimizer, seed, draws, team)
+        sampling = Sampling("step", None if samples is None else int(samples), None, model.guides)
+        runner = Runner(model, schedule, foci, optimizer, seed, sampling, team, compile)
         course: Runner | Keeper = runner
         if checkpoint is not None:
             course = Keeper(runner, schedule, Path(checkpoint), checkpoint_every)

@@ -17,9 +17,9 @@ from pdgl.lir.averaging import RunningAverage, average
 from pdgl.lir.distributed.solution import own_part
 from pdgl.lir.flow import flow
 from pdgl.lir.modules import copied_guides
-from pdgl.lir.optimisers import steppers
+from pdgl.lir.optimisers import Stepper, steppers
 from pdgl.lir.posteriors import freeze_guides, posterior_now, refit_distance
-from pdgl.lir.problem import Problem
+from pdgl.lir.problem import Problem, check_gradients
 from pdgl.lir.trace import Outcome, Solved
 
 
@@ -37,6 +37,7 @@ class Move:
         self.problems = problems
         self._argmins = [Argmin(problem) for problem in problems]
         self._optimizer, self._states = optimizer, states
+        self._steppers: dict[Problem, list[Stepper]] = {}
         self._samplings = {
             p: replace(
                 sampling, held=p.guides.keys() - p.controlled, controlled=p.controlled or None
@@ -60,12 +61,12 @@ class Move:
                     old_guides = copied_guides(old_guides)
                 solutions.append(self._resolve(problem, argmin, seed, fits))
                 if problem is not self.problems[-1]:
-                    for part in problem.moving:  # The next problem sees the same parameters.
+                    for part in problem.changing:  # The next problem sees the same parameters.
                         ends[part] = part.snapshot()
                         part.undo()
             for part, end in ends.items():
                 part.write(end)
-            distances = [part.moved() for problem in self.problems for part in problem.moving]
+            distances = [part.moved() for problem in self.problems for part in problem.changing]
             self.is_past_undoing = True
             distances += [_teach_guides(problem) for problem in self.problems]
             distances += [refit_distance(old_fits[guide], fit) for guide, fit in fits.items()]
@@ -77,7 +78,7 @@ class Move:
                     window.store()
         except BaseException:
             for problem in reversed(self.problems):
-                for part in *problem.moving, *problem.learnt:
+                for part in *problem.changing, *problem.learnt:
                     part.undo()
             for guide, fit in old_fits.items():
                 guide.posterior = fit
@@ -86,7 +87,7 @@ class Move:
             raise
         finally:
             for problem in self.problems:
-                for part in *problem.moving, *problem.learnt:
+                for part in *problem.changing, *problem.learnt:
                     part.commit()
         self.batches = _batches_to_advance(self.problems)
         for batch in self.batches:
@@ -104,7 +105,7 @@ class Move:
         optimizer, sampling = problem.optimizer or self._optimizer, self._samplings[problem]
         averages = optimizer is RunningAverage and bool(problem.finite)
         by_torch = optimizer not in (None, RunningAverage)
-        optimisers = steppers(problem, optimizer, self._states) if by_torch else []
+        optimisers = self._steppers_of(problem, optimizer) if by_torch else []
         searches = any(o.needs_closure for o in optimisers) if optimisers else problem.finite
         if problem.live and (searches or problem.full or problem.fitted):
             sampling = replace(sampling, purpose="settle", seed=fresh_seed())
@@ -117,10 +118,7 @@ class Move:
                 problem.fit_guides()
             if optimisers:
                 argmin.move()
-                gradients = problem.velocity()[1]
-                self.is_past_undoing = True
-                for optimiser in optimisers:
-                    optimiser.step(problem, gradients)
+                self._optimise(problem, optimisers)
             elif averages:
                 argmin.move()
                 self.is_past_undoing = True
@@ -136,6 +134,23 @@ class Move:
                 fits.update(dict.fromkeys(problem.fitted.values(), posterior_now(problem)))
         before.loss = own_part(before).loss = None  # A `Step` must not keep the graph alive.
         return before
+
+    def _steppers_of(self, problem: Problem, optimizer: Optimizer | None) -> list[Stepper]:
+        known = self._steppers.get(problem)
+        if known is None or not all(map(Stepper.is_current, known)):
+            known = self._steppers[problem] = steppers(problem, optimizer, self._states)
+        return known
+
+    def _optimise(self, problem: Problem, optimisers: list[Stepper]) -> None:
+        """With no state to spoil, the gradient need only be looked at if the step goes wrong."""
+        gradients = problem.velocity(checked=not optimisers[0].is_bare)[1]
+        self.is_past_undoing |= not optimisers[0].is_bare
+        try:
+            for optimiser in optimisers:
+                optimiser.step(problem, gradients)
+        except Error:
+            check_gradients(problem.finite, gradients)
+            raise
 
 
 def _start(problem: Problem, precise: bool) -> Solution:

@@ -11,6 +11,7 @@ def in_new_process(function, *arguments):
 
 
 def peak_megabytes():
-    """The most memory that this process has had resident."""
+    """The most memory that this process, or one that it has waited for, has had resident."""
     unit = 2**20 if sys.platform == "darwin" else 2**10
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+    whose = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
+    return max(resource.getrusage(each).ru_maxrss for each in whose) / unit

@@ -42,7 +42,7 @@ class Draft:
     """A tape in two parts: the `reading` of the model, and a `body` of nothing but operations."""
 
     def __init__(self, tape: Tape, outputs: Sequence[Slot], compiling: Compiling) -> None:
-        self.draws, self.compiling, self.stamp = tape.draws, compiling, compiling.stamp()
+        self.draws, self.compiling, self.stamp = tape.draws, compiling, compiling.stamp(tape.model)
         self.outside = list(tape.outside.values())
         fresh = [line for line in tape.lines if isinstance(line, Fresh | Same)]
         read = [slot for line in fresh if isinstance(line, Fresh) for slot in line.results]
@@ -90,7 +90,7 @@ class Compiled:
             key = draft.body.signature(), *(form_of(tensor, []) for tensor in inputs)
             self._kernel = _kernels.recall(key, lambda: _compiled(draft, inputs))
             self._forms = list(forms)
-        if forms != self._forms or not draft.compiling.still_has(draft.stamp):
+        if forms != self._forms or not draft.compiling.holds(model, draft.stamp):
             raise Diverged
         function, followed, changed = self._kernel
         befores = [inputs[i].clone() for i in changed]

@@ -118,8 +118,6 @@ class ReplayingPlan:
         if sampling is None or (key := situation(model, sampling, precise, tol)) is None:
             return solve()
         habit = self._habits.get(key) or self._habits.recall(key, lambda: Habit(sampling.compiling))
-        if sampling.seed is None:
-            return habit.solve(model, solve)
         with seeded(sampling.seed):
             return habit.solve(model, solve)
 

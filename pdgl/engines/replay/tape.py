@@ -98,7 +98,7 @@ class Tape(TorchFunctionMode):
         self.obstacle: str | None = None
         self._constants: dict[Slot, Tensor] = {}
         """Those that were made from no numbers of any other tensor."""
-        self._model, self._inlines = model, inlines
+        self.model, self._inlines = model, inlines
         self._slots = WeakIdKeyDictionary()
         """For each tensor, its slot and whether it required a gradient when it was made."""
         self._count, self._is_paused = 0, False
@@ -186,7 +186,7 @@ class Tape(TorchFunctionMode):
             return slice(*self._stated([value.start, value.stop, value.step]))
         if isinstance(value, list | tuple):
             return (list if isinstance(value, list) else tuple)(map(self._stated, value))
-        return MODEL if value is self._model else value
+        return MODEL if value is self.model else value
 
     def _note_call(self, function: Any, arguments: tuple[Any, ...], result: Any) -> None:
         tensors: list[Tensor] = []

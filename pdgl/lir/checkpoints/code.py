@@ -22,7 +22,9 @@ Kinds = tuple[type, ...]
 FLOATS: Kinds = (float, np.floating)
 NUMBERS: Kinds = (*FLOATS, *ARRAYS)
 """Whole numbers and text may differ between processes, as a rank or a device does."""
-VALUES: Kinds = (*NUMBERS, int, str, np.generic)
+SCALARS: Kinds = (float, int, str, np.generic, np.ndarray)
+"""All but tensors, which compiled code reads afresh."""
+VALUES: Kinds = (*NUMBERS, *SCALARS)
 
 _WHOLE = (*VALUES, Distribution, Transform)
 
