@@ -7,13 +7,14 @@ and the reward makes the inconsistency E[δ² / |τ|]: trajectory balance, norma
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pdgl import PDG, Error, Focus, Points, Real, Var, cpd, factor, focus
+from pdgl import PDG, Error, Focus, Points, Real, Var, cpd, deterministic, factor, focus
 
 Trajectory = tuple[Tensor, Tensor]
 """The states that were visited, [steps, *shape], and the action taken in each, [steps]."""
@@ -32,32 +33,60 @@ class Share(nn.Module):
 
 
 def gflownet(
-    forward: Callable[[Tensor], Tensor],
-    backward: Callable[[Tensor], Tensor],
+    forward: Callable[..., Tensor],
+    backward: Callable[..., Tensor],
     log_reward: Callable[[Tensor], Tensor],
     shape: Sequence[int],
     actions: int,
+    *,
+    trunk: tuple[Callable[[Tensor], Tensor], int] | None = None,
 ) -> PDG:
     """The arcs `forward`, `backward` and `reward`, whose one parameter is log Z.
 
     Each function takes a batch of states of this `shape`. `forward` gives logits for the next
     action, of which the last is to stop. `backward` gives logits for the action that led here, of
     which the last says that none did, and must be certain in the first state.
+
+    `trunk` is a network that the policies share, and the number of features that it gives. It
+    becomes the arc `trunk`, and each policy takes the states and then their features.
     """
     State, Action, Arrival = Real("State", *shape), Var("Action", actions), Var("Arrival", actions)
+    inputs, shared = [State], []
+    if trunk is not None:
+        inputs.append(Real("Features", trunk[1]))
+        shared.append(State >> deterministic(trunk[0], name="trunk") >> inputs[1])
     return PDG(
         [
-            State >> cpd(forward, name="forward") >> Action,
-            State >> cpd(backward, name="backward") >> Arrival,
+            *shared,
+            inputs >> cpd(forward, name="forward") >> Action,
+            inputs >> cpd(backward, name="backward") >> Arrival,
             factor(Share(log_reward, actions - 1), name="reward") >> (State, Action),
         ]
     )
 
 
+class Trajectories(Sequence[Trajectory]):
+    """Trajectories that are kept end to end, as `balance` needs them."""
+
+    def __init__(self, states: Tensor, actions: Tensor, lengths: np.ndarray) -> None:
+        self.states, self.actions, self.lengths = states, actions, lengths
+
+    @cached_property
+    def _apart(self) -> list[Trajectory]:
+        parts = (steps.split(self.lengths.tolist()) for steps in (self.states, self.actions))
+        return list(zip(*parts, strict=True))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._apart[index]
+
+
 @torch.no_grad()
 def trajectories(
     forward: Callable[[Tensor], Tensor], move: Callable[[Tensor, Tensor], Tensor], starts: Tensor
-) -> list[Trajectory]:
+) -> Trajectories:
     """A trajectory from each of the states `starts`, drawn from the policy until it stops.
 
     `move(states, actions)` gives a new tensor of the next states. It is never asked about a stop.
@@ -88,10 +117,9 @@ def trajectories(
             )
             states, actions = states.index_select(0, places), actions.index_select(0, places)
         states = move(states, actions)
-    order = torch.from_numpy(np.argsort(owners, kind="stable"))
-    lengths = np.bincount(owners).tolist()
-    parts = (torch.cat(steps)[order].split(lengths) for steps in (visited, taken))
-    return list(zip(*parts, strict=True))
+    order = torch.as_tensor(np.argsort(owners, kind="stable"), device=states.device)
+    states, actions = (torch.cat(steps).index_select(0, order) for steps in (visited, taken))
+    return Trajectories(states, actions, np.bincount(owners))
 
 
 def balance(
@@ -109,8 +137,12 @@ def balance(
         raise Error("balance needs a model with the arcs that gflownet(…) makes.")
     variables = tuple(model.variables[name] for name in ("State", "Action", "Arrival"))
     stop = len(variables[1].states) - 1
-    lengths = _checked_lengths(trajectories, stop)
-    states, actions = (torch.cat(parts) for parts in zip(*trajectories, strict=True))
+    batch = (
+        trajectories if isinstance(trajectories, Trajectories) else _end_to_end(trajectories, stop)
+    )
+    states, actions, lengths = batch.states, batch.actions, batch.lengths
+    if (last_action := actions[-1].item()) != stop:
+        raise Error(f"The trajectories end in the action {last_action}, but the stop is {stop}.")
     owner = torch.from_numpy(np.arange(len(lengths)).repeat(lengths))
     sizes = lengths.repeat(lengths).astype(float)
     # Before each first step comes another trajectory's stop, which as an arrival means "none".
@@ -141,7 +173,7 @@ def on_policy(
         yield balance(model, sample(), control, normalised=normalised)
 
 
-def _checked_lengths(trajectories: Sequence[Trajectory], stop: int) -> np.ndarray:
+def _end_to_end(trajectories: Sequence[Trajectory], stop: int) -> Trajectories:
     if not trajectories:
         raise Error("balance needs at least one trajectory.")
     lengths = []
@@ -155,4 +187,5 @@ def _checked_lengths(trajectories: Sequence[Trajectory], stop: int) -> np.ndarra
                 f"action for each state, of which only the last is {stop}, the stop."
             )
         lengths.append(len(taken))
-    return np.array(lengths)
+    states, actions = (torch.cat(parts) for parts in zip(*trajectories, strict=True))
+    return Trajectories(states, actions, np.array(lengths))

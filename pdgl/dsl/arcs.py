@@ -10,6 +10,7 @@ from torch import Tensor
 from pdgl import ir
 from pdgl.dsl.tensors import as_array, copyable
 from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.checks import always
 
 if TYPE_CHECKING:
     from pdgl.dsl.cpds import Cpd
@@ -80,9 +81,12 @@ class Arc:
         cpd, known = self.cpd.lower(self), self.lowered
         if known and known.cpd is cpd and known.beta is self.beta and known.alpha is self.alpha:
             return known
-        beta, alpha = fixed(self.beta), fixed(self.alpha)
+        beta = fixed(self.beta)
+        alpha = beta if self.alpha is self.beta else fixed(self.alpha)
         live = beta is not self.beta or alpha is not self.alpha
-        if live and not (np.all(beta > -math.inf) and np.isfinite(alpha).all()):
+        if live and not (
+            always(np.isfinite(alpha)) and (beta is alpha or always(beta > -math.inf))
+        ):
             raise ir.Error(f"{self.name} needs a finite alpha, and a beta that is finite or inf.")
         self.lowered = ir.Arc(self.name, cpd, self.sources, self.targets, self.slots, beta, alpha)
         return self.lowered

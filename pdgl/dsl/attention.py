@@ -17,6 +17,7 @@ from pdgl.dsl.weights import Scale, Weight, as_weight, joined, scaled, spread
 from pdgl.ir import Error
 
 _FULL, _NONE = Weight(1.0, 1.0), Weight(0.0, 0.0)
+_LONE = whole((), None)
 
 
 def attended(
@@ -83,7 +84,7 @@ def _by_number(arc: Arc, weight: Weight) -> Arc | None:
 def _by_row(arc: Arc, weight: Weight, layout: Layout) -> Arc:
     """`_by_member`, for one weight that follows `logp`, under which every member stays."""
     _check_hardness(arc, arc.beta, weight)
-    part = whole(arc.shape, None)
+    part = whole(arc.shape, None) if arc.shape else _LONE
     beta = alpha = spread(weight.beta, part, layout, arc.name, True)
     if weight.alpha is not weight.beta:
         alpha = spread(weight.alpha, part, layout, arc.name, True)

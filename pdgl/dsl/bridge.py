@@ -70,7 +70,9 @@ def value_of(solution: Solution, arcs: Sequence[Arc], positions: Iterable[int]) 
         if _requires_grad(arc.beta):
             inputs.append(arc.beta)
             slopes.append(partial(solution.divergence, i))
-        if _requires_grad(arc.alpha):
+        if _requires_grad(arc.alpha) and (
+            arc.alpha is not arc.beta or solution.model.effective_gamma
+        ):
             inputs.append(arc.alpha)
             slopes.append(partial(_alpha_slope, solution, i))
     if solution.loss is not None and solution.loss.requires_grad:

@@ -94,9 +94,7 @@ class Function(Functional):
                     for m in part.modules()
                 ):
                     self._modules[f"uses{i}"] = part
-        pyro_modules: list[Any] = [
-            part for part in self.modules() if hasattr(part, "_pyro_samples")
-        ]
+        pyro_modules: list[Any] = [part for part in self.modules() if "_pyro_samples" in vars(part)]
         if sampled := [name for part in pyro_modules for name in part._pyro_samples]:
             raise Error(
                 f"{self.name or 'A module'} draws its {sampled[0]} from a prior, which a cpd would "

@@ -15,8 +15,10 @@ from pdgl.dsl.layout import Layout
 from pdgl.dsl.masks import arcs_named, index_of
 from pdgl.dsl.selection import at_hand
 from pdgl.dsl.tabular import Tabular
+from pdgl.engines.variational.evaluation.cpds import Arcs
 from pdgl.engines.variational.evaluation.laws import log_probability
 from pdgl.engines.variational.evaluation.values import filled, side_by_side
+from pdgl.engines.variational.lowering.members import Group
 from pdgl.ir import Error
 from pdgl.ir.arrays import Bools, Ints
 
@@ -24,18 +26,18 @@ from pdgl.ir.arrays import Bools, Ints
 class LogProbabilities(Mapping[Any, Tensor]):
     """From a cpd or an arc's name to Σ log p(T|S) over its arcs, for each row at hand.
 
-    Observations and data give the values. A member whose targets are all missing from a row adds
-    nothing to it, and nor does a row of the table that makes no claim. With no data there is one
-    number. Each arc is evaluated once, so it serves for one reading of a mask.
+    Observations and data give the values, and so do deterministic arcs from those. A member whose
+    targets are all missing from a row adds nothing to it, and nor does a row of the table that
+    makes no claim. With no data there is one number. Each arc is evaluated once, so it serves for
+    one reading of a mask.
     """
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._sums: dict[tuple[Arc, bool], Tensor] = {}
         self._seen: dict[bool, _Observed] = {}
-        self.scored: dict[str, Tensor] = {}
-        """By an arc's name, its log-probabilities as a function gave them: [1, row, member], where
-        no row lacks a value, and autograd was following."""
+        self.scored: dict[str, Any] = {}
+        """By an arc's name, as in `Sampling.scored`, where autograd was following."""
 
     def __iter__(self) -> Iterator[Any]:
         return (cpd for cpd in self._layout.uses if _has_density(cpd))
@@ -56,7 +58,7 @@ class LogProbabilities(Mapping[Any, Tensor]):
 
     def _of_arc(self, arc: Arc, tracked: bool) -> Tensor:
         if tracked not in self._seen:
-            self._seen[tracked] = _Observed(self._layout)
+            self._seen[tracked] = _Observed(self._layout, self.scored if tracked else {})
         if not _has_density(cpd := arc.cpd):
             raise Error(f"logp has cpds with a density, and factors, but {arc.name} is neither.")
         arc, seen = at_hand(arc, self._layout.batches), self._seen[tracked]
@@ -81,8 +83,9 @@ class LogProbabilities(Mapping[Any, Tensor]):
 class _Observed:
     """What points and data say of each variable, in the rows at hand."""
 
-    def __init__(self, layout: Layout) -> None:
-        rows = rows_at_hand(layout, "logp")
+    def __init__(self, layout: Layout, computed: dict[str, Any]) -> None:
+        """`computed` is to hold the targets of each deterministic arc that comes to be needed."""
+        rows, self._computed = rows_at_hand(layout, "logp"), computed
         self._layout, self.count = layout, 1 if rows is None else len(rows)
         self._states: dict[int, Any] = {}
         """A position for each row, or −1 where it is missing. A real variable's is 0."""
@@ -104,7 +107,7 @@ class _Observed:
 
     def skipped(self, arc: Arc, scopes: Ints) -> Bools | None:
         """By [row, member], whether no target is given. None if every row has every value."""
-        if self._complete.issuperset(scopes.ravel().tolist()):
+        if self._decides(scopes):
             return None
         missing = self.states(scopes) < 0
         skipped = np.asarray(missing[:, :, arc.sources.shape[1] :].all(axis=2))
@@ -119,16 +122,45 @@ class _Observed:
 
     def log_probability(self, arc: Arc, cpd: ir.Computed, scopes: Ints) -> Tensor:
         """By [1, row, member], where the last two may have length 1."""
-        like, values = self._like, []
-        for column in scopes.T:
-            if column[0] in self._values:
-                values.append(side_by_side([self._values[v].to(like) for v in column.tolist()]))
-            else:
-                states = np.maximum(self.states(column), 0)[None]
-                values.append(torch.from_numpy(states).to(like.device))
+        values, split = list(map(self._column, scopes.T)), arc.sources.shape[1]
         variables = [self._layout.variables[v] for v in scopes[0].tolist()]
-        split = arc.sources.shape[1]
-        return log_probability(cpd, arc.name, variables, values[:split], values[split:], like)
+        return log_probability(cpd, arc.name, variables, values[:split], values[split:], self._like)
+
+    def _column(self, variables: Ints) -> Tensor:
+        """The values of like variables, by [1, row, member, …]."""
+        if variables[0] in self._values:
+            return side_by_side([self._values[v].to(self._like) for v in variables.tolist()])
+        return torch.from_numpy(np.maximum(self.states(variables), 0)[None]).to(self._like.device)
+
+    def _decides(self, variables: Ints) -> bool:
+        """Whether every row has them all, once any deterministic arcs to them are followed."""
+        for variable in variables.ravel().tolist():
+            arc = None if variable in self._states else self._makers.pop(variable, None)
+            if arc is not None and self._decides(arc.sources):
+                self._compute(at_hand(arc, self._layout.batches))
+        return self._complete.issuperset(variables.ravel().tolist())
+
+    @cached_property
+    def _makers(self) -> dict[int, Arc]:
+        arcs = self._layout.arcs.values()
+        makers = [arc for arc in arcs if getattr(arc.cpd, "kind", None) is ir.Deterministic]
+        return {v: arc for arc in makers for v in arc.targets.ravel().tolist()}
+
+    def _compute(self, arc: Arc) -> None:
+        lowered, variables = arc.lower(), self._layout.variables
+        arcs = Arcs(ir.Model(tuple(variables), (lowered,), like=self._like))
+        group = Group.whole(0, lowered)
+        targets = arcs.computed(group, list(map(self._column, group.sources)))
+        self._computed[arc.name] = targets
+        for column, block in zip(group.targets, targets, strict=True):
+            block = filled(block, (1, block.shape[1], len(column)))
+            for place, variable in enumerate(column.tolist()):
+                if variable not in self._states:
+                    value = block if len(column) == 1 else block[:, :, place, None]
+                    if is_real := variables[variable].space is not None:
+                        self._values[variable] = value
+                    self._states[variable] = 0 if is_real else value.numpy(force=True).ravel()
+                    self._complete.add(variable)
 
     @cached_property
     def _like(self) -> Tensor:

@@ -1,7 +1,6 @@
 """Attended arcs as a model for an engine, and the plan that all models of its structure share."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,6 +51,7 @@ class Selection:
             i: batches[at] for i, at in enumerate(places if batches else ()) if at in batches
         }
         self._sizes: tuple[tuple[int, int], ...] = ()
+        self._is_tabular: bool | None = None
         self._held: engines.Plan | None = None
         self._resize()
         for batch in self._batches.values():
@@ -62,12 +62,10 @@ class Selection:
         if self._batches:
             self._resize()
         arcs = tuple([arc.lower() for arc in self.arcs])
-        like = None if self.layout.is_tabular or self._is_tabular else self.layout.like()
+        if self._is_tabular is None:
+            self._is_tabular = self.layout.is_tabular or ir.Model(self.variables, arcs).is_tabular
+        like = None if self._is_tabular else self.layout.like()
         return ir.Model(self.variables, arcs, self.gamma, None, like)
-
-    @cached_property
-    def _is_tabular(self) -> bool:
-        return ir.Model(self.variables, tuple(arc.lower() for arc in self.arcs)).is_tabular
 
     def _resize(self) -> None:
         """Give each row variable the size of its batch, which for a loader's last may be less."""

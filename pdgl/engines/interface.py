@@ -64,8 +64,8 @@ class Sampling:
     """If not, as one batch would mislead them, guides that all rows share must be there already."""
     compiling: Compiling | None = None
     scored: Mapping[int, Any] = field(default_factory=dict)
-    """For some arcs whose variables are all observed, log p by [1, row, member]. An engine may use
-    it in place of calling the arc's function."""
+    """For some arcs that observations decide, log p by [1, row, member], or the list of a
+    deterministic one's targets. An engine may use these in place of calling the functions."""
     starts: dict[str, Floats] | None = None
     """Where iterative solves ended, for the next to begin. Its arrays are never changed."""
 

@@ -111,6 +111,20 @@ def test_a_step_calls_each_policy_once_and_lowers_no_program(parts, monkeypatch)
     assert calls == [forward, backward] * 2
 
 
+def test_a_shared_trunk_is_that_of_both_policies():
+    torch.manual_seed(0)
+    trunk, *heads = (torch.nn.Linear(*sizes).double() for sizes in [(2, 4), (4, 3), (4, 3)])
+    policies = [lambda _, features, head=head: head(features) for head in heads]
+    shared = gflownet(*policies, log_reward, [2], 3, trunk=(trunk, 4)).double()
+    apart = gflownet(*(torch.nn.Sequential(trunk, head) for head in heads), log_reward, [2], 3)
+    found = []
+    for m in shared, apart.double():
+        focus = balance(m, WALKS)
+        value = inconsistency(m + focus.context, 0, attend=focus.attend).value
+        found.append((value, *torch.autograd.grad(value, list(trunk.parameters()))))
+    torch.testing.assert_close(*found)
+
+
 def test_the_exact_error_is_that_of_the_sampler():
     torch.manual_seed(0)
     policy = GRID["Policy"](3, True)

@@ -18,6 +18,7 @@ from pdgl import (
     Real,
     Var,
     cpd,
+    deterministic,
     factor,
     inconsistency,
     run,
@@ -63,6 +64,33 @@ def test_a_step_has_the_value_blame_and_gradient_of_a_report(seed, dtype, attend
     assert steps[0].value == pytest.approx(result.value.item(), rel=1e-5)
     assert steps[0].blame == pytest.approx(dict(result.blame), rel=1e-4, abs=1e-6)
     torch.testing.assert_close([p.detach() for p in moving], expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("gamma", [0, 1])
+def test_logp_follows_deterministic_arcs(gamma):
+    torch.manual_seed(0)
+    trunk, head, calls = nn.Linear(2, 2).double(), nn.Linear(2, 3).double(), []
+    Features, Sign = Real("Features", 2), Var("Sign", 2)
+    xs, ys = torch.randn(6, 2).double(), torch.arange(6) % 3
+    m = (Points((xs, ys)) >> (X, Y)) + (X >> deterministic(trunk) >> Features)
+    m += Features >> deterministic(lambda f: (f[:, 0] > 0).long()) >> Sign
+    m += (Features, Sign) >> cpd(lambda f, sign: head(f) * (1 + sign[:, None]), name="p") >> Y
+    logits = head(features := trunk(xs)) * (1 + (features[:, :1] > 0))
+    loss = nn.functional.cross_entropy(logits, ys, reduction="none").square().mean()
+    expected = trunk.weight.detach() - 0.1 * torch.autograd.grad(loss, trunk.weight)[0]
+    attend = {"p": lambda logp: -logp["p"]}
+    assert inconsistency(m, gamma, attend=attend).value.item() == pytest.approx(loss.item())
+    trunk.register_forward_hook(lambda *_: calls.append(1))
+    trace = run(m, Focus(attend, {trunk: 0.1}, gamma), optimizer=SGD)
+    assert (trace.values, calls) == (pytest.approx([loss.item()]), [1])
+    torch.testing.assert_close(trunk.weight.detach(), expected)
+
+
+def test_logp_needs_the_sources_of_a_deterministic_arc():
+    m = (Real("Hidden", 2) >> deterministic(torch.tanh) >> X) + (Points([0, 1]) >> Y)
+    m += X >> cpd(nn.Linear(2, 3), name="p") >> Y
+    with pytest.raises(Error, match="needs the value of X"):
+        inconsistency(m, attend={"p": lambda logp: logp["p"]})
 
 
 def test_a_row_of_no_weight_may_be_impossible():

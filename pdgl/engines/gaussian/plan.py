@@ -61,6 +61,10 @@ class GaussianPlan:
                 reading, optimum, effort, lambda: self._rest.solve(rest, tol / 4, precise=precise)
             )
 
+        if sampling is not None and sampling.scored and not self._forced:
+            if (found := self._general.certain(model, data_sets(model), sampling, tol)) is not None:
+                return found
+            sampling = replace(sampling, scored={})
         return self._attempt(model, sampling, exactly) or self._general.solve(
             model, tol, precise=precise, seed=seed, sampling=sampling
         )

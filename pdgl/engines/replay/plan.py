@@ -128,7 +128,7 @@ class ReplayingPlan:
 def situation(model: Model, sampling: Sampling, *settings: Hashable) -> Hashable | None:
     """All that a solve depends on, but for what it reads `afresh`. None if it is not to replay."""
     like = model.like
-    if sampling.purpose == "report" or like is None or is_cut():
+    if sampling.purpose == "report" or sampling.scored or like is None or is_cut():
         return None
     if not (like.is_cpu or like.is_cuda) or not torch.is_grad_enabled():
         return None

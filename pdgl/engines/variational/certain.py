@@ -21,12 +21,12 @@ from pdgl.engines.variational.evaluation.laws import blaming
 from pdgl.engines.variational.evaluation.values import Values, filled, side_by_side
 from pdgl.engines.variational.lowering.datasets import DataSet, rows_of
 from pdgl.engines.variational.lowering.members import Group, every, some
-from pdgl.ir import Density, Deterministic, Model, Point, Potential, Rows
+from pdgl.ir import Computed, Density, Deterministic, Model, Point, Potential, Rows
 from pdgl.ir.arrays import Floats
 from pdgl.ir.cpds import row_masses
 
 
-def is_certain(model: Model, sets: list[DataSet], scored: Mapping[int, Tensor]) -> bool:
+def is_certain(model: Model, sets: list[DataSet], scored: Mapping[int, Any]) -> bool:
     """Whether one point or column gives each variable, and all other arcs are soft functions.
 
     Where more than real points and densities are at hand, a `Program` serves as well, unless the
@@ -37,9 +37,9 @@ def is_certain(model: Model, sets: list[DataSet], scored: Mapping[int, Tensor]) 
         return False
     givers = [
         arc
-        for arc in model.arcs
+        for i, arc in enumerate(model.arcs)
         if isinstance(arc.cpd, Rows)
-        or (isinstance(arc.cpd, Point | Deterministic) and not arc.sources.size)
+        or (isinstance(arc.cpd, Point | Deterministic) and (i in scored or not arc.sources.size))
     ]
     if sum([arc.targets.size for arc in givers]) + len(sets) != len(model.variables):
         return False
@@ -69,19 +69,21 @@ class CertainSolution:
         self,
         model: Model,
         sets: list[DataSet],
-        scored: Mapping[int, Tensor],
+        scored: Mapping[int, Any],
         tol: float,
         general: Callable[[], Solution],
     ) -> None:
         self.model, self._sets, self._general, self._arcs = model, sets, general, Arcs(model)
         self._masses = (row_masses(rows_of(model, sets[0])) if sets else np.ones(1))[:, None]
+        self._scored = scored
         logs = {
             i: scored[i] if i in scored else self._log(i)
             for i, arc in enumerate(model.arcs)
             if isinstance(arc.cpd, Density | Potential)
         }
-        if len(logs) > len(scored) or any(type(arc.cpd) is Deterministic for arc in model.arcs):
+        if any(isinstance(a.cpd, Computed) and i not in scored for i, a in enumerate(model.arcs)):
             self._values.blocks = [block.detach() for block in self._values.blocks]
+        self._scored = {i: [t.detach() for t in scored[i]] for i in scored.keys() - logs.keys()}
         every_log = side_by_side([*logs.values()] or [self._arcs.like.new_zeros(1, 1, 0)])
         counts = [len(model.arcs[i].slots) for i in logs]
         self._spans = dict(zip(logs, pairwise([0, *accumulate(counts)]), strict=True))
@@ -99,8 +101,12 @@ class CertainSolution:
         self._arcs.observe_points([i for i, arc in arcs if isinstance(arc.cpd, Point)], values)
         for variables, cells in self._arcs.cells(self._sets[0]) if self._sets else ():
             values[variables] = cells[None]
-        exact = [Group.whole(i, arc) for i, arc in arcs if isinstance(arc.cpd, Deterministic)]
-        self._arcs.compute(exact, values)
+        for i, arc in arcs:
+            if isinstance(arc.cpd, Deterministic):
+                group = Group.whole(i, arc)
+                found = self._scored.get(i) or self._arcs.computed(group, [])
+                for column, value in zip(group.targets, found, strict=True):
+                    values[column] = value
         return values
 
     def _log(self, position: int) -> Tensor:

@@ -66,11 +66,8 @@ class GeneralPlan:
     ) -> Solution:
         sampling, sets = sampling or Sampling(seed=seed), data_sets(model)
         solution: Solution
-        if sampling.purpose != "report" and is_certain(model, sets, sampling.scored):
-            general = partial(self.solve, model, tol)
-            solution = CertainSolution(model, sets, sampling.scored, tol, general)
-            if math.isfinite(solution.value):  # If not, a route will say why.
-                return solution
+        if (certain := self.certain(model, sets, sampling, tol)) is not None:
+            return certain
         route, plans = self.route(model, sets, sampling)
         if isinstance(route, Exact):
             solution = route.solve(model, plans, tol, precise, seed)
@@ -85,6 +82,16 @@ class GeneralPlan:
         ):
             solution.belief().sample(_DRAWS_TO_CHECK_SUPPORTS, np.random.default_rng(0))
         return solution
+
+    def certain(
+        self, model: Model, sets: list[DataSet], sampling: Sampling, tol: float
+    ) -> Solution | None:
+        """None too if the value is not finite, since a route will say why."""
+        if sampling.purpose == "report" or not is_certain(model, sets, sampling.scored):
+            return None
+        general = partial(self.solve, model, tol)
+        solution = CertainSolution(model, sets, sampling.scored, tol, general)
+        return solution if math.isfinite(solution.value) else None
 
     def derivation(self, model: Model, sampling: Sampling | None = None) -> Derivation:
         sets = data_sets(model)

@@ -43,15 +43,18 @@ def ours(clock):
     class Policy(torch.nn.Module):
         """`barred[cell, action]` rules the action out of the states that have the cell."""
 
-        def __init__(self, layers, barred):
+        def __init__(self, head, barred):
             super().__init__()
-            self.layers, self.penalties = torch.nn.Sequential(*layers), -1e30 * barred
+            self.head, self.penalties = head, -1e30 * barred
 
-        def forward(self, states):
-            return self.layers(states).addmm_(states, self.penalties)
+        def forward(self, states, features):
+            return torch.addmm(self.head(features), states, self.penalties)
 
     def log_reward(states):
         return (0.1 + (states @ bands == AXES).float() @ bonuses).log()
+
+    def policy(trunk, head, states):
+        return head(states, trunk(states))
 
     def move(states, actions):
         return states.gather(1, shifts.index_select(0, actions))
@@ -61,11 +64,11 @@ def ours(clock):
     at_start = torch.cat([on_axis.T & (places == 0), places > 0], 1)
     while True:
         trunk, ahead, back = layers()
-        forward = Policy([*trunk, ahead], at_end)
-        backward = Policy([*trunk, back, torch.nn.ZeroPad1d((0, 1))], at_start)
-        m = gflownet(forward, backward, log_reward, [AXES * SIDE], AXES + 1)
-        sample = partial(trajectories, forward, move, starts)
-        rates = {"forward": RATE, "backward": RATE, "reward": RATE_OF_LOG_Z}
+        forward = Policy(ahead, at_end)
+        backward = Policy(torch.nn.Sequential(back, torch.nn.ZeroPad1d((0, 1))), at_start)
+        m = gflownet(forward, backward, log_reward, [AXES * SIDE], AXES + 1, trunk=(trunk, WIDTH))
+        sample = partial(trajectories, partial(policy, trunk, forward), move, starts)
+        rates = {"trunk": RATE, "forward": RATE, "backward": RATE, "reward": RATE_OF_LOG_Z}
         schedule = on_policy(m, sample, rates, normalised=False)
         torch.manual_seed(1)
         with clock(ITERATIONS):

@@ -67,12 +67,17 @@ class Arcs:
     def compute(self, groups: Iterable[Group], values: Values) -> None:
         """Set the targets of deterministic members."""
         for group in groups:
-            law, found = self.law(group, values.each(group.sources)), list[Tensor]()
-            for column in group.targets:
-                head = law.head(found)
-                assert isinstance(head, Certain)
-                values[column] = self.checked(group, column, head.value)
-                found.append(head.value)
+            found = self.computed(group, values.each(group.sources))
+            for column, value in zip(group.targets, found, strict=True):
+                values[column] = value
+
+    def computed(self, group: Group, sources: Sequence[Tensor]) -> list[Tensor]:
+        law, found = self.law(group, sources), list[Tensor]()
+        for column in group.targets:
+            head = law.head(found)
+            assert isinstance(head, Certain)
+            found.append(self.checked(group, column, head.value))
+        return found
 
     def law(self, group: Group, sources: Sequence[Tensor]) -> Law:
         arc = self.model.arcs[group.arc]

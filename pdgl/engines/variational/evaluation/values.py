@@ -131,8 +131,10 @@ class Values:
         return self._places
 
     def _recipe(self, variables: Ints) -> tuple[list[tuple[int, Tensor | None]], Tensor | None]:
-        if (variables == variables[0]).all():
-            variables = variables[:1]
+        if len(variables) == 1 or (variables == variables[0]).all():
+            block, place = self._located()[:, variables[0]].tolist()
+            assert block >= 0
+            return [(block, torch.tensor([place]) if len(self.holds[block]) > 1 else None)], None
         blocks, places = self._located()[:, variables]
         assert (blocks >= 0).all()
         picks: list[tuple[int, Tensor | None]] = []
