@@ -19,8 +19,8 @@ from pdgl.dsl.tables import Table
 from pdgl.dsl.tabular import Tabular
 from pdgl.engines.objective import coefficients
 from pdgl.engines.products import layout as products
-from pdgl.engines.products.marginals import marginals
-from pdgl.engines.products.tiles import differ, fill, transfer
+from pdgl.engines.products.marginals import EMPTY, FAINT, TINY, marginals
+from pdgl.engines.products.tiles import differ, fill, take_logs, transfer
 from pdgl.ir.arrays import Floats, Ints
 from pdgl.lir.control import Seen
 from pdgl.lir.prepare import Views
@@ -37,14 +37,15 @@ _NOTHING = np.zeros(0)
 class _Source:
     """The slots that a step reads of one cpd, either all moving or all still."""
 
-    def __init__(self, cpd: Tabular, record: Any, layout: products.Layout) -> None:
-        self.cpd, self.layout = cpd, layout
-        self.width, self.columns, self.count, first, end, self._tile, *blocks, _ = record
+    def __init__(self, cpd: Tabular, axes: Ints, record: Any, layout: products.Layout) -> None:
+        self.cpd, self._layout = cpd, layout
+        self.count, self._width, columns, first, end, self._tile, _ = record
         self._runs = layout.runs[first:end]
-        self.blocks, self.sizes = layout.blocks[slice(*blocks)], layout.sizes[slice(*blocks)]
-        self._faint = _DEEPEST / layout.depth + math.log(self.columns or 1)
+        self._shape = self._tile, columns, axes, layout.terms, layout.jumps, layout.picks
+        self._faint = _DEEPEST / layout.depth + math.log(columns or 1)
         self.rows = _NOTHING
         """The logs as they were last read. Steps keep them for blame, so they never change."""
+        self.memory: Floats | None = None
         self.scale, self.is_faint = 0.0, False
 
     @cached_property
@@ -52,28 +53,31 @@ class _Source:
         starts, counts = self._runs.T
         return np.arange(self.count) + np.repeat(starts + counts - counts.cumsum(), counts)
 
-    def read(self, tiles: Floats) -> None:
-        """Bring the tiles up to date. Every step looks, as a `.data` edit leaves no other sign."""
-        stored, runs, rows = self.cpd.flat_logs(), self._runs, self.rows
-        self._stored = stored
+    def read(self, tiles: Floats, afresh: bool) -> None:
+        """Bring the tiles up to date. It always looks, as a `.data` edit leaves no other sign."""
+        self.memory = stored = self.cpd.flat_logs()
+        runs, rows = self._runs, self.rows
         if stored is None:
             stored, runs = self.cpd.logs((self.slots,)).ravel(), np.array([[0, self.count]])
-        if rows is _NOTHING or differ(stored, rows, runs, self.width):
-            self.rows, rows = _NOTHING, np.empty(self.count * self.width)
-            transfer(stored, rows, runs, self.width, False)
+        if afresh or rows is _NOTHING or differ(stored, rows, runs, self._width):
+            self.rows, rows = _NOTHING, np.empty(self.count * self._width)
+            transfer(stored, rows, runs, self._width, False)
             self.scale, self.is_faint = self.fill(rows, tiles, False)
             self.rows = rows
 
     def fill(self, rows: Floats, tiles: Floats, in_logs: bool) -> tuple[float, bool]:
-        layout = self.layout
-        shape = self._tile, self.width, self.columns, layout.terms, layout.picks, layout.weights
-        return fill(rows, *shape, tiles, self._faint, in_logs)
+        return fill(rows, *self._shape, self._layout.weights, tiles, self._faint, in_logs)
+
+    def logs_of(self, tiles: Floats) -> Floats:
+        layout, new = self._layout, np.empty(len(self.rows))
+        take_logs(tiles, self._tile, self._width, layout.terms, layout.picks, self.rows, new)
+        return new
 
     def write(self, rows: Floats) -> None:
-        if self._stored is None:
+        if self.memory is None:
             self.cpd.write(self.slots, rows.reshape(-1, *self.cpd.sizes))
         else:
-            transfer(self._stored, rows, self._runs, self.width, True)
+            transfer(self.memory, rows, self._runs, self._width, True)
             increment_version(self.cpd.stored())
 
     def moved(self) -> float:
@@ -92,6 +96,7 @@ class Marginalising:
     def __init__(
         self,
         cpds: Sequence[Tabular],
+        axes: Ints,
         layout: products.Layout,
         gamma: float,
         beta: float,
@@ -101,13 +106,16 @@ class Marginalising:
         """`beta` is that of the tables that move."""
         self._layout, self._gamma, self._share = layout, gamma, gamma / (gamma + beta)
         self._problem, self._make_general = problem, general
-        self._sources = [
-            _Source(cpds[i % len(cpds)], record, layout)
-            for i, record in enumerate(layout.sources.tolist())
-            if record[2]
-        ]
-        self._moving = [source for source in self._sources if len(source.blocks)]
+        records = layout.sources.tolist()
+        self._moving, self._resting = (
+            [_Source(*each, layout) for each in zip(cpds, axes, half, strict=True) if each[2][0]]
+            for half in (records[: len(cpds)], records[len(cpds) :])
+        )
         self._tiles = np.empty(layout.size)
+        self._old, self._new = np.empty(layout.moving_size), np.empty(layout.moving_size)
+        self._faint = math.exp(_DEEPEST / layout.depth)
+        self._held: tuple[Floats, int] | None = None
+        """The probabilities that `take_unseen` has yet to write, and their flags."""
         self._general: Move | None = None
         self._is_writing = False
 
@@ -120,51 +128,113 @@ class Marginalising:
         return self._is_writing or (self._general is not None and self._general.is_past_undoing)
 
     def take(self, seed: int) -> Outcome:
-        self._is_writing, tiles, scale, is_faint = False, self._tiles, 0.0, False
-        for source in self._sources:
-            source.read(tiles)
-            scale, is_faint = scale + source.scale, is_faint or source.is_faint
-        news, total, moved, is_tiny = self._marginals(tiles, False)
-        if is_faint and self._share != 0.5:
-            total = math.nan  # m^(1 − a) may count though m has underflowed.
-        elif is_faint and is_tiny:
-            logs = np.empty_like(tiles)
-            for source in self._sources:
-                source.fill(source.rows, logs, True)
-            scale, (news, total, moved, _) = 0.0, self._marginals(logs, True)
-        if not math.isfinite(value := -self._gamma * (scale + total)):
+        self._is_writing = False
+        value, moved, _ = self._solve()
+        if not math.isfinite(value):
             self._general = self._general or self._make_general(self.problems)
             return self._general.take(seed)
-        moved = self._write(news, moved)
-        before = _Before(self, self._sources, [source.rows for source in self._sources])
+        moved, sources = (
+            0.0 if self._is_still(self._new, moved) else moved,
+            self._moving + self._resting,
+        )
+        self._write(self._new)
+        if any(source.memory is None for source in self._moving):
+            moved = max(source.moved() for source in self._moving)
+        before = _Before(self, sources, [source.rows for source in sources])
         return Outcome(value, moved, len(self._layout.picks), before)
 
-    def _marginals(self, tiles: Floats, in_logs: bool) -> tuple[list[Floats], float, float, bool]:
-        layout, news, total, moved, is_tiny = self._layout, [], 0.0, 0.0, False
-        for source in self._moving:
-            news.append(np.empty(len(source.rows)))
-            own = marginals(
-                *(source.blocks, source.sizes, layout.terms, layout.steps, layout.picks),
-                *(tiles, self._tiles, source.rows, news[-1]),
-                *(source.width, source.columns, self._share, in_logs),
-            )
-            total, moved, is_tiny = total + own[0], max(moved, own[1]), is_tiny or own[2]
-        return news, total, moved, is_tiny
+    def take_unseen(self, seed: int) -> Outcome:
+        """The same, where nothing reads or changes the model, or asks for blame, until `release`.
 
-    def _write(self, news: list[Floats], moved: float) -> float:
+        One step then hands its probabilities to the next, and only the last takes their logs.
+        """
+        if self._held is None:
+            if not self._can_hold:
+                return self.take(seed)
+            new, is_lost, (value, moved, flags) = self._new, False, self._solve()
+            moved = 0.0 if self._is_still(new, moved) else moved
+        else:
+            old, old_flags = self._held
+            new = self._old if old is self._new else self._new
+            value, moved, flags = self._marginals(self._tiles, old, old, new)
+            value -= self._gamma * self._scale
+            is_faint = self._is_rest_faint or old_flags & FAINT
+            is_lost = bool(is_faint and (flags & TINY or self._share != 0.5))
+        if is_lost or flags & EMPTY or not math.isfinite(value):
+            self.release()
+            return self.take(seed)
+        self._held = new, flags
+        return Outcome(value, moved, len(self._layout.picks), _UNSEEN)
+
+    @cached_property
+    def _can_hold(self) -> bool:
+        """Whether writing the rows that move would neither round them nor change any others."""
+        homes: dict[int, _Source] = {}
+        for i, source in enumerate(self._moving + self._resting):
+            address = source.cpd.stored().untyped_storage().data_ptr()
+            if (mover := homes.get(address)) is not None and (
+                mover.cpd is not source.cpd or np.isin(source.slots, mover.slots).any()
+            ):
+                return False
+            if i < len(self._moving):
+                homes[address] = source
+        return all(source.cpd.flat_logs() is not None for source in self._moving)
+
+    def release(self) -> None:
+        if self._held is not None:
+            self._write(self._held[0])
+            self._held = None
+
+    def _solve(self) -> tuple[float, float, int]:
+        """Read the tables, and find the value, `moved`, the flags and the new probabilities."""
+        tiles, old, scale, is_faint = self._tiles, self._old, 0.0, False
+        for source in self._resting:
+            source.read(tiles, False)
+            scale, is_faint = scale + source.scale, is_faint or source.is_faint
+        self._scale, self._is_rest_faint = scale, is_faint
+        for source in self._moving:
+            source.read(old, True)
+            is_faint = is_faint or source.is_faint
+        value, moved, flags = self._marginals(tiles, old, old, self._new)
+        if is_faint and self._share != 0.5:
+            return math.nan, moved, flags  # m^(1 − a) may count though m has underflowed.
+        if not (is_faint and flags & TINY):
+            return value - self._gamma * scale, moved, flags
+        logs, shared = np.empty_like(tiles), np.empty_like(old)
+        for sources, into in (self._resting, logs), (self._moving, shared):
+            for source in sources:
+                source.fill(source.rows, into, True)
+        return self._marginals(logs, shared, old, self._new)
+
+    def _marginals(
+        self, tiles: Floats, shared: Floats, old: Floats, new: Floats
+    ) -> tuple[float, float, int]:
+        layout = self._layout
+        total, moved, flags = marginals(
+            *(layout.blocks, layout.sizes, layout.terms, layout.steps, layout.picks),
+            *(tiles, shared, old, new, self._share, self._faint, shared is not old),
+        )
+        return -self._gamma * total, moved, flags
+
+    def _is_still(self, probabilities: Floats, moved: float) -> bool:
+        """Whether `moved` is only the rounding of exp(log p)."""
+        return moved < 1e-13 and all(
+            source.logs_of(probabilities).tobytes() == source.rows.tobytes()
+            for source in self._moving
+        )
+
+    def _write(self, probabilities: Floats) -> None:
         self._is_writing = True
         try:
-            for source, new in zip(self._moving, news, strict=True):
-                source.write(new)
-            if any(source._stored is None for source in self._moving):
-                return max(source.moved() for source in self._moving)
+            for source in self._moving:
+                source.write(source.logs_of(probabilities))
         except BaseException:
             for source in self._moving:
                 source.write(source.rows)
             raise
-        pairs = zip(self._moving, news, strict=True)
-        is_still = moved < 1e-12 and all(s.rows.tobytes() == new.tobytes() for s, new in pairs)
-        return 0.0 if is_still else moved
+
+
+_UNSEEN = Solved((), ())
 
 
 class _Before(NamedTuple):
@@ -237,7 +307,7 @@ def marginalising(
     def problem() -> Problem:
         return Problem(seen, [], gamma, layout, home, None)
 
-    return Marginalising(tables, laid_out, gamma, beta, problem, general)
+    return Marginalising(tables, axes, laid_out, gamma, beta, problem, general)
 
 
 def _is_plain(arc: Arc) -> bool:

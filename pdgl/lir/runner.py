@@ -23,6 +23,7 @@ from pdgl.lir.hidden import warn_of_symmetry
 from pdgl.lir.marginalising import Marginalising, marginalising
 from pdgl.lir.prepare import Views
 from pdgl.lir.problem import Problem
+from pdgl.lir.repeats import Repeats, wording
 from pdgl.lir.step import Move
 from pdgl.lir.trace import Step, Trace
 
@@ -62,6 +63,9 @@ class Runner:
         """Each has a last look at a focus's problems, before they first move."""
         self.team, self._schedule, self._has_learnt = team, schedule, False
         self._moves: WeakKeyDictionary[Focus | Together, Move | Marginalising] = WeakKeyDictionary()
+        self._repeats = Repeats[Move | Marginalising]()
+        self.is_unseen = False
+        """Whether nothing looks at the model between steps."""
         self._turns = None if team is None or is_plain(schedule) else Turns(team, model)
 
     def ask(self) -> Any:
@@ -92,11 +96,17 @@ class Runner:
             self.team.topic = index, self.number(focus)
             self.end_turn()
         try:
-            self.move = move = self._moves.get(focus) or self._prepare(focus)
+            last, move = self.move, self._moves.get(focus)
+            if move is not last:
+                self.release()
+            self.move = move = move or self._prepare(focus)
             if self.team is not None and self._turns is not None:
                 cpds = dict.fromkeys(arc.cpd for p in move.problems for arc in p.live.values())
                 self.team.topic += tuple(cpd_code(cpd, FLOATS) for cpd in cpds)
-            value, moved, work, details = move.take(self.seed or 0)
+            if move is last and self.is_unseen and isinstance(move, Marginalising):
+                value, moved, work, details = move.take_unseen(self.seed or 0)
+            else:
+                value, moved, work, details = move.take(self.seed or 0)
             if self.team is not None:
                 value, moved = end_alike(self.team, value, moved)
         except Error as error:
@@ -112,7 +122,14 @@ class Runner:
         self.trace.add(self.last, focus.name)
         return self.last
 
+    def release(self) -> None:
+        """Write what the last steps have left unwritten."""
+        if isinstance(self.move, Marginalising):
+            self.move.release()
+
     def _prepare(self, focus: Focus | Together) -> Move | Marginalising:
+        if (key := wording(focus)) is not None and (known := self._repeats.get(key)):
+            return self._moves.setdefault(focus, known)
         views = Views(self.model.layout, focus)
         general = partial(
             Move, optimizer=self.optimizer, states=self.model.optimisers, sampling=self.sampling
@@ -124,6 +141,8 @@ class Runner:
             self._checked(move.problems)
         if views.is_constant:
             self._moves[focus] = move
+            if key is not None and (tables := views.as_one()):
+                self._repeats.keep(key, move, tables[0])
         return move
 
     def _checked(self, problems: list[Problem]) -> list[Problem]:

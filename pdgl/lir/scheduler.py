@@ -13,7 +13,7 @@ import numpy as np
 from pdgl.dsl.foci import Focus, Optimizer, Together
 from pdgl.dsl.operands import kind_of
 from pdgl.dsl.pdg import PDG, as_model
-from pdgl.dsl.schedules import Passes, Schedule, run_random
+from pdgl.dsl.schedules import Passes, Schedule, is_plain, run_random
 from pdgl.dsl.tensors import checked_seed, is_count
 from pdgl.engines import Sampling
 from pdgl.engines.progress import report, watching
@@ -94,6 +94,9 @@ def run(
         if checkpoint is not None:
             course = Keeper(runner, schedule, Path(checkpoint), checkpoint_every)
             stack.enter_context(course.keeping(steps))
+        elif not (team or callable(progress)):
+            runner.is_unseen = is_plain(schedule)
+            stack.callback(runner.release)
         while len(runner.trace) != steps:
             try:
                 focus = course.ask()

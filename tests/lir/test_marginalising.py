@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -93,6 +94,83 @@ def random_step(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_products(seed):
     assert_as_the_engine(*random_step(seed))
+
+
+def assert_repeats_alike(model, step, times=6):
+    """With no code between them, steps hand on their probabilities and write them once."""
+    twin = copy.deepcopy(model)
+    expected, trace = steps_of(twin, [step(twin)] * times), run(model, step(model), times)
+    assert trace.values == approx([each.value for each in expected], abs=1e-9, rel=1e-9)
+    assert trace.moved == approx([each.moved for each in expected], abs=1e-9)
+    for name, arc in model.arcs.items():
+        assert arc.cpd.logs() == approx(twin[name].logs(), abs=1e-9, rel=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_products_repeated(seed):
+    model, foci = random_step(seed)
+    assert_repeats_alike(model, lambda each: foci(each)[0])
+
+
+def echo(power=1, logs=(0, -1)):
+    """Three tables that each become the product of the other two, and a factor."""
+    model = (Table.random(0, name="m")[range(3)] >> X.array(1)[[0] * 3]) + (
+        Factor(log=logs) >> X.array(1)
+    )
+
+    def step(model):
+        def listen(i, j):
+            m = model["m"]
+            return Focus({m[j]: power, m[i]: (1, 0)}, [m[i]])
+
+        return together(listen, range(3), [[1, 2], [0, 2], [0, 1]])
+
+    return model, step
+
+
+@pytest.mark.parametrize("power", [1, 0.5])
+def test_repeats_that_read_what_they_move_and_end_in_underflow(power):
+    assert_repeats_alike(*echo(power), times=14)
+
+
+def test_repeats_write_once_and_also_when_they_are_interrupted(monkeypatch):
+    (model, step), (twin, _), calls = echo(), echo(), []
+    run(twin, step(twin), 4)
+
+    def counted(name, kernel, *given):
+        calls.append(name)
+        if name == "marginals" and calls.count(name) == 5:
+            raise KeyboardInterrupt
+        return kernel(*given)
+
+    for name in "take_logs", "marginals":
+        kernel = getattr(marginalising, name)
+        monkeypatch.setattr(marginalising, name, partial(counted, name, kernel))
+    with pytest.raises(KeyboardInterrupt):
+        run(model, step(model), 9)
+    assert model["m"].logits.equal(twin["m"].logits)
+    assert calls.count("take_logs") == 2
+
+
+def test_another_focus_or_a_progress_function_sees_what_repeats_have_moved():
+    (model, step), (twin, _), seen = echo(), echo(), []
+    run(twin, step(twin), 3, progress=lambda *_: seen.append(twin["m"].logits[0, 1].item()))
+    assert len(set(seen)) == 3
+    trace = run(model, [*[step(model)] * 3, Focus()])
+    assert trace.values[-1] == approx(run(twin, Focus()).values[0])
+
+
+def test_an_equal_focus_is_read_once(monkeypatch):
+    (model, step), views, read = echo(), runner.Views, []
+    monkeypatch.setattr(runner, "Views", lambda *given: read.append(1) or views(*given))
+    m = model["m"]
+    foci = [
+        lambda: step(model),
+        lambda: Focus([m[:2]], {m[0]: 0.5}),
+        lambda: Focus([m[:2]], [m[1]]),
+    ]
+    run(model, (make() for make in foci * 3))
+    assert len(read) == 3
 
 
 def message(**names):

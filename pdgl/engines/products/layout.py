@@ -15,9 +15,7 @@ def _record(*names: str) -> Any:
 PROBLEM, CPD, SLOT, MOVES, SCOPE = range(5)
 """The columns of a table of members. From `SCOPE` on are its variables, and −1 pads."""
 
-SOURCE = _record(
-    "width", "columns", "rows", "first_run", "end_run", "tile", "first_block", "end_block", "base"
-)
+SOURCE = _record("rows", "width", "columns", "first_run", "end_run", "tile", "base")
 """The slots that are read of one cpd, as `rows` of `width` numbers: first those that move, for each
 cpd, and then the others. A table sums to 1 over `columns` numbers; for a factor that is 0. `tile`
 is the first of a chain of terms, or −1. Rows that move lie from `base` on, by [entry, problem]."""
@@ -26,14 +24,16 @@ TERM = _record("base", "stride", "lanes", "first_lane", "level", "is_shared", "i
 """An entry's numbers start at base + entry·stride. A term that `is_shared` has no tile, and picks
 from those of the rows that move. `level` is the first of the problem's variables that it holds."""
 
-BLOCK = _record("first_term", "end_term", "variables")
-"""Its first term is the table that moves. The rest are in falling order of level."""
+BLOCK = _record("first_term", "end_term", "variables", "width", "columns")
+"""Its first term is the table that moves, of that `width` and `columns`. The rest are in falling
+order of level, and on each level those that are shared come last."""
 
 _MOST_VARIABLES = 32
 _FEW_STATES, _STATES_FOR_EACH_ENTRY = 2**14, 32
 """Joint states are enumerated if they are few, or not many more than the entries of the tables."""
 
-_MOST_LANES, _SCRATCH = 256, 2048
+_MOST_LANES, _SCRATCH = 256, 3072
+"""A block's partial products and sums should be about so many numbers, to stay in the cache."""
 
 
 class Layout(NamedTuple):
@@ -46,12 +46,17 @@ class Layout(NamedTuple):
     """[block, variable]"""
     steps: Ints
     """[term, variable]: how far a variable's next state moves the entry."""
+    jumps: Ints
+    """[term, axis]: how far an axis's next state moves the start of the numbers. A tile that stays
+    still is in the order that it is read in."""
     picks: Any
     """For each lane of each term, its source's row or, if it is shared, its place in a tile."""
     weights: Floats
     """For each lane of each term."""
+    moving_size: int
+    """Of the tiles of the rows that move."""
     size: int
-    """Of all the tiles."""
+    """Of the other tiles, and of the room before them for a block's partial products."""
     depth: int
     """The most members of any problem."""
 
@@ -68,9 +73,9 @@ def laid_out(members: Ints, weights: Floats, axes: Ints, columns: Ints) -> Layou
     if not len(keys):
         return None
     by_shape = keys.argsort(kind="stable")
-    return Layout(
-        sources, runs, *_blocks(sources, reads, weights, order, starts, local, by_shape, axes)
-    )
+    bounds, places = _cut(sources, reads, order, starts, local, by_shape)
+    shapes = reads, order, starts, local, by_shape, bounds
+    return Layout(sources, runs, *_blocks(sources, *shapes, places, weights, axes))
 
 
 _READ = _record("source", "row", "mover")
@@ -147,7 +152,7 @@ def _shapes(members: Ints, order: Ints, reads: Any, axes: Ints) -> Any:
             at, entries = at + 1, entries + width
         if states > _FEW_STATES and states > _STATES_FOR_EACH_ENTRY * entries:
             return starts, local, keys[:0]
-        starts[problem + 1], keys[problem] = at, reads[first].source << 40 | key & (2**40 - 1)
+        starts[problem + 1], keys[problem] = at, key
     return starts, local, keys
 
 
@@ -166,81 +171,112 @@ def _are_alike(p: int, q: int, reads: Any, order: Ints, starts: Ints, local: Int
 
 
 @kernel
+def _cut(sources: Any, reads: Any, order: Ints, starts: Ints, local: Ints, by_shape: Ints) -> Any:
+    """Where each block starts in `by_shape`, and each moving member's place in its tiles."""
+    bounds, places = np.zeros(len(by_shape) + 1, np.int64), np.zeros(len(reads), np.int64)
+    filled, count = np.zeros(len(sources), np.int64), 0
+    for i in range(len(by_shape)):
+        p, start = by_shape[i], bounds[max(count - 1, 0)]
+        own, members = order[starts[p]], starts[p + 1] - starts[p]
+        s = reads[own].source
+        room = min(_MOST_LANES, max(32, _SCRATCH // (members + sources[s].width) // 32 * 32))
+        if i - start in (0, room) or not _are_alike(
+            p, by_shape[start], reads, order, starts, local
+        ):
+            bounds[count], count = i, count + 1
+        places[own] = filled[s]
+        filled[s] += 1
+    bounds[count] = len(by_shape)
+    return bounds[: count + 1], places
+
+
+@kernel
 def _blocks(
     sources: Any,
     reads: Any,
-    weights: Floats,
     order: Ints,
     starts: Ints,
     local: Ints,
     by_shape: Ints,
+    bounds: Ints,
+    places: Ints,
+    weights: Floats,
     axes: Ints,
 ) -> Any:
-    size = 0
+    count, arity, term_count, most, depth, size, moving_size = (
+        len(bounds) - 1,
+        axes.shape[1],
+        0,
+        0,
+        0,
+        0,
+        0,
+    )
     for s in range(len(axes)):
-        sources[s].base = size
-        size += sources[s].rows * sources[s].width
-
-    bounds, places = np.zeros(len(by_shape) + 1, np.int64), np.zeros(len(reads), np.int64)
-    filled, count, term_count, most_variables = np.zeros(len(axes), np.int64), 0, 0, 0
-    for i in range(len(by_shape)):
-        p, leader = by_shape[i], by_shape[bounds[max(count - 1, 0)]]
-        own, members = order[starts[p]], starts[p + 1] - starts[p]
-        s = reads[own].source
-        room = min(_MOST_LANES, max(32, _SCRATCH // (members + sources[s].width) // 16 * 16))
-        if (
-            not i
-            or i - bounds[count - 1] == room
-            or not _are_alike(p, leader, reads, order, starts, local)
-        ):
-            if not filled[s]:
-                sources[s].first_block = count
-            bounds[count], count, term_count = i, count + 1, term_count + members
-            sources[s].end_block = count
-            for at in range(starts[p], starts[p + 1]):
-                for v in local[order[at]]:
-                    most_variables = max(most_variables, v + 1)
-        places[own] = filled[s]
-        filled[s] += 1
-    bounds[count] = len(by_shape)
-
-    blocks, terms = np.zeros(count, BLOCK), np.zeros(term_count, TERM)
-    sizes = np.zeros((count, most_variables), np.int64)
-    steps = np.zeros((term_count, most_variables), np.int64)
-    picks, lane_weights = np.zeros(len(reads), np.uint32), np.zeros(len(reads))
-    t, lane, depth = 0, 0, 0
+        sources[s].base = moving_size
+        moving_size += sources[s].rows * sources[s].width
     for b in range(count):
-        p, lanes = by_shape[bounds[b]], bounds[b + 1] - bounds[b]
-        blocks[b].first_term = t
-        for level in range(most_variables, -1, -1):
+        start, end = starts[by_shape[bounds[b]]], starts[by_shape[bounds[b]] + 1]
+        term_count, depth = term_count + end - start, max(depth, end - start)
+        size = max(size, (end - start) * (bounds[b + 1] - bounds[b]))
+        for at in range(start, end):
+            for axis in range(arity):
+                most = max(most, local[order[at], axis] + 1)
+
+    blocks, sizes = np.zeros(count, BLOCK), np.zeros((count, most), np.int64)
+    terms, steps = np.zeros(term_count, TERM), np.zeros((term_count, most), np.int64)
+    jumps = np.zeros((term_count, arity), np.int64)
+    picks, lane_weights, t, lane = np.zeros(len(reads), np.uint32), np.zeros(len(reads)), 0, 0
+    for b in range(count):
+        block, p, lanes = blocks[b], by_shape[bounds[b]], bounds[b + 1] - bounds[b]
+        source = sources[reads[order[starts[p]]].source]
+        block.first_term, block.width, block.columns = t, source.width, source.columns
+        for rank in range(2 * most + 1, -1, -1):
             for i in range(starts[p + 1] - starts[p]):
-                m, lowest = order[starts[p] + i], most_variables
-                for v in local[m]:
-                    lowest = min(lowest, v) if i and v >= 0 else lowest
-                if lowest != level:
+                m, level = order[starts[p] + i], most
+                for axis in range(arity):
+                    level = min(level, local[m, axis]) if i and local[m, axis] >= 0 else level
+                is_shared = reads[m].mover >= 0
+                if 2 * level + 1 - is_shared != rank:
                     continue
-                term, source, step = terms[t], sources[reads[m].source], 1
-                for axis in range(local.shape[1] - 1, -1, -1):
-                    v = local[m, axis]
-                    if v >= 0:
-                        sizes[b, v] = axes[reads[m].source % len(axes), axis]
-                        steps[t, v] += step
-                        step *= sizes[b, v]
-                        blocks[b].variables = max(blocks[b].variables, v + 1)
-                term.lanes, term.first_lane, term.level = lanes, lane, level
-                term.is_shared = reads[m].mover >= 0
-                if i and not term.is_shared:
+                term, source = terms[t], sources[reads[m].source]
+                term.lanes, term.first_lane, term.level, term.is_shared = (
+                    lanes,
+                    lane,
+                    level,
+                    is_shared,
+                )
+                is_still = i > 0 and not is_shared
+                if is_still:
                     term.base, term.stride, size = size, lanes, size + lanes * source.width
                 else:
                     term.base, term.stride = source.base + (0 if i else places[m]), source.rows
-                if not term.is_shared:
+                if not is_shared:
                     term.next, source.tile = source.tile, t
+                own_axes = axes[reads[m].source % len(axes)]
+                _place_axes(local[m], own_axes, is_still, term.stride, sizes[b], steps[t], jumps[t])
                 for k in range(bounds[b], bounds[b + 1]):
                     n = order[starts[by_shape[k]] + i]
-                    picks[lane] = places[reads[n].mover] if term.is_shared else reads[n].row
+                    picks[lane] = places[reads[n].mover] if is_shared else reads[n].row
                     lane_weights[lane] = weights[n]
                     term.is_weighted |= weights[n] != 1
                     lane += 1
                 t += 1
-        blocks[b].end_term, depth = t, max(depth, t - blocks[b].first_term)
-    return blocks, terms, sizes, steps, picks, lane_weights, size, depth
+        block.end_term = t
+        for v in range(most):
+            block.variables += sizes[b, v] > 0
+    return blocks, terms, sizes, steps, jumps, picks, lane_weights, moving_size, size, depth
+
+
+@kernel
+def _place_axes(
+    scope: Ints, axes: Ints, is_still: bool, stride: int, sizes: Ints, steps: Ints, jumps: Ints
+) -> None:
+    """The last axis runs fastest; in a tile that stays still, that of the first variable does."""
+    for axis in range(len(scope)):
+        v, step = scope[axis], 1
+        for other in range(len(scope)):
+            is_faster = scope[other] < v if is_still and scope[other] != v else other > axis
+            step *= axes[other] if is_faster else 1
+        if v >= 0:
+            sizes[v], steps[v], jumps[axis] = axes[axis], steps[v] + step, step * stride

@@ -45,22 +45,23 @@ def transfer(stored: Floats, rows: Floats, runs: Ints, width: int, is_write: boo
 
 
 @kernel
-def largest(tiles: Floats, start: Any, stride: Any, entries: Any, lanes: Any, top: Floats) -> None:
+def largest(numbers: Floats, start: Any, entries: Any, lanes: Any, top: Floats) -> None:
     for lane in range(lanes):
-        top[lane] = tiles[start + lane]
-    for entry in range(unsigned(1), entries):
-        at = start + entry * stride
+        top[lane] = numbers[start + lane]
+    for at in range(start + lanes, start + entries * lanes, lanes):
         for lane in range(lanes):
-            top[lane] = tiles[at + lane] if tiles[at + lane] > top[lane] else top[lane]
+            number, most = numbers[at + lane], top[lane]
+            top[lane] = number if number > most else most
 
 
 @kernel
 def fill(
     rows: Floats,
     first: int,
-    width: int,
     columns: int,
+    axes: Ints,
     terms: Any,
+    jumps: Ints,
     picks: Any,
     weights: Floats,
     tiles: Floats,
@@ -71,65 +72,101 @@ def fill(
 
     Returns the sum of the logs of the scales, and whether any log but −inf was below `faint`.
     """
-    top, total = np.empty(256), np.empty(256)
-    scale, faints, t, size = 0.0, 0, first, unsigned(width)
+    size, most, t = 1, 0, first
+    for axis in range(len(axes)):
+        size *= axes[axis]
+    while t >= 0:
+        most, t = max(most, terms[t].lanes), terms[t].next
+    numbers, top, total = np.empty(size * most), np.empty(most), np.empty(most)
+    states = np.zeros(len(axes), np.int64)
+    scale, is_faint, t, width = 0.0, 0, first, unsigned(size)
     while t >= 0:
         term = terms[t]
-        t, base, stride = term.next, unsigned(term.base), unsigned(term.stride)
         lanes, own = unsigned(term.lanes), unsigned(term.first_lane)
-        for entry in range(size):
-            at = base + entry * stride
+        for entry in range(width):
             for lane in range(lanes):
-                tiles[at + lane] = rows[picks[own + lane] * size + entry]
+                numbers[entry * lanes + lane] = rows[picks[own + lane] * width + entry]
 
         is_plain = columns > 0 and not (term.is_weighted or in_logs)
         if columns and not is_plain:
-            for start in range(base, base + size * stride, unsigned(columns) * stride):
-                _normalise(tiles, start, stride, unsigned(columns), lanes, top, total)
-        if term.is_weighted:
-            for at in range(base, base + size * stride, stride):
-                for lane in range(lanes):
-                    tiles[at + lane] *= weights[own + lane]
-        if in_logs:
-            continue
-
-        span = unsigned(columns) if is_plain else size
-        for start in range(base, base + size * stride, span * stride):
-            largest(tiles, start, stride, span, lanes, top)
+            for start in range(unsigned(0), width * lanes, unsigned(columns) * lanes):
+                _normalise(numbers, start, unsigned(columns), lanes, top, total)
+        for entry in range(width if term.is_weighted else unsigned(0)):
             for lane in range(lanes):
-                total[lane] = 0.0
-            for at in range(start, start + span * stride, stride):
+                numbers[entry * lanes + lane] *= weights[own + lane]
+
+        span, place = unsigned(columns) if is_plain else width, term.base
+        for start in range(unsigned(0), width * lanes, span * lanes):
+            if not in_logs:
+                is_faint |= _exponentiate(numbers, start, span, lanes, top, total, faint)
+            for lane in range(lanes):
+                scale += 0.0 if is_plain or in_logs else top[lane]
+                total[lane] = 1 / total[lane] if is_plain else 1.0
+            for at in range(start, start + span * lanes, lanes):
                 for lane in range(lanes):
-                    shifted = tiles[at + lane] - top[lane]
-                    faints |= np.int64((shifted < faint) & (shifted > -math.inf))
-                    tiles[at + lane] = exp(shifted)
-                    total[lane] += tiles[at + lane]
-            if is_plain:
-                for lane in range(lanes):
-                    total[lane] = 1 / total[lane]
-                for at in range(start, start + span * stride, stride):
-                    for lane in range(lanes):
-                        tiles[at + lane] *= total[lane]
-            else:
-                for lane in range(lanes):
-                    scale += top[lane]
-    return scale, faints != 0
+                    tiles[unsigned(place) + lane] = numbers[at + lane] * total[lane]
+                for axis in range(len(axes) - 1, -1, -1):
+                    states[axis], place = states[axis] + 1, place + jumps[t, axis]
+                    if states[axis] < axes[axis]:
+                        break
+                    states[axis], place = 0, place - axes[axis] * jumps[t, axis]
+        t = term.next
+    return scale, is_faint != 0
+
+
+@kernel
+def _exponentiate(
+    numbers: Floats, start: Any, entries: Any, lanes: Any, top: Floats, total: Floats, faint: float
+) -> int:
+    """x ← exp(x − top), with their `total`. Returns whether a finite x − top is below `faint`."""
+    is_faint = 0
+    largest(numbers, start, entries, lanes, top)
+    for lane in range(lanes):
+        total[lane] = 0.0
+    for at in range(start, start + entries * lanes, lanes):
+        for lane in range(lanes):
+            shifted = numbers[at + lane] - top[lane]
+            is_faint |= np.int64((shifted < faint) & (shifted > -math.inf))
+            numbers[at + lane] = exp(shifted)
+            total[lane] += numbers[at + lane]
+    return is_faint
 
 
 @kernel
 def _normalise(
-    tiles: Floats, start: Any, stride: Any, entries: Any, lanes: Any, top: Floats, total: Floats
+    numbers: Floats, start: Any, entries: Any, lanes: Any, top: Floats, total: Floats
 ) -> None:
     """From logits to logs of probabilities."""
-    largest(tiles, start, stride, entries, lanes, top)
+    largest(numbers, start, entries, lanes, top)
     for lane in range(lanes):
         total[lane] = 0.0
-    for at in range(start, start + entries * stride, stride):
+    for at in range(start, start + entries * lanes, lanes):
         for lane in range(lanes):
-            tiles[at + lane] -= top[lane]
-            total[lane] += exp(tiles[at + lane])
+            numbers[at + lane] -= top[lane]
+            total[lane] += exp(numbers[at + lane])
     for lane in range(lanes):
-        total[lane] = log(total[lane]) if total[lane] > 0 else math.nan
-    for at in range(start, start + entries * stride, stride):
+        total[lane] = log(total[lane]) + 0 * total[lane]  # NaN stays.
+    for at in range(start, start + entries * lanes, lanes):
         for lane in range(lanes):
-            tiles[at + lane] -= total[lane]
+            numbers[at + lane] -= total[lane]
+
+
+@kernel
+def take_logs(
+    tiles: Floats, first: int, width: int, terms: Any, picks: Any, old: Floats, new: Floats
+) -> None:
+    """From the chain of tiles of the rows that move to their logs. NaN keeps the `old` one."""
+    t, size, logs = first, unsigned(width), np.empty(len(new) // width)
+    while t >= 0:
+        term = terms[t]
+        t, lanes, own = term.next, unsigned(term.lanes), unsigned(term.first_lane)
+        for entry in range(size):
+            at, is_lost = unsigned(term.base) + entry * unsigned(term.stride), 0
+            for lane in range(lanes):
+                is_lost |= np.int64(tiles[at + lane] != tiles[at + lane])
+                logs[lane] = log(tiles[at + lane])
+            for lane in range(lanes):
+                new[picks[own + lane] * size + entry] = logs[lane]
+            for lane in range(lanes if is_lost else unsigned(0)):
+                if tiles[at + lane] != tiles[at + lane]:
+                    new[picks[own + lane] * size + entry] = old[picks[own + lane] * size + entry]
