@@ -38,6 +38,7 @@ def belief_propagation(
     *,
     clusters: Clusters | None = None,
     damping: float = 0.0,
+    direct: bool = False,
     passes: int | None = None,
     tol: float = 1e-6,
     seed: int | None = None,
@@ -46,7 +47,7 @@ def belief_propagation(
 
     `schedule` is "flooding", "sequential", "random" or "residual". It runs until no update would
     change the log odds in a message by more than `tol`, or for `passes`: by default 200, and more
-    on a tree or with damping.
+    on a tree or with damping. With `direct`, only the clusters of several variables send messages.
 
     >>> from pdgl import Point, Table, Var
     >>> A, B = Var("A", 2), Var("B", 2)
@@ -55,7 +56,7 @@ def belief_propagation(
     >>> found.kind, found.marginals["A"]
     ('exact', tensor([0.0508, 0.9492], dtype=torch.float64))
     """
-    return Messages(model, clusters, damping).propagate(schedule, passes, tol, seed)
+    return Messages(model, clusters, damping, direct).propagate(schedule, passes, tol, seed)
 
 
 class Messages:
@@ -64,9 +65,18 @@ class Messages:
         m[i→j] ← Σ (the factors of i) · Π m[k→i]    for k ≠ j, summing out what the edge lacks
 
     With `damping` λ, a message becomes old^λ · new^(1 − λ).
+
+    A cluster of one variable has nothing to sum out. With `direct` it sends nothing, and its
+    neighbours attend to what it would have multiplied.
     """
 
-    def __init__(self, model: PDG, clusters: Clusters | None = None, damping: float = 0.0) -> None:
+    def __init__(
+        self,
+        model: PDG,
+        clusters: Clusters | None = None,
+        damping: float = 0.0,
+        direct: bool = False,
+    ) -> None:
         if not (factors := (model := PDG(model)).factors()):
             raise Error("The model has no arcs to pass messages between.")
         if model.gamma not in (None, 1):
@@ -79,7 +89,10 @@ class Messages:
         self.arcs = Families(v for factor in factors for v in factor.variables)
         scopes = {a: factor.variables for a, factor in enumerate(factors)}
         self.factors = self.arcs.add("factors", scopes, [factor.log for factor in factors])
-        self.messages, self.drafts, self.old = map(self.on_edges, ["messages", "drafts", "old"])
+        routes, sizes = self.graph.routes, list(map(len, self.graph.clusters))
+        sent = {edge: routes[edge] for edge in routes if sizes[edge[0]] > 1} if direct else routes
+        self.messages = self.arcs.add("messages", sent)
+        self.drafts, self.old = self.on_edges("drafts"), self.on_edges("old")
         self.beliefs = self.arcs.add("beliefs", {v: [v] for v in self.graph.homes})
 
     @property
@@ -87,22 +100,28 @@ class Messages:
         return self.arcs.model
 
     def on_edges(self, name: str) -> dict[Edge, Member]:
-        return self.arcs.add(name, self.graph.routes)
+        return self.arcs.add_beside(name, self.messages)
 
     def view(self, cluster: int, but: int | None = None, weight: float = 1) -> dict[Member, float]:
         """Attention to a cluster's factors, and to what all its neighbours but one have told it."""
-        own = [self.factors[a] for a in self.graph.factors[cluster]]
-        heard = [self.messages[k, cluster] for k in self.graph.neighbours[cluster] if k != but]
-        return dict.fromkeys(own + heard, weight)
+        seen, ahead = [], [(cluster, but)]
+        for i, j in ahead:
+            seen += [self.factors[a] for a in self.graph.factors[i]]
+            for k in self.graph.neighbours[i]:
+                if k != j and (message := self.messages.get((k, i))):
+                    seen.append(message)
+                elif k != j:
+                    ahead.append((k, i))
+        return dict.fromkeys(seen, weight)
 
     def compute(self, edge: Edge, table: Member) -> list[Update]:
         """Write the edge's next message to `table`. Only the first update may read messages."""
         return [Update(table, self.view(*edge))]
 
     def send(self, edge: Edge) -> list[Update]:
-        message, draft, old = self.messages[edge], self.drafts[edge], self.old[edge]
         if not self.damping:
-            return self.compute(edge, message)
+            return self.compute(edge, self.messages[edge])
+        message, draft, old = self.messages[edge], self.drafts[edge], self.old[edge]
         blend = Update(message, {old: self.damping, draft: 1 - self.damping})
         return [*self.compute(edge, draft), Update(old, {message: 1}), blend]
 
@@ -117,22 +136,27 @@ class Messages:
         if schedule not in SCHEDULES:
             raise Error(f"schedule must be one of {', '.join(SCHEDULES)}, not {schedule!r}.")
         sender = self.sender(passes, tol)
-        believe = [[Update(self.beliefs[v], self.view(i))] for v, i in self.graph.homes.items()]
         try:
             run(self.model, getattr(sender, schedule)(), seed=seed)
-            run(self.model, in_stages(believe))
+            marginals = self.marginals()
         except InfiniteError:
             raise InfiniteError(
                 "The messages rule out every state. Either the evidence is impossible, or odds in "
                 "a message passed 1e308. inconsistency(model, 1).conflict tells which."
             ) from None
-        marginals = {v.name: belief.probs for v, belief in self.beliefs.items()}
         if not sender.converged:
             hint = "Try damping, more passes or larger clusters."
             warnings.warn(f"The messages have not converged. {hint}", RuntimeWarning, stacklevel=2)
             return Beliefs(marginals, "unconverged", sender.sent)
         is_exact = self.is_exact and not self._has_underflowed()
         return Beliefs(marginals, "exact" if is_exact else "approximate", sender.sent)
+
+    def marginals(self) -> dict[str, Tensor]:
+        """Each variable's, by name, as the messages now have it."""
+        believe = [[Update(self.beliefs[v], self.view(i))] for v, i in self.graph.homes.items()]
+        run(self.model, in_stages(believe))
+        probs = {cpd: cpd.probs.unbind() for cpd in {cpd for cpd, _ in self.beliefs.values()}}
+        return {v.name: probs[cpd][slot] for v, (cpd, slot) in self.beliefs.items()}
 
     def sender(self, passes: int | None = None, tol: float = 1e-6) -> Sender:
         """The schedules, as in `run(self.model, self.sender().flooding())`."""
@@ -144,7 +168,10 @@ class Messages:
         if not (isinstance(tol, float | Real) and 0 <= tol < 1):
             raise Error(f"tol must be at least 0 and less than 1, not {tol!r}.")
         updates = {message: self.send(edge) for edge, message in self.messages.items()}
-        previews = {m: self.compute(edge, self.drafts[edge]) for edge, m in self.messages.items()}
+
+        def previews() -> list[list[Update]]:
+            return [self.compute(edge, draft) for edge, draft in self.drafts.items()]
+
         return Sender(updates, previews, passes, min(tol, _EXACT) if self.is_exact else tol, rate)
 
     def _has_underflowed(self) -> bool:

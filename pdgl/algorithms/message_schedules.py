@@ -14,6 +14,8 @@ from pdgl.algorithms.families import Member, Update, in_stages
 
 SCHEDULES = ("flooding", "sequential", "random", "residual")
 
+_ROUNDING = 1e-14
+
 
 @dataclass
 class Sender:
@@ -24,7 +26,7 @@ class Sender:
     """
 
     updates: Mapping[Member, Sequence[Update]]
-    previews: Mapping[Member, Sequence[Update]]
+    previews: Callable[[], Sequence[Sequence[Update]]]
     passes: int
     tol: float
     rate: float
@@ -52,19 +54,19 @@ class Sender:
     @focus
     def residual(self) -> Iterator[Any]:
         """Always the message that would change most. Those that read it are then previewed anew."""
-        messages = list(self.updates)
+        messages, previews = list(self.updates), self.previews()
         affected = {message: [i] for i, message in enumerate(messages)}
-        for i, message in enumerate(messages):
-            for arc in self.previews[message][0].seen:
+        for i, (first, *_) in enumerate(previews):
+            for arc in first.seen:
                 affected.get(arc, []).append(i)
-        preview = cache(lambda *stale: in_stages(self.previews[messages[i]] for i in stale))
+        preview = cache(lambda *stale: in_stages(previews[i] for i in stale))
         send = cache(lambda message: in_stages([self.updates[message]]))
 
         residuals, stale = np.zeros(len(messages)), list(range(len(messages)))
         while True:
             yield from preview(*stale)
             for i in stale:
-                pair = messages[i], self.previews[messages[i]][-1].table
+                pair = messages[i], previews[i][-1].table
                 residuals[i] = _residual(*(cpd.logits.numpy()[[slot]] for cpd, slot in pair))
             self.converged = bool(residuals.max(initial=0) <= self.tol)
             if self.converged or self.sent >= self.passes * len(messages):
@@ -77,10 +79,17 @@ class Sender:
         families = {message.cpd for message in self.updates}
         for _ in range(self.passes):
             old = {family: family.logits.numpy().copy() for family in families}
-            yield from one_pass()
+            step = None
+            for upcoming in one_pass():
+                step = yield upcoming
             self.sent += len(self.updates)
-            changes = [_residual(old[family], family.logits.numpy()) for family in families]
-            self.converged = max(changes, default=0) <= self.tol * self.rate
+            # A pass ends by sending messages, whose log odds change by more than they move.
+            self.converged = (
+                step is None or step.moved <= self.tol * self.rate + _ROUNDING
+            ) and all(
+                _residual(old[family], family.logits.numpy()) <= self.tol * self.rate
+                for family in families
+            )
             if self.converged:
                 return
 
