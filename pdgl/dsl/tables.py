@@ -11,6 +11,7 @@ from pdgl.dsl.literals import Written
 from pdgl.dsl.tabular import Tabular
 from pdgl.dsl.tensors import checked_seed
 from pdgl.dsl.variables import Scope
+from pdgl.engines.softmax import log_softmax
 from pdgl.ir import Error
 from pdgl.ir.arrays import Bools, Floats
 from pdgl.ir.checks import log_probabilities, row_label
@@ -61,10 +62,11 @@ class Table(Tabular):
 
     def normalised(self, logs: Floats) -> Floats:
         """log p from logits, by [slot, *sources, *targets]. A row of −inf gives NaN."""
-        rows = logs.reshape(-1, math.prod(logs.shape[1 + self.source_count :]))
-        with np.errstate(invalid="ignore"):
-            rows = rows - rows.max(axis=1, keepdims=True)
-        return (rows - np.log(np.exp(rows).sum(axis=1, keepdims=True))).reshape(logs.shape)
+        return self._normalised(logs)[0]
+
+    def _normalised(self, logs: Floats) -> tuple[Floats, bool]:
+        logs = logs.astype(np.float64, order="C")
+        return logs, log_softmax(logs.ravel(), math.prod(logs.shape[1 + self.source_count :]))
 
     def _absent(self) -> float | None:
         return -math.inf if self.is_log else 0.0
@@ -95,8 +97,8 @@ class Table(Tabular):
         return rows.reshape(numbers.shape)
 
     def lowered(self, name: str, logs: Floats, claims: Bools | None) -> ir.Table:
-        normalised = self.normalised(logs)
-        if np.isnan(normalised).any():
+        normalised, is_sound = self._normalised(logs)
+        if not is_sound:
             raise Error(
                 f"{name} is no longer a table of probabilities: a row is negative, infinite, NaN "
                 "or all zero. Check what changed its numbers."

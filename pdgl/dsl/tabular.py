@@ -108,7 +108,7 @@ class Tabular(Cpd):
 
     def stored(self) -> Tensor:
         """The parameter, or else the source."""
-        parameter = self.own_parameter()
+        parameter = self._parameters.get(self.parameter_name)
         return self.source if parameter is None else parameter
 
     def needs_gradient(self) -> bool:
@@ -116,7 +116,10 @@ class Tabular(Cpd):
 
     def logs(self, index: tuple[Any, ...] = ()) -> Floats:
         """The logs as stored, by [slot, *sources, *targets]. They may share the tensor's memory."""
-        if (numbers := as_array(self.stored())).shape != self.leading + self.sizes:
+        return self._as_logs(as_array(self.stored()), index)
+
+    def _as_logs(self, numbers: Floats, index: tuple[Any, ...]) -> Floats:
+        if numbers.shape != self.leading + self.sizes:
             raise Error(
                 f"{self!r} now has the shape {numbers.shape}, but its arcs need "
                 f"{self.leading + self.sizes}. Check what changed its numbers."
@@ -170,7 +173,8 @@ class Tabular(Cpd):
             memo.view, memo.address = view if shares_memory else None, stored.data_ptr()
         content = view.tobytes()
         if content != memo.content or memo.lowered is None:
-            memo.lowered, memo.content = self.lowered(arc.name, self.logs(), self.claims), content
+            logs = self._as_logs(view if view.shape == stored.shape else as_array(stored), ())
+            memo.lowered, memo.content = self.lowered(arc.name, logs, self.claims), content
         return memo.lowered
 
     def parameter(self) -> nn.Parameter:
