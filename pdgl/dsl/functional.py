@@ -1,6 +1,7 @@
 """What all cpds that are functions of values share."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -63,6 +64,10 @@ class Functional(Cpd):
         held = (t for t in chain(self.parameters(), self.buffers()) if t.numel())
         return max((torch.finfo(t.dtype).eps for t in held if t.is_floating_point()), default=0.0)
 
+    def digest(self, reading: Hashable) -> Hashable:
+        """See `pdgl.ir.Computed.digest`. `reading` stands for the arc's slots and orders."""
+        return None
+
     def typical(self) -> tuple[Precedence, Tensor] | None:
         return Precedence.LITERAL, self.like
 
@@ -94,7 +99,9 @@ class Functional(Cpd):
         if (found := self._lowered.get(tuple(key))) is None:
             if len(self._lowered) >= _LOWERINGS_KEPT:
                 self._lowered.popitem(last=False)
-            found = self.kind(Lowered(self, arc), self.flat, self.is_affine, self.precision)
+            is_fixed = not any(isinstance(part, Batch) for part in key)
+            digest = partial(self.digest, tuple(key)) if is_fixed else None
+            found = self.kind(Lowered(self, arc), self.flat, self.is_affine, self.precision, digest)
             self._lowered[tuple(key)] = found
         return found
 

@@ -1,8 +1,7 @@
 """The conditional linear Gaussian."""
 
-import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,7 +23,7 @@ from pdgl.dsl.cpds import grid_of, reach_of
 from pdgl.dsl.functional import Functional
 from pdgl.dsl.gaussian_axes import Axes, Shape, View
 from pdgl.dsl.quantities import Quantity
-from pdgl.dsl.tensors import Numbers, is_live, stacked
+from pdgl.dsl.tensors import Numbers, as_array, is_live, stacked
 from pdgl.dsl.variables import Scope
 from pdgl.ir import Error
 from pdgl.ir.checks import check_table_size
@@ -124,19 +123,21 @@ class Gaussian(Functional):
         is_full = all(map(self.role_of, held))
         return is_full and all(isinstance(tensor, nn.Parameter) for tensor in held)
 
+    def copied(self, index: Any = ...) -> "Gaussian":
+        """A copy that `owns_all`, with these numbers of each argument and no gradient."""
+        made, parts = _twin(self), _twin(self.parts)
+        for role, part in self.parts.items():
+            parts._modules[role] = own = _twin(part)
+            for key, whole in part._parameters.items():
+                own._parameters[key] = nn.Parameter(whole.detach()[index].clone(), False)
+        made._modules["parts"], vars(made)["_lowered"] = parts, Cache()
+        return made
+
     def for_batch(self, size: int) -> "Gaussian":
         """A copy that `owns_all`, for only `size` states of its first finite source."""
-        made, parts = copy.copy(self), nn.ModuleDict()
-        for role, part in self.parts.items():
-            parts[role] = own = copy.copy(part)
-            own._parameters = {
-                key: nn.Parameter(whole.detach()[:size].clone(), False)
-                for key, whole in part._parameters.items()
-            }
+        made = self.copied(slice(size))
         shapes = {role: (size, *view.full[1:]) for role, view in self._views.items()}
         vars(made).update(
-            _modules={"parts": parts},
-            _lowered=Cache(),
             _axes=self._axes._replace(finite=(size, *self._axes.finite[1:])),
             _views={role: View(shape, shape) for role, shape in shapes.items()},
             holds_batch=True,
@@ -164,6 +165,13 @@ class Gaussian(Functional):
 
     def precision(self) -> float:
         return max(self._given_precision, super().precision())
+
+    def digest(self, reading: Hashable) -> Hashable:
+        if type(self) is not Gaussian:
+            return None
+        held = ((part.is_free, part.stored()) for part in self.parts.values())
+        numbers = ((is_free, own.dtype, as_array(own).tobytes()) for is_free, own in held)
+        return reading, self._axes, *self._views.items(), *numbers
 
     def movable(self) -> list[nn.Parameter]:
         """A mean or weights that the user made a parameter stay so. The rest become its own."""
@@ -288,6 +296,14 @@ class Gaussian(Functional):
             part.support = _SUPPORTS.get(role, constraints.real)
             if part.is_literal:
                 self._own(role)
+
+
+def _twin(module: Any) -> Any:
+    """A module that holds the same tensors and modules, and can be given others."""
+    made = object.__new__(type(module))
+    held = {key: dict(vars(module)[key]) for key in ("_parameters", "_buffers", "_modules")}
+    vars(made).update(vars(module), **held)
+    return made
 
 
 def _flat(value: Tensor, shape: Shape) -> Tensor:

@@ -1,12 +1,14 @@
 """Four doubles as one value in a kernel, with + − * / lane by lane.
 
 The compiler vectorises only long loops. A loop over the states of a variable is short, so such a
-kernel pads its arrays to whole quads and takes one at a time. Each function has the body that plain
-Python runs, and then the instructions that numba emits in its place, which check no bounds.
+kernel pads its arrays to whole quads and takes one at a time. A *strip* is four quads, for sums
+that would otherwise wait on each other. Each function has the body that plain Python runs, and then
+the instructions that numba emits in its place, which check no bounds.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,15 +19,17 @@ from numba.extending import lower_builtin, models, register_model
 
 from pdgl.ir.arrays import Floats
 
-LANES = 4
+LANES, STRIP = 4, 16
 
 
-class _Quad(types.Type):  # type: ignore[misc]
-    pass
+class _Lanes(types.Type):  # type: ignore[misc]
+    def __init__(self, count: int) -> None:
+        super().__init__(f"Lanes({count})")
+        self.count = count
 
 
-_QUAD, _VECTOR, _RUN = _Quad("Quad"), ir.VectorType(ir.DoubleType(), LANES), types.float64[::1]
-register_model(_Quad)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+register_model(_Lanes)(lambda owner, kind: models.PrimitiveModel(owner, kind, _vector(kind.count)))
+_RUN = types.float64[::1]
 
 
 def padded(count: Any) -> Any:
@@ -37,12 +41,20 @@ def load(array: Floats, at: int) -> Any:
     return array[at : at + LANES].copy()
 
 
+def load_strip(array: Floats, at: int) -> Any:
+    return array[at : at + STRIP].copy()
+
+
 def store(array: Floats, at: int, quad: Any) -> None:
-    array[at : at + LANES] = quad
+    array[at : at + len(quad)] = quad
 
 
 def spread(number: float) -> Any:
     return np.full(LANES, number)
+
+
+def spread_strip(number: float) -> Any:
+    return np.full(STRIP, number)
 
 
 def total(quad: Any) -> float:
@@ -64,43 +76,50 @@ def _compile(function: Any, signature: Any, emit: Callable[..., Any]) -> None:
     lower_builtin(function, *signature.args)(lower)
 
 
-def _address(builder: Any, array: Any, at: Any) -> Any:
-    return builder.bitcast(builder.gep(array, [at]), _VECTOR.as_pointer())
+def _vector(count: int) -> Any:
+    return ir.VectorType(ir.DoubleType(), count)
 
 
-def _shuffled(builder: Any, quad: Any, lanes: list[int]) -> Any:
-    order = ir.Constant(ir.VectorType(ir.IntType(32), LANES), lanes)
+def _address(builder: Any, array: Any, at: Any, count: int) -> Any:
+    return builder.bitcast(builder.gep(array, [at]), _vector(count).as_pointer())
+
+
+def _picked(builder: Any, quad: Any, lanes: Sequence[int]) -> Any:
+    order = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
     return builder.shuffle_vector(quad, quad, order)
 
 
-def _load(builder: Any, array: Any, at: Any) -> Any:
-    return builder.load(_address(builder, array, at), align=8)
+def _load(count: int, builder: Any, array: Any, at: Any) -> Any:
+    return builder.load(_address(builder, array, at, count), align=8)
 
 
 def _store(builder: Any, array: Any, at: Any, quad: Any) -> None:
-    builder.store(quad, _address(builder, array, at), align=8)
+    builder.store(quad, _address(builder, array, at, quad.type.count), align=8)
 
 
-def _spread(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(_VECTOR(ir.Undefined), number, ir.IntType(32)(0))
-    return _shuffled(builder, first, [0] * LANES)
+def _spread(count: int, builder: Any, number: Any) -> Any:
+    first = builder.insert_element(_vector(count)(ir.Undefined), number, ir.IntType(32)(0))
+    return _picked(builder, first, [0] * count)
 
 
 def _total(builder: Any, quad: Any) -> Any:
-    for lanes in [2, 3, 2, 3], [1, 1, 1, 1]:
-        quad = builder.fadd(quad, _shuffled(builder, quad, lanes))
+    while half := quad.type.count // 2:
+        quad = builder.fadd(*(_picked(builder, quad, range(i, i + half)) for i in (0, half)))
     return builder.extract_element(quad, ir.IntType(32)(0))
 
 
-_compile(load, _QUAD(_RUN, types.intp), _load)
-_compile(store, types.void(_RUN, types.intp, _QUAD), _store)
-_compile(spread, _QUAD(types.float64), _spread)
-_compile(total, types.float64(_QUAD), _total)
-for _name, _emit in {
-    "add": ir.IRBuilder.fadd,
-    "sub": ir.IRBuilder.fsub,
-    "mul": ir.IRBuilder.fmul,
-    "truediv": ir.IRBuilder.fdiv,
-}.items():
-    for _operator in getattr(operator, _name), getattr(operator, f"i{_name}"):
-        _compile(_operator, _QUAD(_QUAD, _QUAD), _emit)
+_OPERATIONS = {
+    (operator.add, operator.iadd): ir.IRBuilder.fadd,
+    (operator.sub, operator.isub): ir.IRBuilder.fsub,
+    (operator.mul, operator.imul): ir.IRBuilder.fmul,
+    (operator.truediv, operator.itruediv): ir.IRBuilder.fdiv,
+}
+for _count, _loader, _spreader in (LANES, load, spread), (STRIP, load_strip, spread_strip):
+    _kind = _Lanes(_count)
+    _compile(_loader, _kind(_RUN, types.intp), partial(_load, _count))
+    _compile(store, types.void(_RUN, types.intp, _kind), _store)
+    _compile(_spreader, _kind(types.float64), partial(_spread, _count))
+    _compile(total, types.float64(_kind), _total)
+    for _operators, _emit in _OPERATIONS.items():
+        for _operator in _operators:
+            _compile(_operator, _kind(_kind, _kind), _emit)

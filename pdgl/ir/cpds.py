@@ -4,7 +4,7 @@ The arrays here are never changed in place: engines remember work by their ident
 functions are torch's, and opaque to this package. Gradients flow through them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -56,6 +56,8 @@ class Computed:
     Gaussian whose mean is one and whose spread they leave alone."""
     precision: Callable[[], float] | None = None
     """The machine epsilon of the coarsest of its parameters."""
+    digest: Callable[[], Hashable] | None = None
+    """Equal only for equal functions, with their parameters as they are now; None if unknown."""
 
 
 class Density(Computed):

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from pdgl.engines.normals import moments
 
 _ROUNDING = 1e-13
 """A variance this small, as a share of the one that it was worked out from, is 0."""
@@ -27,6 +30,8 @@ class Moments(NamedTuple):
     @staticmethod
     def of(weights: Tensor, sources: Tensor, targets: Tensor, full: bool) -> "Moments":
         """From cases indexed [group, case, …]. `full` keeps the covariances between targets."""
+        if not sources.shape[2] and len(weights) > 1 and not targets.stride(0):
+            return Moments._of_mixture(weights, targets[0], full)
         weight = weights.sum(1)
         shares = _shares(weights, weight[:, None])[..., None]
         source, target = shares.mT @ sources, shares.mT @ targets
@@ -38,8 +43,19 @@ class Moments(NamedTuple):
         )
 
     @staticmethod
+    def _of_mixture(weights: Tensor, targets: Tensor, full: bool) -> "Moments":
+        """Of groups that weigh the same `targets`, by [case, number]."""
+        given = (np.ascontiguousarray(part.numpy())[None] for part in (targets, weights.T))
+        weight, target, scatter = (torch.from_numpy(part[0]) for part in moments(*given, full))
+        spread = _shares(scatter, weight.reshape(-1, *[1] * (scatter.ndim - 1)))
+        none = target[:, :0]
+        return Moments(weight, none, target, _outer(none, none), _outer(target, none), spread)
+
+    @staticmethod
     def pooled(parts: Sequence["Moments"], cells: Sequence[Tensor], count: int) -> "Moments":
         """The groups of all `parts`, merged into `count` groups. `cells` says where each goes."""
+        if len(parts) == 1 and cells[0].equal(torch.arange(count)):
+            return parts[0]
         own, cell = Moments(*map(torch.cat, zip(*parts, strict=True))), torch.cat(list(cells))
 
         def total(values: Tensor) -> Tensor:
@@ -98,11 +114,17 @@ class Moments(NamedTuple):
 
     def offset(self, slopes: Tensor) -> Tensor:
         """E[t − W·s]"""
-        return self.target - (slopes @ self.source[..., None])[..., 0]
+        return (
+            self.target - (slopes @ self.source[..., None])[..., 0]
+            if slopes.numel()
+            else self.target
+        )
 
     def scatter(self, mean: Tensor, slopes: Tensor) -> Tensor:
         """E[r·rᵀ] for r = t − mean − W·s, shaped like `target_target`."""
         bias = (self.offset(slopes) - mean)[..., None]
+        if not slopes.numel():
+            return self.target_target + self._product(bias, bias)
         unexplained = self._product(slopes @ self.source_source - self.target_source, slopes)
         unexplained = unexplained - self._product(slopes, self.target_source)
         return self.target_target + unexplained + self._product(bias, bias)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pdgl import ir
 from pdgl.dsl.cpds import Cpd
+from pdgl.dsl.gaussians import Gaussian
 from pdgl.lir.displacement import displacement
 from pdgl.lir.problem import Problem, edited, unfitted
 
@@ -17,10 +18,13 @@ def posterior_now(problem: Problem) -> ir.Guide:
     """The posterior of the model as it stands. Functions are live, so it gets copies of them."""
     model = unfitted(problem.current(), list(problem.guides))
     arcs = {i: a for i, a in problem.live.items() if isinstance(model.arcs[i].cpd, ir.Computed)}
-    copies: dict[int, Cpd] = copy.deepcopy({i: arc.cpd for i, arc in arcs.items()})
-    for cpd in copies.values():
-        cpd.requires_grad_(False).zero_grad()
-    frozen = {i: {"cpd": arc.but(cpd=copies[i]).lower().cpd} for i, arc in arcs.items()}
+    cpds = list(dict.fromkeys(arc.cpd for arc in arcs.values()))
+    copies: dict[Cpd, Cpd] = {c: c.copied() for c in cpds if type(c) is Gaussian and c.owns_all()}
+    others = [cpd for cpd in cpds if cpd not in copies]
+    for cpd, made in zip(others, copy.deepcopy(others), strict=True):
+        copies[cpd] = made.requires_grad_(False)
+        made.zero_grad()
+    frozen = {i: {"cpd": arc.but(cpd=copies[arc.cpd]).lower().cpd} for i, arc in arcs.items()}
     return ir.Guide(edited(model, frozen))
 
 

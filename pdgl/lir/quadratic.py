@@ -269,7 +269,7 @@ def _cases(solution: Solution, position: int, arc: Arc) -> _Cases | None:
         else:
             reals.append(value)
     weights, targets = _double(cases.weights), _joined(cases.values[count:])
-    if (missing := targets.isnan()).any():
+    if math.isnan(targets.sum()) and (missing := targets.isnan()).any():
         weights, targets = weights * ~missing.any(3), targets.nan_to_num(0.0)
     return _Cases(cases.members, weights, cells, _joined(reals), targets)
 
@@ -277,6 +277,8 @@ def _cases(solution: Solution, position: int, arc: Arc) -> _Cases | None:
 def _joined(values: Sequence[Tensor]) -> Tensor:
     batch = np.broadcast_shapes((1, 1, 1), *(value.shape[:3] for value in values))
     vectors = [_double(v).reshape(*v.shape[:3], -1).expand(*batch, -1) for v in values]
+    if len(vectors) == 1:
+        return vectors[0]
     return torch.cat([torch.zeros(*batch, 0, dtype=torch.float64), *vectors], 3)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -208,7 +209,7 @@ class _Call:
             )
             for i, log in emitter.arcs.leaves.items() if costs.inner else ():
                 assert costs.inner is not None
-                total = total + with_slope(log, costs.inner.by_parameter("slope", i))
+                total = total + with_slope(log, partial(costs.inner.by_parameter, "slope", i))
         shape = (*emitter.outer, emitter.rows) if self.sets else emitter.outer
         with emitter.weighted(1.0, True):
             pyro.factor(

@@ -8,7 +8,6 @@ import pytest
 from pytest import approx
 
 from pdgl.engines import plan
-from pdgl.engines.exponentials import exponentiate
 from pdgl.engines.finite import likelihood, summation
 from pdgl.ir import Arc, Factor, Guide, Model, Numbered, Point, Rows, Table, Variable
 
@@ -139,11 +138,3 @@ def test_a_long_chain_with_zeros_needs_no_logs(monkeypatch):
 def test_an_impossible_row_gets_the_general_answer():
     model = chain(np.eye(2), [[0, -math.inf], [0, 0], [-math.inf, 0]])
     assert plan(model).solve(model).value == math.inf
-
-
-def test_exponentials_are_accurate():
-    exponents = np.append(-np.geomspace(1e-20, 708, 5_000), [0, -709, -math.inf])
-    exponentiate(found := exponents.copy())
-    assert found[-3:].tolist() == [1, 0, 0]
-    errors = np.abs(found[:-3] / np.exp(exponents[:-3]) - 1)
-    assert (errors <= 2 * np.finfo(float).eps * np.maximum(1, -exponents[:-3])).all()

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pdgl.engines.exponentials import exponentiate
 from pdgl.engines.finite.lowering.buckets import NONE, ROW, Family, Known, Program, program_of
 from pdgl.engines.finite.lowering.lines import GAPPED, HIDDEN, OBSERVED
 from pdgl.engines.finite.lowering.observations import Observed
 from pdgl.engines.finite.lowering.sharing import LEAST_ROWS
 from pdgl.engines.finite.memo import Memo
-from pdgl.engines.finite.solvers.products import shift_lines, sum_in_logs, sum_scaled
+from pdgl.engines.finite.solvers.products import exponentiate, shift_lines, sum_in_logs, sum_scaled
 from pdgl.engines.progress import report
 from pdgl.engines.quads import LANES
 from pdgl.ir import Table

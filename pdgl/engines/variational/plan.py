@@ -70,7 +70,7 @@ class GeneralPlan:
             return certain
         route, plans = self.route(model, sets, sampling)
         if isinstance(route, Exact):
-            solution = route.solve(model, plans, tol, precise, seed)
+            solution = route.solve(model, plans, tol, precise, seed, sampling.purpose != "report")
         else:
             sampler = Sampler(route, model, sets, sampling, plans)
             costs, learner = sampler.solve(precise and torch.is_grad_enabled())
@@ -103,8 +103,13 @@ class GeneralPlan:
     def route(
         self, model: Model, sets: list[DataSet], sampling: Sampling
     ) -> tuple[Exact | Program, Plans]:
-        key = structure_of(model, sets), sampling.controlled
-        return self._routes.recall(key, lambda: (self._choose(Survey(model), sampling), {}))
+        structure = structure_of(model, sets)
+        found = self._routes.get(structure) or self._routes.recall(
+            (structure, sampling.controlled), lambda: (self._choose(Survey(model), sampling), {})
+        )
+        if isinstance(found[0], Exact) and found[0].survey.hidden:  # whatever is controlled
+            self._routes.recall(structure, lambda: found)
+        return found
 
     def _choose(self, survey: Survey, sampling: Sampling) -> Exact | Program:
         if self._engine == "finite":

@@ -9,13 +9,14 @@ import math
 
 import numpy as np
 
-from pdgl.engines.exponentials import LEAST_EXPONENT
+from pdgl.engines.elementary import exp
 from pdgl.engines.finite.lowering.buckets import Buckets
 from pdgl.engines.kernel import kernel
 from pdgl.engines.quads import LANES, load, spread, store, total
 from pdgl.ir.arrays import Floats, Ints
 
 _LEAST = 1e-150
+_LEAST_EXPONENT = -708  # below which `exp` is 0
 
 
 @kernel
@@ -33,12 +34,18 @@ def shift_lines(runs: Ints, logs: Floats, shifts: Floats) -> bool:
                 greatest = logs[i] if logs[i] > greatest else greatest
                 finite = logs[i] if logs[i] > -math.inf else math.inf
                 least = finite if finite < least else least
-            underflows |= least - greatest < LEAST_EXPONENT
+            underflows |= least - greatest < _LEAST_EXPONENT
             shifts[line // LANES] = shift = greatest if greatest > -math.inf else 0.0
             while line < first + length:
                 store(logs, line, load(logs, line) - spread(shift))
                 line += LANES
     return underflows
+
+
+@kernel
+def exponentiate(logs: Floats) -> None:
+    for i in range(len(logs)):
+        logs[i] = exp(logs[i])
 
 
 @kernel

@@ -30,9 +30,10 @@ def collapsed(program: Program, draws: Draws, mass: Tensor, origin: Ints) -> tup
     for group in grouped(program.inner):
         given = [hidden.isdisjoint(column.tolist()) for column in group.sources]
         tabulation.add(draws.arcs, group, values, given, rowset)
-    touched = tabulation.touch(hidden)
+    touched = tabulation.touch(np.array(sorted(hidden), np.int64))
     columns = tabulation.columns[index] = {}
-    for v in sorted(touched - {index}):
+    touched[index] = False
+    for v in np.flatnonzero(touched).tolist():
         if not model.variables[v].space and (v not in hidden or v in program.survey.partial):
             value = (draws.incomplete if v in hidden else values).one(v)
             columns[v] = filled(value, (length, rows, 1)).numpy(force=True).ravel()

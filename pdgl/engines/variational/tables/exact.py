@@ -1,9 +1,9 @@
 """Models in which every real variable is observed: tabulate them, and solve them exactly."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,15 @@ from pdgl.engines.finite.memo import Memo, Same
 from pdgl.engines.interface import Belief, Cases, Learner
 from pdgl.engines.variational.evaluation.cpds import Arcs
 from pdgl.engines.variational.evaluation.draws import joint_states
-from pdgl.engines.variational.evaluation.values import Values
+from pdgl.engines.variational.evaluation.values import Recipes, Values
 from pdgl.engines.variational.lowering.datasets import rows_of
 from pdgl.engines.variational.lowering.members import Group, Member, Refusal, grouped
 from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.engines.variational.queries.extended import ExtendedBelief
 from pdgl.engines.variational.tables.independence import links_for
+from pdgl.engines.variational.tables.remembered import CLAIMS, Remembered, are_alike, structure_of
 from pdgl.engines.variational.tables.tabulation import Plans, Rowset, Tabulated, Tabulation
-from pdgl.ir import Arc, Computed, Error, Factor, Guide, Model, Point, Rows, Table, Variable
+from pdgl.ir import Arc, Computed, Error, Guide, Model, Point, Rows, Variable
 from pdgl.ir.arrays import Floats, Ints
 
 
@@ -34,6 +35,10 @@ class Exact:
                 f"The real variable {survey.names(reals)} is hidden, so the finite engine cannot "
                 "take this model. Observe it, or use the variational engine."
             )
+        self._hidden = np.array(sorted(survey.hidden), np.int64)
+        self._recipes = Recipes()
+        self._last: Remembered | None = None
+        """The last model with exact guides, which an M step and its fit are likely to repeat."""
         computed = {member[:2] for level in survey.computed for member in level}
         members, later = [m for m in survey.members if m[:2] not in computed], set[int]()
         for member in survey.stripped:
@@ -55,23 +60,40 @@ class Exact:
         ]
 
     def solve(
-        self, model: Model, plans: Plans, tol: float, precise: bool, seed: int
+        self, model: Model, plans: Plans, tol: float, precise: bool, seed: int, lazy: bool = False
     ) -> "ExactSolution":
-        survey, tabulation, arcs = self.survey, Tabulation(model), Arcs(model)
+        """With `lazy`, the parameters will be as they are now if `loss` is asked for."""
+        survey, last = self.survey, self._last
+        fits = {i: fit for i in survey.guides if (fit := _fit_of(model.arcs[i])) is not None}
+        repeats = last is not None and bool(fits) and last.has_observations_of(model)
+        if lazy and last and repeats and all(map(last.has_claims_of, (model, *fits.values()))):
+            guide = Guide(last.tabulation.model())
+            tabulation = last.tabulation.with_guides(model, dict.fromkeys(fits, guide))
+            afresh = partial(self.solve, model, plans, tol, precise, seed)
+            found = tabulation.solve(plans, tol, precise, seed)
+            return ExactSolution(self, found, last.values, [], afresh)
+
+        tabulation, arcs = Tabulation(model), Arcs(model)
         values = self.values(arcs)
         for i in survey.observations:
             tabulation.keep(i, model.arcs[i])
         for group, data, given in self.groups:
             tabulation.add(arcs, group, values, given, self.rows(model, data))
         self._add_derived(tabulation, values)
-        tabulation.touch(survey.hidden)
+        tabulation.touch(self._hidden)
         for i in survey.guides:
-            tabulation.keep(i, self._guide(tabulation, model.arcs[i]))
+            if last and repeats and i in fits and last.has_claims_of(fits[i]):
+                tabulation.keep(i, replace(model.arcs[i], cpd=Guide(last.tabulation.model())))
+            else:
+                tabulation.keep(i, self._guide(tabulation, model.arcs[i]))
         links = [link for i in range(len(model.arcs)) for link in links_for(tabulation, i)]
-        return ExactSolution(self, tabulation.solve(plans, tol, precise, seed), values, links)
+        found = tabulation.solve(plans, tol, precise, seed)
+        if survey.guides and not fits:
+            self._last = Remembered.of(tabulation, values, last)
+        return ExactSolution(self, found, values, links)
 
     def values(self, arcs: Arcs) -> Values:
-        values = Values(len(arcs.model.variables))
+        values = Values(len(arcs.model.variables), self._recipes)
         arcs.observe(self.survey, values)
         for data in self.survey.sets:
             for variables, cells in arcs.cells(data):
@@ -125,12 +147,24 @@ class Exact:
             return guide
         seen = [arc for arc in model.arcs if isinstance(arc.cpd, Rows | Point)]
         key = Same(fit), [Same(arc.cpd) for arc in seen]
-        return replace(
-            guide,
-            cpd=self._fits.recall(
-                guide.name, key, lambda: _refitted(guide, fit, model, seen, self._fits)
-            ),
-        )
+        refitted = partial(self._refitted, guide.name, fit, model, seen)
+        return replace(guide, cpd=self._fits.recall(guide.name, key, refitted))
+
+    def _refitted(self, name: str, fit: Model, model: Model, seen: list[Arc]) -> Guide:
+        if not self.afterwards and are_alike(fit, model):
+            pairs = zip(fit.arcs, model.arcs, strict=True)
+            own = tuple(then if isinstance(then.cpd, CLAIMS) else now for then, now in pairs)
+            exact, source = self, replace(model, arcs=own)
+        else:
+            exact, source = _surveyed(name, fit, model, seen, self._fits)
+        tabulation, arcs = Tabulation(source), Arcs(source)
+        values = exact.values(arcs)
+        for group, data, given in exact.groups:
+            # Rows are not pooled, so that the tables need no codes beside the present observations.
+            rows = exact.rows(source, data)
+            rows.pooled = False
+            tabulation.add(arcs, group, values, given, rows)
+        return Guide(tabulation.model())
 
 
 class ExactSolution:
@@ -140,8 +174,15 @@ class ExactSolution:
     learner: Learner | None = None
 
     def __init__(
-        self, exact: Exact, found: Tabulated, values: Values, links: list[tuple[int, int]]
+        self,
+        exact: Exact,
+        found: Tabulated,
+        values: Values,
+        links: list[tuple[int, int]],
+        afresh: "Callable[[], ExactSolution] | None" = None,
     ) -> None:
+        """`afresh` is needed where `found` has tables from an earlier solve, and so no gradient."""
+        self._afresh = afresh
         self._exact, self._found, self._values, self._links = exact, found, values, links
         self.model, solution = found.tabulation.original, found.solution
         self.value, self.lower, self.upper, self.kind = (
@@ -159,9 +200,14 @@ class ExactSolution:
                 found.tabulation.logs.append(
                     (link, logs[place].unflatten(0, (-1, *ones)).expand(spread))
                 )
-        gradient = found.gradient()
-        self.loss: Any = None if gradient is None else gradient + self.value
-        values.blocks = [block.detach() for block in values.blocks]
+        if afresh is None:
+            gradient = found.gradient()
+            self.loss = None if gradient is None else gradient + self.value
+            values.blocks = [block.detach() for block in values.blocks]
+
+    @cached_property
+    def loss(self) -> Any:
+        return self._afresh and self._afresh().loss
 
     def blame(self) -> dict[str, float]:
         found = self._found.blame()
@@ -195,7 +241,7 @@ class ExactSolution:
             varied = dict(zip(hidden.tolist(), states, strict=True))
             values = [varied[i] if i in varied else self._values[c] for i, c in enumerate(columns)]
             slope = self._found.by_parameter("slope", arc)
-            weights = -torch.from_numpy(slope).reshape(len(slope), -1, math.prod(sizes))
+            weights = torch.from_numpy(-slope).reshape(len(slope), -1, math.prod(sizes))
             return Cases(group.places[: len(slope)], weights.permute(2, 1, 0), values)
         return None
 
@@ -216,29 +262,30 @@ class ExactSolution:
         )
 
 
-def _refitted(guide: Arc, fit: Model, model: Model, seen: list[Arc], memo: Memo) -> Guide:
-    """`memo` serves models of one structure. It keeps what is the same from one fit to the next."""
+def _fit_of(guide: Any) -> Model | None:
+    fit: Model | None = guide.cpd.fit
+    return fit
+
+
+def _surveyed(
+    name: str, fit: Model, model: Model, seen: list[Arc], memo: Memo
+) -> tuple[Exact, Model]:
+    """The claims of `fit` under the observations `seen`, and their members.
+
+    `memo` serves models of one structure. It keeps what is the same from one fit to the next."""
     both = fit.variables, model.variables
-    variables, moved = memo.recall(("variables", guide.name), both, lambda: _merged(*both))
+    variables, moved = memo.recall(("variables", name), both, lambda: _merged(*both))
     claims = [
         replace(arc, sources=moved[arc.sources], targets=moved[arc.targets])
         for arc in fit.arcs
-        if isinstance(arc.cpd, Table | Factor | Computed)
+        if isinstance(arc.cpd, CLAIMS)
     ]
-    # Rows are not pooled, so that the tables need no codes beside the present observations.
     source = Model(variables, (*claims, *seen), fit.effective_gamma, like=model.like)
-    structure = Same(variables), source.gamma, list(map(_structure, claims))
+    structure = Same(variables), source.gamma, list(map(structure_of, claims))
     try:
-        exact = memo.recall(("survey", guide.name), structure, lambda: Exact(Survey(source)))
+        return memo.recall(("survey", name), structure, lambda: Exact(Survey(source))), source
     except Refusal as refusal:
-        raise Error(f"{guide.name} was fitted under other observations. {refusal}") from None
-    tabulation, arcs = Tabulation(source), Arcs(source)
-    values = exact.values(arcs)
-    for group, data, given in exact.groups:
-        rows = exact.rows(source, data)
-        rows.pooled = False
-        tabulation.add(arcs, group, values, given, rows)
-    return Guide(tabulation.model())
+        raise Error(f"{name} was fitted under other observations. {refusal}") from None
 
 
 def _merged(
@@ -249,10 +296,3 @@ def _merged(
     extra = [variable for variable in fit if variable.name not in known]
     known |= {variable.name: len(model) + i for i, variable in enumerate(extra)}
     return (*model, *extra), np.array([known[variable.name] for variable in fit])
-
-
-def _structure(arc: Arc) -> tuple[object, ...]:
-    """All that a survey reads of an arc that is no observation."""
-    arrays = map(np.asarray, (arc.sources, arc.targets, arc.beta, arc.alpha))
-    claims_all = getattr(arc.cpd, "claims", None) is None
-    return type(arc.cpd), claims_all, *((array.shape, array.tobytes()) for array in arrays)

@@ -5,9 +5,12 @@ a *code* that is the same for equal values where the arc's entropy pools rows. A
 its one nominal state, which has entropy 0.
 """
 
+import copy
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,9 +22,10 @@ from pdgl.engines.variational.evaluation.counting import joint_codes
 from pdgl.engines.variational.evaluation.cpds import Arcs
 from pdgl.engines.variational.evaluation.draws import joint_states
 from pdgl.engines.variational.evaluation.heads import Certain, Finite
-from pdgl.engines.variational.evaluation.laws import Concatenated, Joint, blaming
+from pdgl.engines.variational.evaluation.laws import Concatenated, Joint, Law, blaming
 from pdgl.engines.variational.evaluation.values import Values, aligned, batch_of, filled
 from pdgl.engines.variational.lowering.members import Group
+from pdgl.engines.variational.tables.densities import gaussian_table
 from pdgl.ir import (
     Arc,
     Computed,
@@ -35,7 +39,7 @@ from pdgl.ir import (
     Table,
     Variable,
 )
-from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.arrays import Bools, Floats, Ints
 from pdgl.ir.checks import check_table_size
 
 Plans = dict[Hashable, FinitePlan]
@@ -45,7 +49,8 @@ class Tabulation:
     """A finite model under construction. It has the original's variables, and more after them."""
 
     def __init__(self, model: Model) -> None:
-        self.original, self.variables, self.arcs = model, list(model.variables), list[Arc]()
+        self.original, self.arcs = model, list[Arc]()
+        self.variables: Sequence[Variable] = model.variables
         self.columns: dict[int, dict[int, Ints]] = {}
         """By row variable, the cells of the variables that are to join its data."""
         self.origins: dict[int, tuple[int, Ints]] = {}
@@ -53,8 +58,23 @@ class Tabulation:
         self.shares: dict[int, float] = {}
         self.logs: list[tuple[int, Tensor]] = []
         """The tables that were computed, with their gradients."""
+        self._plan: FinitePlan | None = None
+
+    def with_guides(self, model: Model, guides: dict[int, Guide]) -> "Tabulation":
+        """That of a `model` which differs only in the guides at these positions. It has no
+        gradient."""
+        other = copy.copy(self)
+        other.original, other.arcs, other.logs = model, list(self.arcs), []
+        other.variables = tuple(self.variables)
+        other.columns = {index: dict(columns) for index, columns in self.columns.items()}
+        for position, guide in guides.items():
+            place = self.origins[position][0]
+            other.arcs[place] = replace(self.arcs[place], cpd=guide)
+        return other
 
     def variable(self, name: str, size: int) -> int:
+        if not isinstance(self.variables, list):
+            self.variables = list(self.variables)
         self.variables.append(Variable(name, Numbered(size)))
         return len(self.variables) - 1
 
@@ -95,36 +115,47 @@ class Tabulation:
         draws, by_row, _ = batch_of(known)
         check_table_size(arc.name, [len(group.places), draws * by_row, *sizes])
 
-        log = _evaluated(arcs, group, values, given, is_real, sources)
-        states, members = math.prod(sizes[: len(sources)]), log.shape[2]
-        log = filled(log, (states * draws, by_row, members)).reshape(
-            states, draws, by_row, members, -1
-        )
+        law, ends = _called(arcs, group, values, given, is_real, sources)
+        states = math.prod(sizes[: len(sources)])
         if draws * by_row > 1:
-            log = log.expand(-1, -1, rows.shape[1], -1, -1).tile(1, rows.shape[0] // draws, 1, 1, 1)
             pooled = rows.pooled and not all(is_real)
             sources = [self._row_source(arc, known, rows, pooled), *sources]
             sizes = [math.prod(rows.shape), *sizes]
-        log = log.permute(3, 1, 2, 0, 4).reshape(members, *sizes)
-        numbers = log.detach().to("cpu", torch.float64).numpy(force=True).copy()
-        if not (numbers < math.inf).all():
+        log = gaussian_table(law, ends, states) if draws == rows.shape[0] == 1 else None
+        if log is not None and log.shape[1] == by_row:
+            members, log = len(log), log.view(len(log), *sizes)
+            numbers = log.numpy(force=True)
+        else:
+            with blaming(arc.name):
+                log = law if isinstance(law, Tensor) else _scored(arcs, group, law, ends)
+            members = log.shape[2]
+            log = filled(log, (states * draws, by_row, members))
+            log = log.reshape(states, draws, by_row, members, -1)
+            if draws * by_row > 1:
+                log = log.expand(-1, -1, rows.shape[1], -1, -1)
+                log = log.tile(1, rows.shape[0] // draws, 1, 1, 1)
+            log = log.permute(3, 1, 2, 0, 4).reshape(members, *sizes)
+            numbers = log.detach().to("cpu", torch.float64).numpy(force=True).copy()
+        if not numbers.max() < math.inf:
             raise Error(f"{arc.name} gave a log-probability that is NaN or +inf.")
         if any(is_real) or isinstance(arc.cpd, Potential):
             cpd: Table | Factor = Factor(numbers)
         else:  # Rounding in a narrower type leaves rows that do not quite sum to 1.
             axes = tuple(range(-len(is_real), 0))
             cpd = Table(numbers - np.log(np.exp(numbers).sum(axes, keepdims=True)))
-        slots = np.arange(len(group.places)) % members
+        slots = np.arange(len(group.places)) * (members > 1)
         columns = np.array(sources, dtype=np.int64).reshape(-1, len(slots)).T
         return replace(arc, cpd=cpd, sources=np.ascontiguousarray(columns), slots=slots), log
 
-    def touch(self, variables: set[int]) -> set[int]:
-        """Have these variables attended to. Returns all that are."""
-        ends = (end.ravel().tolist() for arc in self.arcs for end in (arc.sources, arc.targets))
-        touched = set[int]().union(*ends)
-        if idle := sorted(variables - touched):
+    def touch(self, variables: Ints) -> Bools:
+        """Have these variables attended to. Tells, by variable, which are."""
+        touched = np.zeros(len(self.variables), dtype=bool)
+        for arc in self.arcs:
+            touched[arc.sources] = touched[arc.targets] = True
+        if len(idle := variables[~touched[variables]]):
             self.arcs.append(Arc.lone("(attention)", Guide(), [], idle, math.inf, 0.0))
-        return touched | variables
+            touched[idle] = True
+        return touched
 
     def model(self) -> Model:
         arcs, columns = list(self.arcs), dict(self.columns)
@@ -133,17 +164,17 @@ class Tabulation:
                 cells = np.column_stack([arc.cpd.cells, *more.values()])
                 targets = np.append(arc.targets, list(more))[None]
                 arcs[i] = replace(arc, cpd=replace(arc.cpd, cells=cells), targets=targets)
-        same = len(self.variables) == len(self.original.variables)
-        variables = self.original.variables if same else tuple(self.variables)
-        return Model(variables, tuple(arcs), self.original.effective_gamma)
+        return Model(tuple(self.variables), tuple(arcs), self.original.effective_gamma)
 
     def solve(self, plans: Plans, tol: float, precise: bool, seed: int) -> "Tabulated":
         model = self.model()
-        key = len(model.variables), *((a.sources.tobytes(), a.slots.tobytes()) for a in model.arcs)
-        if key not in plans:
-            plans[key] = FinitePlan(model)
+        if self._plan is None:
+            scopes = ((arc.sources.tobytes(), arc.slots.tobytes()) for arc in model.arcs)
+            if (key := (len(model.variables), *scopes)) not in plans:
+                plans[key] = FinitePlan(model)
+            self._plan = plans[key]
         precise = precise or any(log.requires_grad for _, log in self.logs)
-        return Tabulated(self, plans[key].solve(model, tol, precise=precise, seed=seed))
+        return Tabulated(self, self._plan.solve(model, tol, precise=precise, seed=seed))
 
     def _row_source(self, arc: Arc, known: list[Tensor], rows: "Rowset", pooled: bool) -> Ints:
         """For each member, the row variable, or a code: the first row with the same values."""
@@ -183,7 +214,7 @@ class Tabulated:
         It can be had once, since the solution then lets go of the autograd graph.
         """
         parts = [
-            with_slope(log, self.solution.slope(i))
+            with_slope(log, partial(self.solution.slope, i))
             for i, log in self.tabulation.logs
             if log.requires_grad
         ]
@@ -223,9 +254,22 @@ class Tabulated:
         return FinitePlan(model).solve(model).belief(), copies
 
 
-def with_slope(log: Tensor, slope: Floats) -> Tensor:
-    """0, with this gradient in `log`."""
-    return (log.new_tensor(slope) * (log - log.detach()).nan_to_num(0.0)).sum()
+class _Slope(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, log: Tensor, slope: Callable[[], Floats]) -> Tensor:
+        ctx.slope, ctx.log = slope, log.detach()
+        return log.new_zeros(())
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> Any:
+        slope = torch.from_numpy(ctx.slope()).to(ctx.log)
+        return (outer * slope * (ctx.log > -math.inf)).sum_to_size(ctx.log.shape), None
+
+
+def with_slope(log: Tensor, slope: Callable[[], Floats]) -> Tensor:
+    """0, with this gradient in `log` where that is finite. It is found only if it is needed."""
+    zero: Tensor = _Slope.apply(log, slope)
+    return zero
 
 
 def of_members(arc: Arc, places: Ints, rows: Rowset) -> Arc:
@@ -235,21 +279,22 @@ def of_members(arc: Arc, places: Ints, rows: Rowset) -> Arc:
         by_row = given.ndim == 2 and len(given) > 1 and rows.origin is not None
         return (given[rows.origin] if by_row else given)[..., places]
 
-    if rows.origin is None and len(places) == len(arc.slots) and (np.diff(places) > 0).all():
+    if rows.origin is None and len(places) == len(arc.slots) and (places[1:] > places[:-1]).all():
         return arc
     ends = arc.sources[places], arc.targets[places], arc.slots[places]
     return Arc(arc.name, arc.cpd, *ends, confidence(arc.beta), confidence(arc.alpha))
 
 
-def _evaluated(
+def _called(
     arcs: Arcs,
     group: Group,
     values: Values,
     given: Sequence[bool],
     is_real: list[bool],
     hidden: list[Ints],
-) -> Tensor:
-    """log p by [draw, row, member, *targets], with the states of the `hidden` sources as draws."""
+) -> tuple[Law | Tensor, list[Any]]:
+    """A cpd's law, or a potential's logs, with the states of the `hidden` sources as draws. Also
+    the value of each target, if it is real."""
     model, columns = arcs.model, group.sources + group.targets
     is_potential = isinstance(model.arcs[group.arc].cpd, Potential)
     known = {i: values[c] for i, c in enumerate(columns) if [*given, *is_real][i]}
@@ -262,25 +307,28 @@ def _evaluated(
         log = arcs.log_potential(group, [known[i] for i in range(len(columns))])
         log = filled(log, (len(states), *log.shape[1:]))  # type: ignore[arg-type]
         log = log.unflatten(0, (-1, math.prod(sizes[len(hidden) :]), draws))
-        return log.movedim(1, -1).flatten(0, 1)
+        return log.movedim(1, -1).flatten(0, 1), []
     law = arcs.law(group, [known[i] for i in range(len(given))])
+    return law, [known.get(i) for i in range(len(given), len(columns))]
+
+
+def _scored(arcs: Arcs, group: Group, law: Law, targets: list[Any]) -> Tensor:
+    """log p by [draw, row, member, *targets]."""
     if isinstance(law, Joint):
         return law.log
     if isinstance(law, Concatenated):
-        with blaming(model.arcs[group.arc].name):
-            return law.log_prob([known[i] for i in range(len(given), len(columns))])
+        return law.log_prob(targets)
     parts = []
     for j, head in enumerate(law.heads):
         if isinstance(head, Certain):
-            count = len(model.variables[group.targets[j][0]].states)
+            count = len(arcs.model.variables[group.targets[j][0]].states)
             log = torch.nn.functional.one_hot(head.value, count).to(arcs.like).log()
         elif isinstance(head, Finite):
             log = head.log
         else:
-            with blaming(model.arcs[group.arc].name):
-                log = head.log_prob(known[len(given) + j])[..., None]
+            log = head.log_prob(targets[j])[..., None]
         parts.append(
-            log.reshape(*log.shape[:3], *[-1 if k == j else 1 for k in range(len(is_real))])
+            log.reshape(*log.shape[:3], *[-1 if k == j else 1 for k in range(len(targets))])
         )
     first, *rest = aligned(*parts)
     return sum(rest, first)
