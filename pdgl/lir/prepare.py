@@ -1,7 +1,7 @@
 """From a focus, or foci together, to the fewest problems that an engine must solve."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,6 +27,8 @@ from pdgl.lir.modules import Buffers
 from pdgl.lir.optimisers import recipe_of
 from pdgl.lir.parameters import Movable
 from pdgl.lir.problem import Problem
+from pdgl.lir.step import Move
+from pdgl.lir.succession import Succession, form_of
 from pdgl.lir.windows import Window, windowed
 
 
@@ -43,6 +45,9 @@ class _View:
     """What `logp` computed that can serve again."""
     followed: set[Tensor]
     """The parameters of functions that autograd followed meanwhile."""
+    form: Hashable | None
+    inherited: Move | None
+    """That of an earlier focus of this form. It has the parts that move, in place of `movables`."""
 
     @property
     def weights(self) -> list[Any]:
@@ -72,10 +77,14 @@ class _View:
 class Views:
     """What the foci of one step see and move."""
 
-    def __init__(self, home: Layout, step: Focus | Together) -> None:
+    def __init__(
+        self, home: Layout, step: Focus | Together, succession: Succession | None = None
+    ) -> None:
         foci, count = (step.foci, step.count) if isinstance(step, Together) else ((step,), None)
         self.home, self._step, self._count = home, step, count
-        self._views = views = [_view(home, focus, count) for focus in foci]
+        succession = succession if isinstance(step, Focus) else None
+        self._views = views = [_view(home, focus, count, succession) for focus in foci]
+        self.form, self.inherited = views[0].form, views[0].inherited
         self._is_lone = not count and len(views) == 1
         self._numbered = [
             view.seen if count or self._is_lone else _numbered(view.seen, number)
@@ -98,7 +107,7 @@ class Views:
     def problems(self, may_window: bool = False, optimizer: Any = None) -> list[Problem]:
         """`optimizer` is the run's."""
         home, views = self.home, self._views
-        if self._is_lone and views[0].stands_apart:
+        if self._is_lone and (self.inherited or views[0].stands_apart):
             return [self._lone(views[0], may_window, views[0].focus.optimizer or optimizer)]
         if not self._is_lone and (union := _joined(views, self._numbered, home)) is not None:
             return [union]
@@ -123,8 +132,12 @@ class Views:
         follows = any(map(follows_logp, view.weights))
         if may_window and view.layout is self.home and self.home.batches and not follows:
             seen, movables, windows = windowed(seen, movables, self.home, optimizer)
-        problem = view.problem(seen, movables, self.home)
-        problem.windows = windows
+        if view.inherited is None:
+            problem = view.problem(seen, movables, self.home)
+            problem.windows = windows
+        else:
+            (problem,) = view.inherited.problems
+            problem.attend([arc for arc, _ in seen], view.layout, self.home)
         if view.has_default_gamma_of_0:
             refuse_hidden(problem)
         if follows:
@@ -149,7 +162,7 @@ def _joined(views: list[_View], numbered: list[list[Seen]], home: Layout) -> Pro
     return joined(seen, movables, partial(first.problem, home=home))
 
 
-def _view(home: Layout, focus: Focus, count: int | None) -> _View:
+def _view(home: Layout, focus: Focus, count: int | None, succession: Succession | None) -> _View:
     layout = home
     if focus.context is not None:
         context = focus.context if isinstance(focus.context, PDG) else PDG(focus.context)
@@ -164,7 +177,13 @@ def _view(home: Layout, focus: Focus, count: int | None) -> _View:
         arcs = attended(layout, focus.attend, gamma, count, context_arcs, logp)
     functions = [cpd for cpd in live if isinstance(cpd, Function) and torch.is_grad_enabled()]
     followed: set[Tensor] = {p for cpd in functions for p in cpd.parameters() if p.requires_grad}
-    seen, movables = controlled(layout, focus.control, arcs, count)
+    form = inherited = None
+    if succession is not None and (calls or layout is not home):
+        form = form_of(focus, gamma, arcs, home)
+        inherited = succession.vacant(form)
+    seen, movables = (
+        (list(map(Seen, arcs)), {}) if inherited else controlled(layout, focus.control, arcs, count)
+    )
     if focus.optimizer is not None:
         full = [arc.name for arc, rates in seen if rates is not None and rates[0] == math.inf]
         full += [part.name for parts in movables.values() for part in parts if part.is_full]
@@ -173,9 +192,8 @@ def _view(home: Layout, focus: Focus, count: int | None) -> _View:
                 f"The focus has full control of {full[0]}, which takes no optimizer. "
                 "Give it a learning rate, as in control={p: 0.1}."
             )
-    return _View(
-        focus, layout, gamma, seen, movables, {} if buffers.were_changed else logp.scored, followed
-    )
+    scored = {} if buffers.were_changed else logp.scored
+    return _View(focus, layout, gamma, seen, movables, scored, followed, form, inherited)
 
 
 def _numbered(seen: list[Seen], problem: int) -> list[Seen]:

@@ -58,14 +58,8 @@ class Problem:
         optimizer: Optimizer | None,
     ) -> None:
         arcs = [arc for arc, _ in seen]
-        self.selection = Selection(arcs, gamma, layout, home, is_whole(arcs, layout))
         self.gamma, self.optimizer = gamma, optimizer
-        self.restate: Callable[[], Problem] | None = None
-        """Attends afresh, where attention is a function of the parameters."""
-        self.is_fresh = False
-        """Whether that has just been done, with autograd following all that moves."""
-        self.scored: dict[int, Tensor] = {}
-        """The log-probabilities that it computed, for the next solve."""
+        self.attend(arcs, layout, home)
         self.windows: Sequence[Window] = ()
 
         self.guides: dict[int, Guide] = {}
@@ -137,6 +131,16 @@ class Problem:
         """The first gradient in them that the step has found."""
         self.sharding: Sharding | None = None
         self._last: tuple[ir.Model, Solution] | None = None
+
+    def attend(self, arcs: Sequence[Arc], layout: Layout, home: Layout) -> None:
+        """See these arcs. Any that it has seen before had other rows or confidences at most."""
+        self.selection = Selection(arcs, self.gamma, layout, home, is_whole(arcs, layout))
+        self.restate: Callable[[], Problem] | None = None
+        """Attends afresh, where attention is a function of the parameters."""
+        self.is_fresh = False
+        """Whether that has just been done, with autograd following all that moves."""
+        self.scored: dict[int, Tensor] = {}
+        """The log-probabilities that it computed, for the next solve."""
 
     @contextmanager
     def underway(self, seed: int, sampling: Sampling) -> Iterator[None]:

@@ -25,6 +25,7 @@ from pdgl.lir.prepare import Views
 from pdgl.lir.problem import Problem
 from pdgl.lir.repeats import Repeats, wording
 from pdgl.lir.step import Move
+from pdgl.lir.succession import Succession
 from pdgl.lir.trace import Step, Trace
 
 _SETTLED = 1e-6
@@ -66,6 +67,7 @@ class Runner:
         self._repeats = Repeats[Move | Marginalising]()
         self.is_unseen = False
         """Whether nothing looks at the model between steps."""
+        self._succession = Succession() if team is None else None
         self._turns = None if team is None or is_plain(schedule) else Turns(team, model)
 
     def ask(self) -> Any:
@@ -130,13 +132,16 @@ class Runner:
     def _prepare(self, focus: Focus | Together) -> Move | Marginalising:
         if (key := wording(focus)) is not None and (known := self._repeats.get(key)):
             return self._moves.setdefault(focus, known)
-        views = Views(self.model.layout, focus)
+        views = Views(self.model.layout, focus, self._succession)
         general = partial(
             Move, optimizer=self.optimizer, states=self.model.optimisers, sampling=self.sampling
         )
         move: Move | Marginalising | None = marginalising(views, general)
         if move is None:
-            move = general(self._checked(views.problems(self.team is None, self.optimizer)))
+            problems = self._checked(views.problems(self.team is None, self.optimizer))
+            move = views.inherited or general(problems)
+            if views.form is not None and self._succession and isinstance(focus, Focus):
+                self._succession.keep(views.form, move, focus if views.is_constant else None)
         elif self.checks or self.team or self.optimizer:
             self._checked(move.problems)
         if views.is_constant:

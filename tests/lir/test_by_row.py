@@ -23,6 +23,7 @@ from pdgl import (
     inconsistency,
     run,
 )
+from pdgl.lir.step import Move
 
 X, Y, Z, Shift = Real("X", 2), Var("Y", 3), Real("Z").array(2), Real("Shift")
 
@@ -108,6 +109,39 @@ def test_logp_counts_as_one_batch_for_batch_norm():
     m = (Points((torch.randn(4, 2), torch.arange(4) % 3)) >> (X, Y)) + (X >> cpd(net) >> Y)
     run(m, Focus({net: lambda logp: -logp[net]}, {net: 0.1}), 2, optimizer=SGD)
     assert net[0].num_batches_tracked == 2
+
+
+@pytest.mark.parametrize("optimizer", [Adam, None])
+@pytest.mark.parametrize("attend", [None, {"p": lambda logp: logp["p"].exp()}])
+def test_a_focus_takes_over_the_move_of_one_like_it(optimizer, attend, monkeypatch):
+    def program():
+        torch.manual_seed(0)
+        net = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 3)).double()
+
+        def fresh(rows, rate=0.1):
+            context = Points((torch.randn(rows, 2), torch.randint(3, (rows,)))) >> (X, Y)
+            return Focus(attend, {"p": rate}, context=context)
+
+        def schedule():
+            yield (held := fresh(3))
+            for rows in 4, 5, 3:
+                yield fresh(rows)
+            yield held
+            net[0].requires_grad_(False)
+            yield fresh(3)
+            yield fresh(3, 0.2)
+            net[1] = nn.Linear(3, 3).double()
+            yield fresh(3, 0.2)
+
+        trace = run(X >> cpd(net, name="p") >> Y, schedule(), optimizer=optimizer)
+        return trace.values, net.state_dict()
+
+    moves, start = [], Move.__init__
+    monkeypatch.setattr(Move, "__init__", lambda *a, **k: moves.append(start(*a, **k)))
+    found = program()
+    assert len(moves) == (4 if attend else 5)
+    monkeypatch.setattr("pdgl.lir.prepare.form_of", lambda *_: None)
+    torch.testing.assert_close(found, program(), rtol=0, atol=0)
 
 
 def coded(rows=10):
