@@ -13,7 +13,7 @@ from pdgl.dsl.foci import Mask
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.logp import LogProbabilities
 from pdgl.dsl.masks import Part, arcs_named, index_of, last_of_each, members, whole
-from pdgl.dsl.weights import Scale, Weight, as_weight, joined, scaled, spread
+from pdgl.dsl.weights import Weight, as_weight, joined, scaled, spread
 from pdgl.ir import Error
 
 _FULL, _NONE = Weight(1.0, 1.0), Weight(0.0, 0.0)
@@ -98,22 +98,24 @@ def _by_member(
         return None
     for part, weight in rules:
         _check_hardness(arc, of_members(arc.beta, part.items), weight)
-    items = np.concatenate([part.items for part, _ in rules])
-    problems = np.concatenate([part.problems for part, _ in rules])
-    beta, alpha = (
-        joined(
-            [spread(w[role], part, layout, arc.name, w.from_logp) for part, w in rules],
-            [len(part.items) for part, _ in rules],
-        )
-        for role in (0, 1)
+    items, problems = rules[0][0][:2]
+    if len(rules) > 1:
+        items = np.concatenate([part.items for part, _ in rules])
+        problems = np.concatenate([part.problems for part, _ in rules])
+    sizes = [len(part.items) for part, _ in rules]
+    beta = alpha = joined(
+        [spread(w.beta, p, layout, arc.name, w.from_logp) for p, w in rules], sizes
     )
-    kept = last_of_each(problems * len(arc.slots) + items)
+    if any(w.alpha is not w.beta for _, w in rules):
+        alpha = joined([spread(w.alpha, p, layout, arc.name, w.from_logp) for p, w in rules], sizes)
+    kept = last_of_each(problems * len(arc.slots) + items if numbered else items)
     # At γ = 0 a weightless member changes no value, so it can stay and give its gradient. One
     # whose weight follows the parameters must stay, or the structure would change within a step.
     differentiable = isinstance(beta, Tensor) and beta.requires_grad
-    if not (differentiable and gamma == 0) and not any(w.from_logp for _, w in rules):
+    may_hide = not all(isinstance(w.beta, float) and w.beta for _, w in rules)
+    if may_hide and not (differentiable and gamma == 0) and not any(w.from_logp for _, w in rules):
         visible = _nonzero(beta, len(items))
-        if not isinstance(arc.cpd, Data):
+        if not (isinstance(arc.cpd, Data) or alpha is beta):
             visible = visible | _nonzero(alpha, len(items))
         kept = kept[visible[kept]]
     if not len(kept):
@@ -125,7 +127,7 @@ def _by_member(
     return _scaled(arc, of_members(beta, kept), of_members(alpha, kept))
 
 
-def _nonzero(scale: Scale, size: int) -> Any:
+def _nonzero(scale: Confidence, size: int) -> Any:
     return np.broadcast_to(np.atleast_2d(fixed(scale) != 0).any(axis=0), size)
 
 

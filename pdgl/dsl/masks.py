@@ -1,5 +1,7 @@
 """From the keys of a mask to the arcs, members and slots that they name."""
 
+import math
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +59,7 @@ def whole(shape: tuple[int, ...], count: int | None) -> Part:
     """Everything in an array of `shape`, in each of `count` problems."""
     full = shape if count is None else (count, *shape)
     check_table_size("What the problems of this step see", full)
-    places = np.arange(np.prod(full, dtype=np.int64))
+    places = np.arange(math.prod(full))
     problems, items = np.divmod(places, len(places) // (count or 1))
     return Part(items, problems, places, full)
 
@@ -72,16 +74,21 @@ def picked(name: str, grid: Ints, index: tuple[Any, ...], count: int | None) -> 
     if count is None or not arrays:
         if not items.size:
             raise Error(f"The index picks no member of {name}.")
+        if count is None:
+            return Part(
+                items.ravel(), np.zeros(items.size, np.int64), np.arange(items.size), items.shape
+            )
         part = whole(items.shape, count)
         return part._replace(items=items.ravel()[part.items])
-    pads = np.any(np.broadcast_arrays(*(array == -1 for array in arrays)), axis=0)
-    if len(pads) != count or items.shape[: pads.ndim] != pads.shape:
+    real = reduce(np.logical_and, [array != -1 for array in arrays])
+    if len(real) != count or items.shape[: real.ndim] != real.shape:
         raise Error(
             f"The step has {count} problems, so the index of {name} needs a first axis of that "
             f"length; what it picks has the shape {items.shape}."
         )
-    real = np.broadcast_to(~pads.reshape(pads.shape + (1,) * (items.ndim - pads.ndim)), items.shape)
-    places = np.flatnonzero(real)
+    if real.ndim < items.ndim:
+        real = real.repeat(math.prod(items.shape[real.ndim :]))
+    places = real.ravel().nonzero()[0]
     return Part(items.ravel()[places], places // max(1, items.size // count), places, items.shape)
 
 
@@ -101,6 +108,8 @@ def members(arc: Arc, index: tuple[Any, ...], count: int | None, tied: bool) -> 
         return picked(arc.name, _by_slot(arc)[0].reshape(arc.shape), index, count)
     slots = picked(arc.name, cpd.slot_grid, index, count)
     order, ordered_slots = _by_slot(arc)
+    if order is ordered_slots and len(order) == cpd.slot_grid.size:
+        return slots
     first = np.searchsorted(ordered_slots, slots.items)
     sizes = np.searchsorted(ordered_slots, slots.items, side="right") - first
     entry = np.repeat(np.arange(len(sizes)), sizes)
@@ -111,12 +120,21 @@ def members(arc: Arc, index: tuple[Any, ...], count: int | None, tied: bool) -> 
 
 def last_of_each(keys: Ints) -> Ints:
     """The position of each distinct key's last occurrence, in the order of the keys."""
-    return len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
+    order = keys.argsort(kind="stable")
+    if len(keys) < 2:
+        return order
+    ordered, is_last = keys[order], np.ones(len(keys), dtype=bool)
+    np.not_equal(ordered[:-1], ordered[1:], out=is_last[:-1])
+    return order[is_last]
 
 
 def _by_slot(arc: Arc) -> tuple[Ints, Ints]:
-    """The members in the order of their slots, and those slots. Kept, as families are large."""
+    """The members in the order of their slots, and those slots. Kept, as families are large.
+
+    Where member k has slot k, the two are one array.
+    """
     if arc.by_slot is None:
         order = np.argsort(arc.slots, kind="stable")
-        arc.by_slot = order, arc.slots[order]
+        is_own = np.array_equal(arc.slots, np.arange(len(order)))
+        arc.by_slot = order, order if is_own else arc.slots[order]
     return arc.by_slot

@@ -26,11 +26,14 @@ class Weight(NamedTuple):
     from_logp: bool = False
 
     def is_exactly(self, number: float) -> bool:
-        return all(isinstance(scale, float) and scale == number for scale in self[:2])
+        beta, alpha, _ = self
+        return isinstance(beta, float) and isinstance(alpha, float) and beta == number == alpha
 
 
 def as_weight(given: Any, logp: LogProbabilities, name: str) -> Weight:
     """Read a number, a pair, a tensor or a function of `logp`."""
+    if type(given) in (int, float) and abs(given) < math.inf:
+        return Weight(number := float(given), number)
     if callable(given):
         return as_weight(given(logp), logp, name)._replace(from_logp=True)
     if not isinstance(given, tuple):
@@ -46,7 +49,7 @@ def as_weight(given: Any, logp: LogProbabilities, name: str) -> Weight:
 
 def follows_logp(given: Any) -> bool:
     """Whether a weight changes with the parameters."""
-    return any(map(callable, given if isinstance(given, tuple) else (given,)))
+    return any(map(callable, given)) if isinstance(given, tuple) else callable(given)
 
 
 def is_constant(given: Any) -> bool:
@@ -87,10 +90,10 @@ def spread(scale: Scale, part: Part, layout: Layout, name: str, by_row: bool) ->
     )
 
 
-def joined(scales: list[Scale], sizes: list[int]) -> Scale:
+def joined(scales: list[Scale], sizes: list[int]) -> Confidence:
     """The scales of several parts, of these sizes, end to end."""
-    if all(isinstance(scale, float) and scale == scales[0] for scale in scales):
-        return scales[0]
+    if all(isinstance(scale, float) for scale in scales):
+        return scales[0] if len(set(scales)) == 1 else np.array(scales).repeat(sizes)
     tensors = [as_tensor(scale) for scale in scales]
     rows = max((tuple(tensor.shape[:-1]) for tensor in tensors), key=len)
     return torch.cat([t.expand(*rows, size) for t, size in zip(tensors, sizes, strict=True)], -1)
@@ -105,6 +108,10 @@ def scaled(confidence: Confidence, scale: Confidence) -> Confidence:
     is_plain = isinstance(confidence, float) and 0 < abs(confidence) < math.inf
     if is_plain and isinstance(scale, Tensor) and scale.requires_grad and not scale.is_leaf:
         return scale if confidence == 1 else scale * confidence
+    if is_plain and isinstance(scale, Tensor) and scale.ndim and not scale.requires_grad:
+        return confidence * as_array(scale)
+    if is_plain and isinstance(scale, np.ndarray) and scale.ndim:
+        return confidence * scale
     left, right = as_tensor(confidence), as_tensor(scale)
     infinite = left.isinf() | right.isinf()
     finite = torch.where(infinite, 0.0, left) * torch.where(infinite, 0.0, right)

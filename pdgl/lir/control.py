@@ -178,7 +178,7 @@ def _requested(
         )
     part = picked(movable[0].name, cpd.slot_grid, index, count)
     codes_asked = part.items * (count or 1) + part.problems
-    if strict and not (is_seen := np.isin(codes_asked, seen)).all():
+    if strict and not (is_seen := _find(np.sort(seen), codes_asked)[1]).all():
         raise _unseen(f"{movable[0].name}[{part.items[is_seen.argmin()]}]")
     return [(cpd, codes_asked)] if len(codes_asked) else []
 
@@ -267,18 +267,23 @@ def _unseen(name: str) -> Error:
 def _last_rates(asked: list[_Request]) -> tuple[Ints, Floats]:
     """The codes in order, and the rate that each was last given."""
     codes = np.concatenate([codes for codes, _ in asked])
-    rates = np.repeat([rate for _, rate in asked], [len(codes) for codes, _ in asked])
+    rates = np.array([rate for _, rate in asked]).repeat([len(codes) for codes, _ in asked])
     last = last_of_each(codes)
     return codes[last], rates[last]
 
 
+def _find(ordered: Ints, wanted: Ints) -> tuple[Ints, Bools]:
+    """The place of each number that is `wanted`, and whether it is there."""
+    places = ordered[:-1].searchsorted(wanted)
+    return places, ordered[places] == wanted
+
+
 def _split(arc: Arc, codes: Ints, code_rates: Floats, count: int | None) -> list[Seen]:
-    own = _codes(arc, count)
-    places = np.searchsorted(codes, own).clip(max=len(codes) - 1)
-    rates = np.where(codes[places] == own, code_rates[places], 0.0)
+    places, is_asked = _find(codes, _codes(arc, count))
+    rates = np.where(is_asked, code_rates[places], 0.0)
     parts = []
-    for chosen in _by_speed(rates):
-        if chosen.any():
-            part = arc if chosen.all() else arc.take(np.flatnonzero(chosen))
-            parts.append(Seen(part, rates[chosen] if rates[chosen].any() else None))
+    for speed, chosen in enumerate(_by_speed(rates)):
+        if len(members := chosen.nonzero()[0]):
+            part = arc if len(members) == len(rates) else arc.take(members)
+            parts.append(Seen(part, rates[members] if speed else None))
     return parts

@@ -17,7 +17,6 @@ from pdgl.dsl.arcs import Arc, fixed
 from pdgl.dsl.data import Batch
 from pdgl.dsl.tables import Table
 from pdgl.dsl.tabular import Tabular
-from pdgl.engines.objective import coefficients
 from pdgl.engines.products import layout as products
 from pdgl.engines.products.marginals import EMPTY, FAINT, TINY, marginals
 from pdgl.engines.products.tiles import differ, fill, take_logs, transfer
@@ -283,23 +282,21 @@ def marginalising(
     arcs = moving + still
     if not moving or len(arcs) < len(seen) or not all(map(_is_plain, arcs)):
         return None
-    if (beta := _common_beta(moving)) is None:
+    if not all(not arc.cpd.is_factor and _may_be_free(arc) for arc in moving):
         return None
-    weights = np.ones(sum([len(arc.slots) for arc in arcs]))
-    cpds = {cpd: i for i, cpd in enumerate(dict.fromkeys(arc.cpd for arc in arcs))}
-    tables: list[Tabular] = list(cpds)  # type: ignore[arg-type]
-    arity = max(len(cpd.sizes) for cpd in tables)
-    members, at = np.full((len(weights), products.SCOPE + arity), -1), 0
+    cpds: dict[Any, int] = {}
+    for arc in arcs:
+        cpds.setdefault(arc.cpd, len(cpds))
+    count, arity = sum([len(arc.slots) for arc in arcs]), max([len(cpd.sizes) for cpd in cpds])
+    members, confidences = np.empty((products.SCOPE + arity, count), np.int32), np.empty((2, count))
+    members[products.SCOPE :], end = -1, 0
     for i, arc in enumerate(arcs):
-        own, at = slice(at, at + len(arc.slots)), at + len(arc.slots)
-        if i >= len(moving):
-            if (power := _power(arc, gamma)) is None:
-                return None
-            weights[own] = power
-        _describe(members[own], arc, cpds[arc.cpd], i < len(moving))
-    axes = np.array([cpd.sizes + (1,) * (arity - len(cpd.sizes)) for cpd in tables])
-    columns = np.array([0 if p.is_factor else math.prod(p.sizes[p.source_count :]) for p in tables])
-    if (laid_out := products.laid_out(members, weights, axes, columns)) is None:
+        own, end = slice(end, end + len(arc.slots)), end + len(arc.slots)
+        confidences[0, own], confidences[1, own] = fixed(arc.beta), fixed(arc.alpha)
+        _describe(members[:, own], arc, cpds[arc.cpd], i < len(moving))
+    axes = np.array([cpd.sizes + (1,) * (arity - len(cpd.sizes)) for cpd in cpds])
+    columns = np.array([0 if p.is_factor else math.prod(p.sizes[p.source_count :]) for p in cpds])
+    if (laid_out := products.laid_out(members, confidences, gamma, axes, columns)) is None:
         return None
     if not views.is_constant:
         seen = [Seen(a.but(beta=fixed(a.beta), alpha=fixed(a.alpha)), rates) for a, rates in seen]
@@ -307,41 +304,27 @@ def marginalising(
     def problem() -> Problem:
         return Problem(seen, [], gamma, layout, home, None)
 
-    return Marginalising(tables, axes, laid_out, gamma, beta, problem, general)
+    return Marginalising(list(cpds), axes, laid_out, gamma, confidences.item(0), problem, general)
 
 
 def _is_plain(arc: Arc) -> bool:
-    """Whether it is a table or a factor with a claim for every row, in the model's state order."""
-    return isinstance(arc.cpd, Tabular) and arc.cpd.claims is None and arc.orders is None
+    """Whether it is a table or a factor with a claim for every row, in the model's state order,
+    and with no confidence for each row of data."""
+    is_table = isinstance(arc.cpd, Tabular) and arc.cpd.claims is None and arc.orders is None
+    return is_table and getattr(arc.beta, "ndim", 0) < 2 and getattr(arc.alpha, "ndim", 0) < 2
 
 
-def _common_beta(moving: list[Arc]) -> float | None:
-    """That of all the members, if they are of soft, believed tables with α = 0."""
-    betas = set()
-    for arc in moving:
-        beta, alpha = fixed(arc.beta), fixed(arc.alpha)
-        if arc.cpd.is_factor or (alpha if isinstance(alpha, float) else alpha.any()):
-            return None
-        betas.update([beta] if isinstance(beta, float) else np.unique(beta).tolist())
-    return beta if len(betas) == 1 and 0 < (beta := betas.pop()) < math.inf else None
+def _may_be_free(arc: Arc) -> bool:
+    """A first look at α, so that a step of another kind loads no kernel."""
+    alpha = fixed(arc.alpha)
+    return (alpha if isinstance(alpha, float) else alpha.item(0)) == 0
 
 
-def _power(arc: Arc, gamma: float) -> float | Floats | None:
-    """β/γ, if that is α and is not 0."""
-    beta, alpha = fixed(arc.beta), fixed(arc.alpha)
-    if isinstance(beta, float) and isinstance(alpha, float) and beta == gamma * alpha != 0:
-        return alpha
-    betas, alphas = np.broadcast_arrays(np.atleast_1d(beta), alpha)
-    if betas.ndim > 1 or not (np.isfinite(betas) & np.isfinite(alphas) & (betas != 0)).all():
-        return None
-    return None if coefficients(betas, alphas, gamma)[1].any() else betas / gamma
-
-
-def _describe(members: Ints, arc: Arc, cpd: int, moves: bool) -> None:
+def _describe(members: Any, arc: Arc, cpd: int, moves: bool) -> None:
     """Fill in the arc's part of a table of members."""
-    members[:, products.PROBLEM] = 0 if arc.problems is None else arc.problems
-    members[:, products.CPD], members[:, products.MOVES] = cpd, moves
-    members[:, products.SLOT] = arc.read_slots()
-    targets = products.SCOPE + arc.sources.shape[1]
-    members[:, products.SCOPE : targets] = arc.sources
-    members[:, targets : targets + arc.targets.shape[1]] = arc.targets
+    members[products.PROBLEM] = 0 if arc.problems is None else arc.problems
+    members[products.CPD], members[products.MOVES] = cpd, moves
+    members[products.SLOT], targets = arc.read_slots(), products.SCOPE + arc.sources.shape[1]
+    if arc.sources.size:
+        members[products.SCOPE : targets] = arc.sources.T
+    members[targets : targets + arc.targets.shape[1]] = arc.targets.T

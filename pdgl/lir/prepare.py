@@ -90,7 +90,7 @@ class Views:
             view.seen if count or self._is_lone else _numbered(view.seen, number)
             for number, view in enumerate(views)
         ]
-        if not self._is_lone:
+        if (count or len(views)) > 1:
             movables = (parts for view in views for parts in view.movables.values())
             check_separate((part for seen in self._numbered for part in seen), movables)
         self.is_constant = all(view.is_constant for view in views)

@@ -1,5 +1,6 @@
 """From the members of many problems to blocks of like problems, and the place of every number."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ def _record(*names: str) -> Any:
 
 
 PROBLEM, CPD, SLOT, MOVES, SCOPE = range(5)
-"""The columns of a table of members. From `SCOPE` on are its variables, and −1 pads."""
+"""The rows of a table of int32 with a column for each member. From `SCOPE` on are its
+variables, and −1 pads."""
 
 SOURCE = _record("rows", "width", "columns", "first_run", "end_run", "tile", "base")
 """The slots that are read of one cpd, as `rows` of `width` numbers: first those that move, for each
@@ -27,6 +29,8 @@ from those of the rows that move. `level` is the first of the problem's variable
 BLOCK = _record("first_term", "end_term", "variables", "width", "columns")
 """Its first term is the table that moves, of that `width` and `columns`. The rest are in falling
 order of level, and on each level those that are shared come last."""
+
+_ROUNDING = 1e-14
 
 _MOST_VARIABLES = 32
 _FEW_STATES, _STATES_FOR_EACH_ENTRY = 2**14, 32
@@ -61,14 +65,20 @@ class Layout(NamedTuple):
     """The most members of any problem."""
 
 
-def laid_out(members: Ints, weights: Floats, axes: Ints, columns: Ints) -> Layout | None:
+def laid_out(
+    members: Any, confidences: Floats, gamma: float, axes: Ints, columns: Ints
+) -> Layout | None:
     """None unless each problem is small, and moves one member, over distinct variables.
 
-    The members that move come first. `axes` has the sizes of each cpd's axes, padded with 1.
+    The members that move come first, and must have α = 0 and one β > 0. For the rest, β = γα ≠ 0.
+    `confidences` are all the β and all the α. `axes` has each cpd's sizes, padded with 1.
     """
-    by_slot = (members[:, CPD] << 40 | members[:, SLOT]).argsort(kind="stable")
+    weights, codes = _weights(members, confidences, gamma)
+    if not len(weights):
+        return None
+    by_slot = codes.argsort(kind="stable")
     sources, runs, reads = _sources(members, weights, by_slot, axes, columns)
-    order = members[:, PROBLEM].argsort(kind="stable")
+    order = members[PROBLEM].argsort(kind="stable")
     starts, local, keys = _shapes(members, order, reads, axes)
     if not len(keys):
         return None
@@ -78,31 +88,48 @@ def laid_out(members: Ints, weights: Floats, axes: Ints, columns: Ints) -> Layou
     return Layout(sources, runs, *_blocks(sources, *shapes, places, weights, axes))
 
 
-_READ = _record("source", "row", "mover")
+_READ = np.dtype([(name, np.int32) for name in ("source", "row", "mover")])
 """Where a member's numbers are. If it shares those of a member that moves, `mover` is that one."""
 
 
 @kernel
-def _sources(members: Ints, weights: Floats, by_slot: Ints, axes: Ints, columns: Ints) -> Any:
+def _weights(members: Any, confidences: Floats, gamma: float) -> tuple[Floats, Ints]:
+    """Each member's power, or none for a refusal; and a number for its cpd and slot."""
+    count = members.shape[1]
+    weights, codes = np.empty(count), np.empty(count, np.int64)
+    for m in range(count):
+        beta, alpha = confidences[0, m], confidences[1, m]
+        if members[MOVES, m]:
+            weights[m], fits = 1.0, alpha == 0 and beta == confidences[0, 0] and 0 < beta < math.inf
+        else:
+            weights[m], fits = alpha, abs(beta - gamma * alpha) < _ROUNDING * abs(beta)
+        if not fits:
+            return weights[:0], codes
+        codes[m] = np.int64(members[CPD, m]) << 32 | members[SLOT, m]
+    return weights, codes
+
+
+@kernel
+def _sources(members: Any, weights: Floats, by_slot: Ints, axes: Ints, columns: Ints) -> Any:
     cpds = len(axes)
-    sources, reads = np.zeros(2 * cpds, SOURCE), np.zeros(len(members), _READ)
+    sources, reads = np.zeros(2 * cpds, SOURCE), np.zeros(len(weights), _READ)
     mover = -1
     for m in by_slot:
-        cpd, slot = members[m, CPD], members[m, SLOT]
-        if members[m, MOVES]:
+        cpd, slot = members[CPD, m], members[SLOT, m]
+        if members[MOVES, m]:
             mover = m
-        is_same = mover >= 0 and members[mover, CPD] == cpd and members[mover, SLOT] == slot
+        is_same = mover >= 0 and members[CPD, mover] == cpd and members[SLOT, mover] == slot
         is_moving = is_same and weights[m] == 1
         reads[m].source = cpd if is_moving else cpds + cpd
         reads[m].mover = mover if is_moving and m != mover else -1
-    runs, count = np.zeros((len(members), 2), np.int64), 0
+    runs, count = np.empty((len(weights), 2), np.int64), 0
     for half in range(2):
         for m in by_slot:
-            if reads[m].source // cpds != half:
+            if (reads[m].source >= cpds) != half:
                 continue
-            source, slot = sources[reads[m].source], members[m, SLOT]
+            source, slot = sources[reads[m].source], members[SLOT, m]
             if not source.rows:
-                cpd = members[m, CPD]
+                cpd = members[CPD, m]
                 source.width, source.columns, source.tile, source.first_run = (
                     1,
                     columns[cpd],
@@ -112,7 +139,7 @@ def _sources(members: Ints, weights: Floats, by_slot: Ints, axes: Ints, columns:
                 for size in axes[cpd]:
                     source.width *= size
             if not source.rows or slot > runs[count - 1, 0] + runs[count - 1, 1]:
-                runs[count, 0] = slot
+                runs[count, 0], runs[count, 1] = slot, 0
                 count += 1
             if slot == runs[count - 1, 0] + runs[count - 1, 1]:
                 runs[count - 1, 1] += 1
@@ -122,24 +149,24 @@ def _sources(members: Ints, weights: Floats, by_slot: Ints, axes: Ints, columns:
 
 
 @kernel
-def _shapes(members: Ints, order: Ints, reads: Any, axes: Ints) -> Any:
+def _shapes(members: Any, order: Ints, reads: Any, axes: Ints) -> Any:
     """Where each problem starts in `order`; the members' variables, numbered within their problem;
     and for each problem a key, the same for those that are alike. No keys is a refusal."""
-    count, arity = members[order[-1], PROBLEM] + 1, members.shape[1] - SCOPE
+    count, arity = members[PROBLEM, order[-1]] + 1, len(members) - SCOPE
     starts, keys = np.zeros(count + 1, np.int64), np.zeros(count, np.int64)
-    local, known = np.zeros((len(members), arity), np.int64), np.zeros(_MOST_VARIABLES, np.int64)
+    local, known = np.empty((len(order), arity), np.int8), np.zeros(_MOST_VARIABLES, np.int64)
     at = 0
     for problem in range(count):
         first, found, states, entries, key = order[at], 0, 1.0, 0.0, 0
-        if members[first, PROBLEM] != problem:
+        if members[PROBLEM, first] != problem:
             return starts, local, keys[:0]
-        while at < len(order) and members[order[at], PROBLEM] == problem:
+        while at < len(order) and members[PROBLEM, order[at]] == problem:
             m, width = order[at], 1
-            if members[m, MOVES] != (m == first):
+            if members[MOVES, m] != (m == first):
                 return starts, local, keys[:0]
             key = key * 1000003 + 2 * reads[m].source + (reads[m].mover >= 0)
             for axis in range(arity):
-                variable, size, v = members[m, SCOPE + axis], axes[members[m, CPD], axis], 0
+                variable, size, v = members[SCOPE + axis, m], axes[members[CPD, m], axis], 0
                 while v < found and known[v] != variable:
                     v += 1
                 if variable < 0:
@@ -157,7 +184,7 @@ def _shapes(members: Ints, order: Ints, reads: Any, axes: Ints) -> Any:
 
 
 @kernel
-def _are_alike(p: int, q: int, reads: Any, order: Ints, starts: Ints, local: Ints) -> bool:
+def _are_alike(p: int, q: int, reads: Any, order: Ints, starts: Ints, local: Any) -> bool:
     if starts[p + 1] - starts[p] != starts[q + 1] - starts[q]:
         return False
     for i in range(starts[p + 1] - starts[p]):
@@ -171,7 +198,7 @@ def _are_alike(p: int, q: int, reads: Any, order: Ints, starts: Ints, local: Int
 
 
 @kernel
-def _cut(sources: Any, reads: Any, order: Ints, starts: Ints, local: Ints, by_shape: Ints) -> Any:
+def _cut(sources: Any, reads: Any, order: Ints, starts: Ints, local: Any, by_shape: Ints) -> Any:
     """Where each block starts in `by_shape`, and each moving member's place in its tiles."""
     bounds, places = np.zeros(len(by_shape) + 1, np.int64), np.zeros(len(reads), np.int64)
     filled, count = np.zeros(len(sources), np.int64), 0
@@ -196,7 +223,7 @@ def _blocks(
     reads: Any,
     order: Ints,
     starts: Ints,
-    local: Ints,
+    local: Any,
     by_shape: Ints,
     bounds: Ints,
     places: Ints,
@@ -270,7 +297,7 @@ def _blocks(
 
 @kernel
 def _place_axes(
-    scope: Ints, axes: Ints, is_still: bool, stride: int, sizes: Ints, steps: Ints, jumps: Ints
+    scope: Any, axes: Ints, is_still: bool, stride: int, sizes: Ints, steps: Ints, jumps: Ints
 ) -> None:
     """The last axis runs fastest; in a tile that stays still, that of the first variable does."""
     for axis in range(len(scope)):
