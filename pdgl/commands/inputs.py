@@ -46,7 +46,7 @@ def read(options: argparse.Namespace) -> Model:
         check_gamma(options.gamma)
     if not 0 <= options.seed < 2**63 or (options.samples is not None and options.samples < 2):
         raise Error("--seed must be 0 or more, and --samples 2 or more.")
-    with progress_bar("Reading"):
+    with progress_bar("Reading", solves=False):
         model = formats.read(*options.files, notify=note, count=options.count)
     if not model.arcs:
         raise Error(f"There are no arcs in {listed(options.files)}, so nothing is believed.")

@@ -31,6 +31,7 @@ from pdgl.engines import Guides
 from pdgl.ir import Error
 from pdgl.ir.checks import check_gamma
 from pdgl.ir.errors import listed, suggestion
+from pdgl.ir.garbage import uncollected
 
 _ARCS_SHOWN = 20
 _CPDS_IN_A_SHARE = 32
@@ -125,8 +126,9 @@ class PDG(Operand, nn.Module):
     def from_ir(model: ir.Model, externs: Mapping[str, object] | None = None) -> "PDG":
         """The model with parameters of its own. Ties, families and the schedule are kept."""
         variables = tuple(map(with_constraint, model.variables))
-        arcs = raised(model.arcs, variables, externs or {})
-        return PDG.of([Piece(variables, arcs, model.gamma, model.schedule)])
+        with uncollected():
+            arcs = raised(model.arcs, variables, externs or {})
+            return PDG.of([Piece(variables, arcs, model.gamma, model.schedule)])
 
     def to_ir(self) -> ir.Model:
         """The model with its parameters fixed as they are now, and all its rows of data."""

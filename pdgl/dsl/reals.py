@@ -252,6 +252,8 @@ def _numeric(name: str, values: Any, target: Variable) -> Tensor:
 
 
 def _parsed(name: str, cells: np.ndarray, target: Variable) -> np.ndarray:
+    if all(isinstance(cell, float) for cell in cells.flat):
+        return cells.astype(np.float64)
     flat = pd.Series(cells.ravel(), dtype=object)
     numbers = pd.to_numeric(flat, errors="coerce").to_numpy(np.float64, na_value=np.nan, copy=True)
     has_comma = False

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from pdgl.formats import limits
 from pdgl.formats.csv_header import SEPARATORS, Header
 from pdgl.formats.source import counted
 from pdgl.ir import Error, LimitError, Location
-from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.arrays import Ints
 
 BLOCK = 2**17
 """Characters. The arrays of a block stay in the processor's cache. Wide rows get more."""
@@ -45,8 +45,9 @@ class Block(ABC):
     def columns(self, columns: Sequence[int]) -> Iterator[list[str]]:
         return map(self.column, columns)
 
-    def reals(self, columns: Sequence[int], mark: str, gaps: Sequence[str]) -> dict[int, Floats]:
-        """Any of these columns that can be read at once, as plain numbers with `mark` and gaps."""
+    def reals(self, columns: Sequence[int], mark: str, gaps: Sequence[str]) -> dict[int, Any]:
+        """These columns, if they can be read at once. Of those that hold only plain numbers with
+        `mark` and gaps, the ones that are all whole have the type int64, and the rest float64."""
         return {}
 
     def where(self, row: int) -> Location:
@@ -98,7 +99,7 @@ class _Plain(Block):
         cells = text.split(self.separator)
         return (cells[column:-1:length] for column in columns)
 
-    def reals(self, columns: Sequence[int], mark: str, gaps: Sequence[str]) -> dict[int, Floats]:
+    def reals(self, columns: Sequence[int], mark: str, gaps: Sequence[str]) -> dict[int, Any]:
         if self.separator not in SEPARATORS.replace(mark, "") or b"\0" in self.data:
             return {}
         import pandas as pd  # It is slow to import, but a model with reals loads it anyway.
@@ -115,8 +116,7 @@ class _Plain(Block):
             low_memory=False,
             float_precision=None if is_exact else "round_trip",
         )
-        frame = frame.loc[:, (frame.dtypes == np.float64).to_numpy()]
-        return dict(zip(frame.columns, frame.to_numpy(np.float64).T, strict=True))
+        return {column: values.to_numpy() for column, values in frame.items()}
 
     def states(self, columns: Sequence[int], readers: Sequence[Reader]) -> Ints:
         """Reads only the first of each column's equal cells."""
@@ -175,11 +175,19 @@ class Blocks:
     """
 
     def __init__(
-        self, start: str, text: TextIO, header: Header, file: str, *, has_numbers: bool
+        self,
+        start: str,
+        text: TextIO,
+        header: Header,
+        file: str,
+        *,
+        has_numbers: bool,
+        has_reals: bool,
     ) -> None:
         self._start, self._text, self._header, self._file = start, text, header, file
         self._width, self._separator = header.width, header.separator
         self._is_strict = has_numbers and header.separator == ","
+        self._has_reals = has_reals
         self._blank = re.compile(rf'\n[\s"{re.escape(header.separator)}]*?\n')
         self._line, self._length = header.stop + 1, 0
 
@@ -191,6 +199,8 @@ class Blocks:
             if self._line > limits.CSV_LINES:
                 message = f"The file has more than the limit of {limits.CSV_LINES:,} lines."
                 raise LimitError(message, Location(self._file))
+            if isinstance(block, _Plain) and self._has_reals:  # pandas is slow to start on each.
+                size = 16 * BLOCK
             if block.lines:
                 yield block
 

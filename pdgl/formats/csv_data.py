@@ -92,7 +92,9 @@ def read_csv(path: Path, variables: Sequence[Variable], weights: str | None = No
         if weights is not None:
             numbers[weights] = Numbers(columns[weights], weights=True)
         start = "".join(top[header.stop :])
-        blocks = Blocks(start, text, header, file, has_numbers=bool(numbers))
+        blocks = Blocks(
+            start, text, header, file, has_numbers=bool(numbers), has_reals=bool(titles)
+        )
         cells = _read(blocks, matched, columns, list(numbers.values()), header.separator)
     if not len(cells):
         raise Error("There are no rows below the header.", where)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -84,17 +85,21 @@ class Numbers:
 
 
 def read_numbers(block: Block, columns: Sequence[Numbers]) -> None:
-    """Real columns whose mark is settled are read at once, and the others from their cells."""
-    found: dict[int, Floats] = {}
-    for mark in ".,":
-        if settled := [c.column for c in columns if c.marks == {mark} and not c.weights]:
-            found |= block.reals(settled, mark, list(_AS_NAN))
+    """A real column is read at once where its mark is settled, or it has none and stays whole. The
+    others are read from their cells."""
+    found: dict[int, Any] = {}
+    for mark, fitting in (".", [{"."}, set()]), (",", [{","}]):
+        if tried := [
+            c.column for c in columns if c.blocks and c.marks in fitting and not c.weights
+        ]:
+            found |= block.reals(tried, mark, list(_AS_NAN))
     rest = []
     for column in columns:
-        if (values := found.get(column.column)) is None or np.isinf(values).any():
+        values, kinds = found.get(column.column), [np.int64] + [np.float64] * bool(column.marks)
+        if values is None or values.dtype not in kinds or np.isinf(values).any():
             rest.append(column)
         else:
-            column.blocks.append(values)
+            column.blocks.append(values.astype(np.float64, copy=False))
     for column, cells in zip(rest, block.columns([c.column for c in rest]), strict=True):
         column.read(block, cells)
 

@@ -7,14 +7,14 @@ import sys
 import textwrap
 import threading
 from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from operator import add
 from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.style import Style
 
-from pdgl.engines.progress import watching
 from pdgl.show.text import printable
 
 QUIET_SECONDS = 1.0
@@ -54,24 +54,22 @@ def bold(text: str) -> str:
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, numeric: Container[str]) -> str:
     """A table with its `numeric` columns set to the right. The last column may hold several lines,
     which fold and are never cut. Rich's own tables take seconds for ten thousand rows."""
-    grid = [headers]
-    grid += ([*(printable(c, "") for c in head), printable(last, "\n")] for *head, last in rows)
-    widths = [
-        max(cell_len(line) for cell in column for line in cell.split("\n"))
-        for column in zip(*grid, strict=True)
-    ]
-    margin = sum(widths[:-1]) + 2 * len(widths[:-1])
-    widths[-1] = min(widths[-1], max(NARROWEST, _width() - margin))
-    lines: list[str] = []
-    for *head, last in grid:
-        first, *more = _folded(last, widths[-1], "  ")
-        cells = (
-            _padded(cell, width, right=header in numeric)
-            for header, cell, width in zip(headers, [*head, first], widths, strict=True)
-        )
-        lines += ["  ".join(cells).rstrip(), *(" " * margin + line for line in more)]
-        if len(lines) == 1 + len(more):
-            lines.append("─" * (margin + widths[-1]))
+    *columns, last = zip(headers, *rows, strict=True)
+    heads, margin = [""] * len(last), 0
+    for column in columns:
+        cells = {cell: printable(cell, "") for cell in set(column)}
+        width, right = max(map(cell_len, cells.values())), column[0] in numeric
+        cells = {cell: _padded(shown, width, right=right) + "  " for cell, shown in cells.items()}
+        heads, margin = list(map(add, heads, map(cells.__getitem__, column))), margin + width + 2
+    cells = {cell: printable(cell, "\n") for cell in set(last)}
+    width = max(map(cell_len, "\n".join(cells.values()).split("\n")))
+    width, ends = min(width, max(NARROWEST, _width() - margin)), {}
+    for cell, shown in cells.items():
+        first, *more = _folded(shown, width, "  ")
+        below = "".join(f"\n{' ' * margin}{line}" for line in more)
+        ends[cell] = _padded(first, width, right=last[0] in numeric), below
+    lines = [(head + ends[c][0]).rstrip() + ends[c][1] for head, c in zip(heads, last, strict=True)]
+    lines.insert(1, "─" * (margin + width))
     return "\n".join(lines)
 
 
@@ -100,8 +98,9 @@ def _finite(value: Any) -> Any:
 
 
 @contextmanager
-def progress_bar(title: str = "Working") -> Iterator[None]:
-    """Show `title` and then the engines' reports, on long work if stderr is a terminal."""
+def progress_bar(title: str = "Working", *, solves: bool = True) -> Iterator[None]:
+    """Show `title` and then the engines' reports, on long work if stderr is a terminal. Work that
+    never `solves` is spared the import of the engines."""
     if not sys.stderr.isatty():
         yield
         return
@@ -126,7 +125,9 @@ def progress_bar(title: str = "Working") -> Iterator[None]:
     timer = threading.Timer(QUIET_SECONDS, bar.start)
     timer.start()
     try:
-        with watching(watch):
+        if solves:
+            from pdgl.engines.progress import watching
+        with watching(watch) if solves else nullcontext():
             yield
     finally:
         timer.cancel()

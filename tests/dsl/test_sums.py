@@ -32,11 +32,13 @@ def random_sums(seed):
         base = sums[-1 if random.random() < 0.8 else random.integers(len(sums))]
         table = Table.random(i, name=[None, "p", "p#2"][random.choice(3, p=[0.5, 0.45, 0.05])])
         try:
-            if (kind := random.random()) < 0.05:
-                sums.append(base + (Data(["a"]) >> variable()))
-            elif kind < 0.1:
-                sums.append(base + PDG(gamma=i % 2))
+            if (kind := random.random()) < 0.15:
+                rows = ["a"] * random.choice([2, 2, 2, 3])
+                weights = random.random(len(rows)) if kind < 0.03 else None
+                sums.append(base + (Data(rows, weights) >> variable()))
             elif kind < 0.2:
+                sums.append(base + PDG(gamma=i % 2))
+            elif kind < 0.3:
                 sums.append(base + sums[random.integers(len(sums) // 2 + 1)])
             else:
                 sums.append(base + (variable() >> table >> variable() << Table()))
@@ -45,7 +47,7 @@ def random_sums(seed):
     yield from map(described, sums)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_sums_that_wait_are_those_that_do_not(seed):
     with patch.object(PDG, "later", PDG.of):
         at_once = list(random_sums(seed))

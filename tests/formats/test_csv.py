@@ -253,6 +253,33 @@ def test_a_long_real_column_is_exact_and_reads_odd_cells_as_a_short_one_does(
     assert [repr(outcome([cell, "0.5"])) for cell in odd] == short
 
 
+@pytest.mark.parametrize("separator", ",;")
+def test_a_column_of_whole_numbers_reads_alike_in_any_block(sheet, monkeypatch, separator):
+    def outcome(cell):
+        rows = (f"{number}{separator}\n" for number in ["X", *range(60), cell, 5])
+        try:
+            return repr(sheet("".join(rows), X=None).reals["X"].tolist())
+        except Error as error:
+            return str(error)
+
+    odd = [
+        "+7",
+        " 7",
+        "007",
+        str(2**53 + 1),
+        "9" * 19,
+        "NA",
+        "1.5",
+        "1.500",
+        '"1,5"',
+        "1_0",
+        "True",
+    ]
+    short = list(map(outcome, odd))
+    monkeypatch.setattr(csv_blocks, "BLOCK", 1)
+    assert list(map(outcome, odd)) == short
+
+
 def test_a_numeral_names_a_state_only_if_it_cannot_name_another(sheet):
     assert sheet("N;x\n1.000;\n1,000;\n", N=("0", "1")).cells.tolist() == [[1], [1]]
     assert sheet("N,x\n1.000,\n99999999,\n", N=Numbered(10**8)).cells.tolist() == [[1], [10**8 - 1]]

@@ -4,13 +4,16 @@ import math
 import re
 import unicodedata
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from formats.ir_models import arc, assert_same, named, probabilities
 
 from pdgl.formats import parse, read
+from pdgl.formats.language.tables import TableReader
 from pdgl.formats.language.writer import pdgl_text
+from pdgl.ir import Error
 from pdgl.ir.schedule import Focus, Repeat, Shuffle, Together
 
 ROOT = Path(__file__).parents[2]
@@ -220,3 +223,34 @@ def test_a_name_that_is_a_keyword_in_another_case_stays_a_name():
 
 def test_a_variable_may_be_named_like_a_keyword_in_another_case():
     assert parse("real Extern, Y; Extern >> p >> Y = Extern + 1").arcs[0].sources.tolist() == [[0]]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        'a: .25, .75\n "b c": 1, 0',
+        '"b c" : .25,.75 ; a: 1, 0;',
+        ".25, .75,\n 1, 0",
+        "a: .25,\n .75\n else: 1/2, 50%",
+        "a: ?; else: 1, 0",
+        'a: .25, .75\n "b c": 1, 1',
+        'a: .25, .75\n "b c": nan, 1',
+        'a: .25, .75, 0\n "b c": 1',
+        "a: .25, .75\n 1, 0",
+        "a: .25, .75\n a: 1, 0",
+        "a: .25, .75\n , 1, 0",
+    ],
+)
+def test_plain_rows_read_as_the_grammar_reads_them(rows):
+    """A comment sends a block through lark."""
+
+    def outcome(end):
+        try:
+            text = f'var X: a, "b c"\nvar Y: 0..1\nX >> p >> Y {{ {rows}\n{end}\n}}'
+            return parse(text).arcs[0].cpd.log.tolist()
+        except Error as error:
+            return str(error)
+
+    with patch.object(TableReader, "_as_usual", return_value=None):
+        expected = outcome("# end")
+    assert outcome("") == expected

@@ -160,7 +160,7 @@ class ArcReader:
         named = False
         if isinstance(written, tree.Numbers):
             self._shape(name, len(written.blocks), sources, targets)
-            ends = [[self.variables[v] for v in end[0]] for end in (sources, targets)]
+            ends = [[self.variables[v] for v in end[0].tolist()] for end in (sources, targets)]
             cpd: Cpd = TableReader(self.source, name, written, *ends).cpd()
             named = names_states(written)
         elif isinstance(written, tree.Formula):
@@ -189,7 +189,7 @@ class ArcReader:
 
     def _shape(self, name: str, slots: int, sources: Ints, targets: Ints) -> list[int]:
         """The shape of a table that is about to be made, if it is within the limits."""
-        variables = [self.variables[v] for v in (*sources[0], *targets[0])]
+        variables = [self.variables[v] for v in sources[0].tolist() + targets[0].tolist()]
         if real := next((variable for variable in variables if variable.space), None):
             raise Error(
                 f"{name} is a table, but {real.name} is real. Give a distribution, as in "
@@ -351,7 +351,8 @@ class ArcReader:
                     )
 
     def _slots(self, label: tree.Reference, cpd: Cpd, members: int) -> Ints:
-        count = words.slot_count(cpd)
+        if (count := words.slot_count(cpd)) == 1 and not label.picks:
+            return np.zeros(members, np.int64)
         slots = picked(self.source, np.arange(count), label) if label.picks else np.arange(count)
         if slots.size == 1:
             return np.full(members, slots.item())

@@ -1,8 +1,10 @@
 """The text of a .pdgl file to its statements, by lark."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from lark import Lark, Token, Transformer
@@ -16,8 +18,10 @@ from pdgl.formats.language.typography import KEYWORD_BEFORE
 from pdgl.formats.source import Source
 from pdgl.ir import LimitError
 from pdgl.ir.formulas import DISTRIBUTIONS, FUNCTIONS
+from pdgl.ir.garbage import uncollected
 
 
+@uncollected()
 def statements(source: Source) -> list[tree.Statement]:
     parser = _parser().parse_interactive(source.text)
     try:
@@ -54,7 +58,32 @@ def _parsed(source: Source, parser: Any) -> list[tree.Statement]:
         elif kind in ("RPAR", "RSQB", "RBRACE"):
             opened.pop()
         state.feed_token(token)
+        if kind == "OPEN" and "CELLS" in parser.choices():
+            token.value, end = _plain_rows(source.text, token.end_pos)
+            parser.lexer_thread.state.line_ctr.feed(source.text[token.end_pos : end])
     return parser.feed_eof()
+
+
+def _plain_rows(text: str, start: int) -> tuple[list[tree.Row], int]:
+    """The rows of a block that has nothing but cells, and where they end. Such a block is most of
+    a large file, and is passed over, since lark takes ten times as long. Any other gives none."""
+    rows, at, match = [], start, _plain_row().match
+    while row := match(text, at):
+        first, second, at = tree.Text(row["first"], row.start("first")), row["second"], row.end()
+        if second is None:
+            rows.append(tree.Row(None, first))
+        else:
+            rows.append(tree.Row(first, tree.Text(second, row.start("second"))))
+    return (rows, at) if text.startswith("}", at) else ([], start)
+
+
+@cache
+def _plain_row() -> re.Pattern[str]:
+    cells, space = f"(?>{_parser().get_terminal('CELLS').pattern.to_regexp()})", r"[^\S\n]*+"
+    return re.compile(
+        rf"\s*+(?P<first>{cells})(?:{space}:{space}(?P<second>{cells}))?"
+        rf"{space},?{space}(?:[;\n]\s*+|(?=\}}))"
+    )
 
 
 def _spelling(terminal: str) -> str:
@@ -73,7 +102,8 @@ class _Words(PostLex):
 @cache
 def _parser() -> Lark:
     grammar = files("pdgl.grammar").joinpath("pdgl.lark").read_text("utf-8")
-    return Lark(grammar, parser="lalr", transformer=_to_tree(), postlex=_Words())
+    kept = Path(__file__).with_name("__pycache__") / "parser.lark"  # Unless it cannot be written.
+    return Lark(grammar, parser="lalr", transformer=_to_tree(), postlex=_Words(), cache=str(kept))
 
 
 def _to_tree() -> Any:
@@ -113,7 +143,7 @@ def _to_tree() -> Any:
         "sources": tree.Choice,
         "inline_data": lambda c: tree.Call(c[0], [], c[1] or [], c[2]),
         "blocks": lambda c: _only(tree.Block, c),
-        "block": lambda c: tree.Block(c[1:], c[0].start_pos),
+        "block": lambda c: tree.Block(c[0].value or c[1:], c[0].start_pos),
         "row": tree.Row._make,
         "share": tree.Share._make,
         "focus": lambda c: tree.Focus(c[0], c[1:]),

@@ -1,6 +1,7 @@
 """A .pdgl file to the IR."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -43,6 +44,17 @@ def _each(kind: type[Statement], written: Sequence[tree.Statement]) -> list[Stat
     return [statement for statement in written if isinstance(statement, kind)]
 
 
+def _with_imports(source: Source, base: Model, parts: list[tuple[int, Model]]) -> Model:
+    """One at a time only to blame a clash, or where a name such as `p#2` makes the order count."""
+    if not any("#" in arc.name for _, part in parts for arc in part.arcs):
+        with suppress(Error):
+            return merge([base, *(part for _, part in parts)])
+    for at, part in parts:
+        with source.naming_file(at):
+            base = merge([base, part])
+    return base
+
+
 def _model(
     source: Source,
     folder: Path,
@@ -63,10 +75,12 @@ def _model(
     declared = [s for s in written if isinstance(s, tree.Variables | tree.Reals)]
     gamma = read_gamma(source, _each(tree.Gamma, written))
     base = Model(declare(source, declared, budget), (), gamma)
+    parts = []
     for path, alias in _each(tree.Import, written):
         with source.naming_file(path.at):
             part = imported(folder / words.name(source, path), alias and words.name(source, alias))
-            base = merge([base, replace(part, schedule=None)])
+        parts.append((path.at, replace(part, schedule=None)))
+    base = _with_imports(source, base, parts) if parts else base
     reader = ArcReader(source, folder, base, _each(tree.Param, written), budget, fit)
     for statement in _each(tree.Arc, written):
         reader.read(statement)

@@ -204,6 +204,8 @@ def count_members(name: str, columns: Sequence[Ints]) -> int:
 
 def stacked(columns: Sequence[Ints], members: int) -> Ints:
     """[member, place]."""
+    if members == 1:
+        return np.array([[column.item() for column in columns]], np.int64)
     scope = np.empty((members, len(columns)), dtype=np.int64)
     for place, column in enumerate(columns):
         scope[:, place] = column.ravel()

@@ -40,6 +40,12 @@ class States:
         return each
 
     @cached_property
+    def labels(self) -> list[str]:
+        """The usual spelling of each joint state."""
+        spelled = [map(words.spell, variable.states) for variable in self.variables]
+        return list(map(", ".join, itertools.product(*spelled)))
+
+    @cached_property
     def _cells(self) -> list[Cells]:
         return [Cells(variable) for variable in self.variables]
 
@@ -127,7 +133,10 @@ class TableReader:
         values = np.empty((len(blocks), count, width))
         places = np.empty((len(blocks), count), dtype=np.int64)
         for slot, block in enumerate(blocks):
-            self._read(block, values[slot], places[slot])
+            if usual := self._as_usual(block.rows):
+                values[slot].flat, places[slot] = usual
+            else:
+                self._read(block, values[slot], places[slot])
         rows, leading = values.reshape(-1, width), self._leading()
         sizes = [len(v.states) for v in (*self.rows.variables, *self.columns.variables)]
 
@@ -137,7 +146,10 @@ class TableReader:
         if self.numbers.factor:
             return Factor(self._potentials(rows, fault).reshape(len(blocks), *sizes), leading)
         silent = np.isnan(rows[:, 0])
-        rows[silent] = -math.log(width) if self.numbers.log else 1 / width
+        claims = None
+        if np.count_nonzero(silent):
+            rows[silent] = -math.log(width) if self.numbers.log else 1 / width
+            claims = ~silent.reshape(len(blocks), *sizes[: len(self.rows.variables)])
         if self.numbers.log:
             with np.errstate(over="ignore"):
                 probabilities = np.exp(rows)
@@ -145,8 +157,23 @@ class TableReader:
             log = rows - np.log(probabilities.sum(axis=1, keepdims=True))
         else:
             log = log_probabilities(rows, fault)
-        claims = ~silent.reshape(len(blocks), *sizes[: len(self.rows.variables)])
-        return Table(log.reshape(len(blocks), *sizes), claims if silent.any() else None, leading)
+        return Table(log.reshape(len(blocks), *sizes), claims, leading)
+
+    def _as_usual(self, rows: list[tree.Row]) -> tuple[list[float], list[int]] | None:
+        """The numbers, and each row's place in the text, if the block is as `save` writes one: a
+        line of decimals for each row, in order. They are read all at once."""
+        if len(rows) != self.rows.size:
+            return None
+        labels = [label for label, _ in rows if label is not None]
+        bodies = [body for _, body in rows if isinstance(body, tree.Text)]
+        lines = [body.raw for body in bodies]
+        if (
+            [line.count(",") + 1 for line in lines] != [self.columns.size] * len(rows)
+            or (labels and [label.raw for label in labels] != self.rows.labels)
+            or (numbers := _decimals(",".join(lines))) is None
+        ):
+            return None
+        return numbers, [text.at for text in labels or bodies]
 
     def _leading(self) -> tuple[int, ...]:
         if not (written := self.numbers.shape):
@@ -252,11 +279,9 @@ class TableReader:
 
     def _line(self, row: tree.Row) -> list[float]:
         assert isinstance(row.body, tree.Text)
-        raw = row.body.raw
-        if "n" not in raw and "N" not in raw and "_" not in raw:  # `float` would take nan and 1_0.
-            with suppress(ValueError):
-                return list(map(float, raw.split(",")))
-        numbers: list[float] = []
+        if (numbers := _decimals(row.body.raw)) is not None:
+            return numbers
+        numbers = []
         for cell in words.cells(row.body):
             if cell.raw == NO_CLAIM:
                 self._gaps_left -= 1
@@ -289,6 +314,13 @@ class TableReader:
             if column is not None:
                 numbers[column] = number
         return numbers
+
+
+def _decimals(line: str) -> list[float] | None:
+    if "n" not in line and "N" not in line and "_" not in line:  # `float` would take nan and 1_0.
+        with suppress(ValueError):
+            return list(map(float, line.split(",")))
+    return None
 
 
 def _comma_hint(rows: Sequence[tree.Row]) -> str:

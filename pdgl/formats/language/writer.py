@@ -38,7 +38,7 @@ from pdgl.ir import (
     Table,
     Variable,
 )
-from pdgl.ir.arrays import Floats
+from pdgl.ir.arrays import Bools, Floats
 from pdgl.ir.formulas import Parameter, Position, parameters_of
 from pdgl.ir.names import unique_names
 from pdgl.ir.schedule import Block, Focus, Repeat, Schedule, Together, Weight
@@ -66,7 +66,7 @@ def pdgl_text(model: Model) -> str:
 def _ends_in_index(model: Model) -> bool:
     """Whether the last variable is one that a data arc declares before anything else uses it."""
     last = len(model.variables) - 1
-    for arc in model.arcs:
+    for arc in model.arcs if any(isinstance(arc.cpd, Rows) for arc in model.arcs) else ():
         if last in arc.sources or last in arc.targets:
             variable = model.variables[last]
             plain = isinstance(variable.states, Numbered) and not variable.name.endswith("]")
@@ -79,6 +79,8 @@ def _arcs(model: Model, references: References, params: Mapping[Parameter, str])
     for arc in model.arcs:
         uses.setdefault(arc.cpd, []).append(arc)
     first_names: dict[Cpd, str] = {}
+    tables = [cpd for cpd in uses if isinstance(cpd, Table | Factor)]
+    decimals = dict(zip(tables, shortened([cpd.log for cpd in tables]), strict=True))
     for arc, name in zip(model.arcs, unique_names(a.name for a in model.arcs), strict=True):
         sources, targets = references.scopes(arc.sources, arc.targets)
         index = ""
@@ -96,8 +98,12 @@ def _arcs(model: Model, references: References, params: Mapping[Parameter, str])
             if isinstance(arc.cpd, Formula):
                 inputs = references.inputs(arc.sources, arc.targets)
                 cpd = f"= {FormulaWriter(inputs, params).text(arc.cpd)}"
+            elif isinstance(arc.cpd, Table | Factor):
+                given = [model.variables[v] for v in arc.sources[0].tolist()]
+                named = _share_states(uses[arc.cpd], model.variables)
+                cpd = _table(arc.cpd, decimals[arc.cpd], given, named=named)
             else:
-                cpd = _cpd(uses[arc.cpd], model.variables, index)
+                cpd = _cpd(arc, model.variables, index)
         like_a_source = not sources and name in references.names and spell(name) != targets
         label = (quote if like_a_source else spell)(name) + _slots(arc) + _confidences(arc)
         yield " >> ".join(filter(None, [sources, label, targets])) + " " + cpd
@@ -153,17 +159,17 @@ def _confidences(arc: Arc) -> str:
     return f"({', '.join(stated)})" if stated else ""
 
 
-def _cpd(uses: list[Arc], variables: Sequence[Variable], index: str) -> str:
-    """The cpd of the first of the arcs that share it."""
-    cpd = uses[0].cpd
-    targets = [variables[v] for v in uses[0].targets[0]]
+def _cpd(arc: Arc, variables: Sequence[Variable], index: str) -> str:
+    """One that is neither a table nor a formula."""
+    cpd = arc.cpd
+    targets = [variables[v] for v in arc.targets[0]]
     if isinstance(cpd, Guide):
         return f"= guide {_fit(cpd.fit)}" if cpd.fit and keeps_fit(cpd) else "= guide"
     if isinstance(cpd, Stated):
         return "= extern" + ("" if cpd.kind == "density" else f" {cpd.kind}")
     if isinstance(cpd, Point):
         texts = [spell(v.states[s]) for v, s in zip(targets, cpd.states.tolist(), strict=True)]
-        for column, values in _reals(uses[0].name, cpd):
+        for column, values in _reals(arc.name, cpd):
             texts[column] = values_text(values)
         return f"= point({wrapped(texts)})"
     if isinstance(cpd, Rows):
@@ -171,19 +177,18 @@ def _cpd(uses: list[Arc], variables: Sequence[Variable], index: str) -> str:
             cpd.batch
         )
         options = f"({', '.join(stated)})" if stated else ""
-        lines = _data(uses[0].name, cpd, targets)
+        lines = _data(arc.name, cpd, targets)
         return f"= {'points' if cpd.plate else 'data'}{options} {_braced(lines)}"
-    if not isinstance(cpd, Table | Factor):
-        raise Error(
-            f"{uses[0].name} is a Python function, which a file cannot hold. Add it after loading."
-        )
-    scope = np.vstack([np.hstack([arc.sources, arc.targets]) for arc in uses])
-    named = len(scope) == 1 or all(
+    raise Error(f"{arc.name} is a Python function, which a file cannot hold. Add it after loading.")
+
+
+def _share_states(uses: list[Arc], variables: Sequence[Variable]) -> bool:
+    """Whether all the members that use a table name its rows and columns alike."""
+    return len(uses) == len(uses[0].slots) == 1 or all(
         same_order(variables[column[0]].states, variables[other].states)
-        for column in scope.T.tolist()
+        for column in np.vstack([np.hstack([a.sources, a.targets]) for a in uses]).T.tolist()
         for other in set(column)
     )
-    return _table(cpd, [variables[v] for v in uses[0].sources[0]], named=named)
 
 
 def keeps_fit(guide: Guide) -> bool:
@@ -225,14 +230,16 @@ def _data(name: str, rows: Rows, targets: list[Variable]) -> list[str]:
     return [f"{line}: {digits(w)}" for line, w in zip(lines, rows.weights.tolist(), strict=True)]
 
 
-def _table(cpd: Table | Factor, sources: list[Variable], *, named: bool) -> str:
+def _table(
+    cpd: Table | Factor, decimals: tuple[Floats, Bools], sources: list[Variable], *, named: bool
+) -> str:
     count = math.prod(len(variable.states) for variable in sources)
     log = cpd.log.reshape(len(cpd.log) * count, -1)
     claims = cpd.claims if isinstance(cpd, Table) else None
     plain = isinstance(cpd, Table) and claims is None and len(cpd.log) == 1 and not cpd.leading
-    if plain and (log == -math.log(log.shape[1])).all():
+    if plain and log[0, 0] == -math.log(log.shape[1]) and (log == log[0, 0]).all():
         return "= uniform"
-    kind, spelled = _spelled(log, factor=isinstance(cpd, Factor))
+    kind, spelled = _spelled(log, *decimals, factor=isinstance(cpd, Factor))
     if cpd.leading:
         kind = f"{kind or '= table '}shape({', '.join(map(str, cpd.leading))}) "
     rows = [", ".join(row) for row in spelled]
@@ -250,26 +257,28 @@ def _table(cpd: Table | Factor, sources: list[Variable], *, named: bool) -> str:
     return kind + (blocks[0] if len(blocks) == 1 else _braced(blocks))
 
 
-def _spelled(log: Floats, *, factor: bool) -> tuple[str, list[list[str]]]:
+def _spelled(
+    log: Floats, values: Floats, far: Bools, *, factor: bool
+) -> tuple[str, list[list[str]]]:
     """What goes before the braces, and the numbers, as short as they can be written."""
-    distinct, where = np.unique(log, return_inverse=True)
-    in_logs = bool((np.abs(distinct[distinct > -math.inf]) > SAFE_LOG).any())
-    if not in_logs:
-        values, far = shortened(distinct)
-        in_logs = factor and bool(far.any())
-    texts = [repr(value).removesuffix(".0") for value in (distinct if in_logs else values).tolist()]
+    in_logs = bool(
+        np.abs(log).max(where=log > -math.inf, initial=0) > SAFE_LOG or (factor and far.any())
+    )
+    distinct, where = np.unique(log if in_logs else values, return_inverse=True)
+    texts = [repr(value).removesuffix(".0") for value in distinct.tolist()]
     kinds = ("= factor ", "= log factor ") if factor else ("", "= log table ")
     return kinds[in_logs], np.array(texts, dtype=object)[where.reshape(log.shape)].tolist()
 
 
 def _labelled(labels: list[str], rows: list[str]) -> list[str]:
     """The rows after their labels, with `else` for one that makes up most of the table."""
-    common, count = Counter(rows).most_common(1)[0]
     pairs = list(zip(labels, rows, strict=True))
-    if count > max(2, len(rows) / 2):
-        pairs = [pair for pair in pairs if pair[1] != common] + [("else:", common)]
-    width = min(WIDTH // 2, max(len(label) for label, _ in pairs))
-    return [f"{label:{width}} {row}" for label, row in pairs]
+    if len(set(rows)) <= len(rows) / 2 + 1:
+        common, count = Counter(rows).most_common(1)[0]
+        if count > max(2, len(rows) / 2):
+            pairs = [pair for pair in pairs if pair[1] != common] + [("else:", common)]
+    width = min(WIDTH // 2, max([len(label) for label, _ in pairs]))
+    return [f"{label.ljust(width)} {row}" for label, row in pairs]
 
 
 def _braced(lines: list[str]) -> str:

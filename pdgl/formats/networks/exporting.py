@@ -14,8 +14,9 @@ import numpy as np
 
 from pdgl.formats import limits
 from pdgl.formats.decimals import shortened
-from pdgl.ir import Arc, Error, Factor, Guide, LimitError, Model, Point, Rows, Table, Variable
+from pdgl.ir import Arc, Cpd, Error, Factor, Guide, LimitError, Model, Point, Rows, Table, Variable
 from pdgl.ir.arrays import Floats
+from pdgl.ir.checks import always
 from pdgl.ir.errors import listed
 
 
@@ -85,12 +86,18 @@ def exported(model: Model, holder: str, *, markov: bool = False, evidence: bool 
             f"{fault or f'the evidence {observed[0].name}'}, at gamma {gamma:g}",
             "State gamma 1 if the arcs are to be multiplied together, or keep the model as .pdgl.",
         )
-    if sum(len(arc.slots) * _log(arc)[0].size for arc in beliefs) > limits.NUMBERS:
+    if sum(len(arc.slots) * _log(arc.cpd)[0].size for arc in beliefs) > limits.NUMBERS:
         raise LimitError(
             "With a table for each member, the model has more than the limit of "
             f"{limits.NUMBERS:,} numbers. Keep it as .pdgl."
         )
-    members = [member for arc in beliefs for member in _members(arc, model.variables, holder)]
+    cpds = list(dict.fromkeys(arc.cpd for arc in beliefs))
+    numbers = dict(zip(cpds, shortened([_log(cpd) for cpd in cpds]), strict=True))
+    members = [
+        member
+        for arc in beliefs
+        for member in _members(arc, numbers[arc.cpd][0], model.variables, holder)
+    ]
     variables = tuple(model.variables[i] for i in kept)
     if fault is None:
         tables = {member.variables[-1].name: member for member in members}
@@ -128,7 +135,7 @@ def _arc_fault(arc: Arc, variables: Sequence[Variable]) -> str | None:
             return f"{name}, which is {'a guide' if isinstance(cpd, Guide) else 'not a table'}"
     usual = {"beta": math.inf if isinstance(cpd, Point | Rows) else 1, "alpha": 1}
     for key, value in usual.items():
-        if np.any(getattr(arc, key) != value):
+        if not always(getattr(arc, key) == value):
             return f"the confidence of {name}, whose {key} is not {value}"
     if isinstance(cpd, Table) and cpd.claims is not None and not cpd.claims[arc.slots].all():
         return f"{name}, which has a row with no claim"
@@ -159,18 +166,18 @@ def _network_fault(
     return None
 
 
-def _log(arc: Arc) -> Floats:
-    return cast("Table | Factor", arc.cpd).log
+def _log(cpd: Cpd) -> Floats:
+    return cast("Table | Factor", cpd).log
 
 
-def _members(arc: Arc, variables: Sequence[Variable], holder: str) -> Iterator[Member]:
-    log = _log(arc)
-    distinct, where = np.unique(log, return_inverse=True)
-    with np.errstate(over="ignore"):
-        values = shortened(distinct)[0][where].reshape(log.shape)
-    lost = ((values == 0) | (values == math.inf)) & (log > -math.inf)
-    if lost[np.unique(arc.slots)].any():
-        raise UnfitError(holder, f"{arc.name}, which has a number outside the range of a float64")
-    scopes = np.hstack([arc.sources, arc.targets]).tolist()
-    for scope, slot in zip(scopes, arc.slots.tolist(), strict=True):
-        yield Member(tuple(variables[v] for v in scope), values[slot])
+def _members(
+    arc: Arc, values: Floats, variables: Sequence[Variable], holder: str
+) -> Iterator[Member]:
+    if not 0 < values.min() <= values.max() < math.inf:
+        lost = ((values == 0) | (values == math.inf)) & (_log(arc.cpd) > -math.inf)
+        if lost[arc.slots].any():
+            what = f"{arc.name}, which has a number outside the range of a float64"
+            raise UnfitError(holder, what)
+    ends = zip(arc.sources.tolist(), arc.targets.tolist(), arc.slots.tolist(), strict=True)
+    for sources, targets, slot in ends:
+        yield Member(tuple([variables[v] for v in sources + targets]), values[slot])

@@ -1,7 +1,5 @@
 """Ties and schedules, which say how a model changes and which no network's file can hold."""
 
-import numpy as np
-
 from pdgl.formats.networks.exporting import UnfitError
 from pdgl.ir import Cpd, Factor, Model, Table
 
@@ -17,8 +15,8 @@ def check_flat(model: Model, holder: str) -> None:
         raise UnfitError(holder, "the foci and the schedule", _INSTEAD)
     users: dict[tuple[Cpd, int], str] = {}
     for arc in (arc for arc in model.arcs if isinstance(arc.cpd, Table | Factor)):
-        if len(np.unique(arc.slots)) < len(arc.slots):
+        if len(set(slots := arc.slots.tolist())) < len(slots):
             raise UnfitError(holder, f"the tie among the members of {arc.name}", _INSTEAD)
-        for slot in arc.slots.tolist():
+        for slot in slots:
             if (first := users.setdefault((arc.cpd, slot), arc.name)) != arc.name:
                 raise UnfitError(holder, f"the tie between {first} and {arc.name}", _INSTEAD)
