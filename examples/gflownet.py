@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from pdgl import run
-from pdgl.algorithms.gflownet import gflownet, on_policy
+from pdgl.algorithms.gflownet import gflownet, on_policy, trajectories
 
 DIMENSIONS = STOP = 2
 
@@ -40,18 +40,10 @@ def log_reward(side, cells):
     return (0.01 + 0.5 * outer + 2 * mode).log()
 
 
-@torch.no_grad()
 def walks(policy, count):
-    cells, going = torch.zeros(count, DIMENSIONS), torch.ones(count, dtype=torch.bool)
-    states, actions, lengths = [], [], torch.zeros(count, dtype=torch.long)
-    while going.any():
-        action = torch.where(going, policy(cells).softmax(1).multinomial(1)[:, 0], STOP)
-        states.append(cells)
-        actions.append(action)
-        lengths += going
-        cells, going = cells + torch.eye(DIMENSIONS + 1, DIMENSIONS)[action], action != STOP
-    padded = zip(torch.stack(states, 1), torch.stack(actions, 1), lengths.tolist(), strict=True)
-    return [(visited[:length], taken[:length]) for visited, taken, length in padded]
+    moves = torch.eye(DIMENSIONS)
+    starts = torch.zeros(count, DIMENSIONS)
+    return trajectories(policy, lambda cells, actions: cells + moves[actions], starts)
 
 
 @torch.no_grad()

@@ -83,16 +83,27 @@ class Trajectories(Sequence[Trajectory]):
         return self._apart[index]
 
 
-@torch.no_grad()
 def trajectories(
     forward: Callable[[Tensor], Tensor], move: Callable[[Tensor, Tensor], Tensor], starts: Tensor
 ) -> Trajectories:
     """A trajectory from each of the states `starts`, drawn from the policy until it stops.
 
     `move(states, actions)` gives a new tensor of the next states. It is never asked about a stop.
+    Both functions run in torch's inference mode.
     """
     if not (isinstance(starts, Tensor) and starts.ndim and len(starts)):
         raise Error("trajectories needs a tensor with a first state for each, and at least one.")
+    visited, taken, owners = _walked(forward, move, starts)
+    order = torch.as_tensor(np.argsort(owners, kind="stable"), device=starts.device)
+    states, actions = (torch.cat(steps).index_select(0, order) for steps in (visited, taken))
+    return Trajectories(states.detach(), actions, np.bincount(owners))
+
+
+@torch.inference_mode()
+def _walked(
+    forward: Callable[[Tensor], Tensor], move: Callable[[Tensor, Tensor], Tensor], starts: Tensor
+) -> tuple[list[Tensor], list[Tensor], list[int]]:
+    """At each time, the states and actions of those still going; and whose each row is."""
     states, going = starts, list(range(len(starts)))
     visited, taken, owners = [], [], []
     while True:
@@ -109,7 +120,7 @@ def trajectories(
         stop = logits.shape[1] - 1
         kept = [i for i, action in enumerate(actions.tolist()) if action != stop]
         if not kept:
-            break
+            return visited, taken, owners
         if len(kept) < len(going):
             going, places = (
                 [going[i] for i in kept],
@@ -117,9 +128,6 @@ def trajectories(
             )
             states, actions = states.index_select(0, places), actions.index_select(0, places)
         states = move(states, actions)
-    order = torch.as_tensor(np.argsort(owners, kind="stable"), device=states.device)
-    states, actions = (torch.cat(steps).index_select(0, order) for steps in (visited, taken))
-    return Trajectories(states, actions, np.bincount(owners))
 
 
 def balance(
@@ -144,16 +152,16 @@ def balance(
     if (last_action := actions[-1].item()) != stop:
         raise Error(f"The trajectories end in the action {last_action}, but the stop is {stop}.")
     owner = torch.from_numpy(np.arange(len(lengths)).repeat(lengths))
-    sizes = lengths.repeat(lengths).astype(float)
+    sizes = torch.from_numpy(lengths.repeat(lengths).astype(float))
     # Before each first step comes another trajectory's stop, which as an arrival means "none".
-    steps = Points((states, actions, actions.roll(1)), weights=1 / sizes)
+    steps = Points((states, actions, actions.roll(1)), weights=1 / sizes.numpy())
     last: dict[str, Any] = {}
 
     def imbalance(logp: Any) -> Tensor:
         if last.get("logp") is not logp:
             by_step = logp["forward"] - logp["backward"] - logp["reward"]
             delta = by_step.new_zeros(len(lengths)).index_add(0, owner, by_step).gather(0, owner)
-            last.update(logp=logp, delta=delta if normalised else delta * torch.from_numpy(sizes))
+            last.update(logp=logp, delta=delta if normalised else delta * sizes)
         return last["delta"]
 
     attend = {"forward": lambda logp: -imbalance(logp), "backward": imbalance, "reward": imbalance}

@@ -39,6 +39,8 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield from _pieces([column.to_numpy() for _, column in pd.DataFrame(value).items()])
     elif isinstance(value, Mapping):
         yield from _pieces(list(value.items()))
+    elif isinstance(value, list | tuple) and len(value) > 64 and set(map(type, value)) == {int}:
+        yield f"({','.join(map(repr, value))},)".encode()  # As below, for a generator's state.
     elif isinstance(value, list | tuple):
         yield b"("
         for part in value:
