@@ -3,9 +3,10 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -47,6 +48,15 @@ Evidence = Mapping[Any, Any]
 """A state for each variable, by object or by name. An array takes one for each member."""
 
 _BLAME_SHOWN = 5
+
+
+@runtime_checkable
+class _Normals(Protocol):
+    """A belief that answers for many real variables of one shape at once."""
+
+    def each(self, variables: Ints, given: Mapping[int, int]) -> list[Any]: ...
+
+    def moments(self, variables: Ints, given: Mapping[int, int]) -> tuple[Tensor, Tensor]: ...
 
 
 def inconsistency(
@@ -223,11 +233,14 @@ class Result:
             variables = tuple(variables[0])
         if len(variables) == 1 and isinstance(array := variables[0], VarArray) and len(array):
             belief, evidence = self._belief, self._evidence(given)
-            positions = [self._position(v) for v in array]
+            positions, are_own = self._positions(array)
             if self._variable(positions[0]).space:
+                if isinstance(belief, _Normals):
+                    return belief.each(np.array(positions), evidence)
                 return [belief.marginal([position], evidence) for position in positions]
-            found = belief.marginals(evidence)
-            members = [self._in_order(found[i], [v]) for i, v in zip(positions, array, strict=True)]
+            members = list(map(belief.marginals(evidence).__getitem__, positions))
+            if not are_own:
+                members = [self._in_order(p, [v]) for p, v in zip(members, array, strict=True)]
             return torch.from_numpy(np.array(members)).reshape(*array.shape, -1)
         positions = [self._position(variable) for variable in variables]
         if not positions or len(set(positions)) < len(positions):
@@ -239,6 +252,19 @@ class Result:
         """μ(X | given) for every variable X, by name. Row variables are left out."""
         found, known = self._belief.marginals(self._evidence(given)), self._solution.model.variables
         return {known[v].name: _as_tensor(probs) for v, probs in found.items()}
+
+    def moments(self, array: VarArray, given: Evidence | None = None) -> tuple[Tensor, Tensor]:
+        """In a linear-Gaussian model, the mean and the covariance of each member of an array.
+
+        They are indexed [*the array's shape, *a member's], and the covariance by a member's again.
+        """
+        if not (isinstance(array, VarArray) and len(array) and array.members[0].space):
+            raise Error(f"moments takes an array of real variables, not {array!r}.")
+        if not isinstance(belief := self._belief, _Normals):
+            raise Error("moments takes a linear-Gaussian model with hidden reals. Use marginal.")
+        positions, shape = self._positions(array)[0], array.members[0].space.shape
+        mean, covariance = belief.moments(np.array(positions), self._evidence(given))
+        return mean.reshape(array.shape + shape), covariance.reshape(array.shape + shape + shape)
 
     def sample(self, count: int) -> dict[str, Tensor]:
         """`count` draws from μ: for each variable, its values or the positions of its states."""
@@ -307,6 +333,16 @@ class Result:
         if isinstance(variable, Var) and not same_states(variable.states, states):
             raise Error(f"The model's {name} has the states {listed(states)}, unlike {variable!r}.")
         return position
+
+    def _positions(self, array: VarArray) -> tuple[list[int], bool]:
+        """Of its members, and whether those are the model's own, which need no checks."""
+        members = list(map(array.members.__getitem__, array.picks.ravel().tolist()))
+        known = self._solution.model.variables
+        with suppress(KeyError, IndexError):
+            positions = [self._layout.positions[member.name] for member in members]
+            if list(map(known.__getitem__, positions)) == members:
+                return positions, True
+        return [self._position(v) for v in array], False
 
     def _order(self, variable: object) -> Ints | None:
         """The model's position for each state, where a `Var` lists them in its own order."""

@@ -48,8 +48,51 @@ def test_gamma_1_is_a_kalman_smoother():
     assert (result.kind, result.value.item()) == ("certified", approx(-peer.llf_obs.sum()))
     assert np.array([law.mean for law in found]) == approx(peer.smoothed_state.T)
     assert np.array([law.covariance_matrix for law in found]) == approx(peer.smoothed_state_cov.T)
+    means, covariances = result.moments(states)
+    assert means.numpy() == approx(peer.smoothed_state.T)
+    assert covariances.numpy() == approx(peer.smoothed_state_cov.T)
     both = result.marginal(states[11], states[10]).covariance_matrix[:3, 3:]
     assert both.numpy() == approx(peer.smoothed_state_autocov[..., 10])
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (3,), (2, 2)])
+@pytest.mark.parametrize("rows", [0, 3])
+def test_the_members_of_an_array_have_the_marginals_that_each_has_alone(shape, rows):
+    random, size = np.random.default_rng(0), math.prod(shape)
+    states, seen = Real("S", *shape).array(2, 3), Real("O", *shape).array(2, 3)
+    root = random.random((size, size)) + np.eye(size)
+    model = Gaussian() >> states[:, 0]
+    model += states[:, :-1] >> Gaussian(cov=root @ root.T, weights=0.5) >> states[:, 1:]
+    model += states >> Gaussian(weights=1.0) >> seen
+    cells = random.normal(size=(rows or 1, 2, 3, *shape))
+    result = inconsistency(model + ((Points(cells) if rows else Point(cells[0])) >> seen), 1)
+
+    point, (means, covariances) = torch.ones(shape).double(), result.moments(states)
+    assert (means.shape, covariances.shape) == ((2, 3, *shape), (2, 3, *shape, *shape))
+    variances = covariances.reshape(6, size, size).diagonal(dim1=1, dim2=2)
+    for i, (member, law) in enumerate(zip(states, result.marginal(states), strict=True)):
+        alone = result.marginal(member)
+        assert (type(law), law.event_shape) == (type(alone), alone.event_shape)
+        assert law.log_prob(point) == alone.log_prob(point)
+        assert means.flatten(0, 1)[i].numpy() == approx(alone.mean.numpy())
+        assert variances[i].numpy() == approx(alone.variance.ravel().numpy())
+    assert result.moments(seen)[0].numpy() == approx(cells.mean(0))
+
+
+def test_moments_are_of_an_array_in_a_linear_gaussian_model():
+    with pytest.raises(pdgl.Error, match="an array of real variables"):
+        inconsistency(Gaussian() >> X).moments(pdgl.Var("A", 2).array(2))
+    with pytest.raises(pdgl.Error, match="linear-Gaussian"):
+        inconsistency(Gaussian() >> X.array(2) << Point([0.0, 1.0])).moments(X.array(2))
+
+
+def test_a_query_goes_on_from_the_solve_and_leaves_its_blame_alone(monkeypatch):
+    model = (Gaussian(1.0) >> X >> Gaussian(weights=2.0) >> Y) + (Gaussian(std=3.0) >> Y)
+    result, blame = inconsistency(model, 0.3), inconsistency(model, 0.3).blame
+    expected = inconsistency(model, 0.3, tol=1e-12).marginal(Y).variance.item()
+    monkeypatch.setattr(cliques, "_fill", None)
+    assert result.marginal(Y).variance.item() == approx(expected, rel=1e-7)
+    assert result.blame == blame
 
 
 def test_a_position_that_follows_exactly_from_its_speed_stays_sparse(monkeypatch):

@@ -50,14 +50,10 @@ class GaussianBelief:
         outline, asked = self._outline, np.array(variables)
         if len(variables) == 1 and outline.hidden[variables[0]]:
             self._check_proper(asked)
-            return self._of_one(variables[0], self._masses(given))
+            return self._each(asked, self._masses(given))[0]
         if not outline.hidden[asked].any():
             return self._observed().marginal(variables, given)
-        if not (outline.sizes[asked].all() and np.isin(asked, self._known).all()):
-            raise Error(
-                "A marginal takes real variables that arcs touch, or finite ones, not both."
-            )
-        self._check_proper(asked)
+        self._check_reals(asked)
         rows, ones = self._rows(asked), [np.array([v]) for v in variables]
         numbers = np.hstack([self._reading.numbers(one, rows)[:, 0] for one in ones])
         base = np.hstack([self._base(one, rows)[:, 0] for one in ones])
@@ -68,8 +64,31 @@ class GaussianBelief:
         hidden, masses = self._outline.hidden, self._masses(given)
         self._check_proper(np.flatnonzero(hidden))
         found = {} if hidden[self._known].all() else self._observed().marginals(given)
-        found |= {v: self._of_one(v, masses) for v in np.flatnonzero(hidden).tolist()}
+        for alike in self._outline.by_shape(np.flatnonzero(hidden)).values():
+            found |= zip(alike.tolist(), self._each(alike, masses), strict=True)
         return dict(sorted(found.items()))
+
+    def each(self, variables: Ints, given: Mapping[int, int]) -> list[Any]:
+        """The marginals of real variables of one shape."""
+        hidden = variables[self._outline.hidden[variables]]
+        self._check_proper(hidden)
+        found = dict(zip(hidden.tolist(), self._each(hidden, self._masses(given)), strict=True))
+        return [found.get(v) or self.marginal([v], given) for v in variables.tolist()]
+
+    def moments(self, variables: Ints, given: Mapping[int, int]) -> tuple[Tensor, Tensor]:
+        """Their means and covariances, by [variable, number] and [variable, number, number]."""
+        self._check_reals(variables)
+        rows, size = self._rows(variables), int(self._outline.sizes[variables[0]])
+        check_table_size("The covariances", [len(rows), len(variables), size, size])
+        numbers, masses = self._reading.numbers(variables, rows), self._masses(given)
+        means = self._base(variables, rows) + np.append(self._joint.mean, 0.0)[numbers]
+        within = self._joint.blocks(numbers.reshape(-1, size)).reshape(*numbers.shape, size)
+        mean, covariance = means[0], within[0]
+        if len(rows) > 1:
+            mean = np.tensordot(masses, means, 1)
+            between = np.einsum("r,rvi,rvj->vij", masses, means - mean, means - mean)
+            covariance = np.tensordot(masses, within, 1) + between
+        return torch.from_numpy(mean).to(self._like), torch.from_numpy(covariance).to(self._like)
 
     def sample(self, count: int, random: np.random.Generator) -> dict[int, Any]:
         reading, sizes = self._reading, self._outline.sizes
@@ -114,9 +133,30 @@ class GaussianBelief:
             )
         return found
 
-    def _of_one(self, variable: int, masses: Floats) -> Distribution:
-        """All like variables are worked out with it, as that costs no more."""
-        outline, space = self._outline, self._model.variables[variable].space
+    def _each(self, variables: Ints, masses: Floats) -> list[Distribution]:
+        """The marginals of hidden variables of one shape."""
+        found: dict[int, Distribution] = {}
+        common = self._outline.common[variables]
+        for some in filter(len, (variables[common], variables[~common])):
+            space = self._model.variables[some[0]].space
+            shape, (alike, means, roots) = space.shape if space else (), self._with_like(some[0])
+            at = torch.from_numpy(alike.searchsorted(some))
+            means, roots = means[:, at], roots[:, at]
+            laws = [
+                self._mixture(means[:, i], roots[:, i], shape, masses)
+                for i in range(len(some) if len(means) > 1 else 1)
+            ]
+            if len(laws) < len(some):
+                sizes = len(some), *(shape if roots.ndim == 3 else means.shape[2:])
+                locs = means.reshape(sizes)
+                laws = _like(laws[0], locs, roots.reshape(sizes) if roots.ndim == 3 else roots[0])
+            found |= zip(some.tolist(), laws, strict=True)
+        return [found[v] for v in variables.tolist()]
+
+    def _with_like(self, variable: np.integer) -> tuple[Ints, Tensor, Tensor]:
+        """All the hidden variables that are like this one, which cost no more, and their `_moments`
+        by [row, variable]."""
+        outline = self._outline
         size, common = key = int(outline.sizes[variable]), bool(outline.common[variable])
         if key not in self._alike:
             alike: Ints = np.flatnonzero(
@@ -127,22 +167,26 @@ class GaussianBelief:
             moments = self._moments(numbers.reshape(-1, size), base.reshape(-1, size), full=False)
             mean, root = (moment.unflatten(0, (len(rows), -1)) for moment in moments)
             self._alike[key] = alike, mean, root
-        alike, mean, root = self._alike[key]
-        at = int(np.searchsorted(alike, variable))
-        return self._mixture(mean[:, at], root[:, at], space.shape if space else (), masses)
+        return self._alike[key]
 
     def _moments(self, numbers: Ints, base: Floats, full: bool) -> tuple[Tensor, Tensor]:
         """Of each row of `numbers`: the mean, and a Cholesky root or the standard deviations."""
         count, size = numbers.shape
         mean = torch.from_numpy(base + np.append(self._joint.mean, 0.0)[numbers]).to(self._like)
-        (row, i, j), values = self._joint.covariances(numbers)
-        if not full and (size == 1 or (size > _MOST_IN_A_MATRIX and (i == j).all())):
-            variance = np.zeros((count, size))
-            variance[row, i] = np.maximum(values, 0)
-            return mean, torch.from_numpy(np.sqrt(variance)).to(self._like)
-        check_table_size("The covariances", [count, size, size])
-        covariance = np.zeros((count, size, size))
-        covariance[row, i, j] = values
+        if size <= _MOST_IN_A_MATRIX:
+            check_table_size("The covariances", [count, size, size])
+            covariance = self._joint.blocks(numbers)
+            if size == 1 and not full:
+                return mean, torch.from_numpy(np.sqrt(covariance[:, 0].clip(0))).to(self._like)
+        else:
+            (row, i, j), values = self._joint.covariances(numbers)
+            if not full and (i == j).all():
+                variance = np.zeros((count, size))
+                variance[row, i] = np.maximum(values, 0)
+                return mean, torch.from_numpy(np.sqrt(variance)).to(self._like)
+            check_table_size("The covariances", [count, size, size])
+            covariance = np.zeros((count, size, size))
+            covariance[row, i, j] = values
         return mean, _root(torch.from_numpy(covariance)).to(self._like)
 
     def _mixture(
@@ -161,6 +205,13 @@ class GaussianBelief:
                 law = _Reshaped(law, ReshapeTransform(law.event_shape, torch.Size(shape)))
         return MixtureSameFamily(Categorical(mean.new_tensor(masses)), law) if rows else law
 
+    def _check_reals(self, variables: Ints) -> None:
+        if not (self._outline.sizes[variables].all() and np.isin(variables, self._known).all()):
+            raise Error(
+                "A marginal takes real variables that arcs touch, or finite ones, not both."
+            )
+        self._check_proper(variables)
+
     def _check_proper(self, variables: Ints) -> None:
         if len(loose := variables[self._improper[variables]]):
             raise Error(
@@ -177,6 +228,24 @@ class _Reshaped(TransformedDistribution):
     @property
     def variance(self) -> Tensor:
         return self.base_dist.variance.unflatten(-1, self.event_shape)
+
+
+def _like(law: Distribution, locs: Tensor, roots: Tensor) -> list[Distribution]:
+    """Copies of a Gaussian, or of what wraps one, with other numbers. Torch's constructors take ten
+    times as long, in checks that `law` has passed for them all."""
+    changes: dict[str, Sequence[object]]
+    if isinstance(law, Normal | MultivariateNormal):
+        scales = [name for name, value in vars(law).items() if isinstance(value, Tensor)]
+        changes = dict.fromkeys(scales, roots.unbind()) | {"loc": locs.unbind()}
+    else:
+        changes = {"base_dist": _like(vars(law)["base_dist"], locs, roots)}
+    found = [object.__new__(type(law)) for _ in range(len(locs))]
+    for made in found:
+        made.__dict__ = law.__dict__.copy()
+    for name, values in changes.items():
+        for made, value in zip(found, values, strict=True):
+            made.__dict__[name] = value
+    return found
 
 
 def _root(covariance: Tensor) -> Tensor:

@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spilu
 
+from pdgl.engines.gaussian.groups import by_key
 from pdgl.engines.gaussian.limits import CLIQUE_NUMBERS, FACTOR_WORK, TooLarge
-from pdgl.engines.gaussian.system import Matrix
+from pdgl.engines.gaussian.system import Matrix, arrays_of
 from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Bools, Ints
 
@@ -40,60 +41,89 @@ class Local(NamedTuple):
 
 
 def cliques_for(groups: Matrix, late: Bools) -> Cliques:
-    """The `late` coordinates are eliminated after all others."""
+    """The `late` coordinates are eliminated after all others. The rest go in their own order if
+    that keeps each clique within a group, as in a time series."""
     if np.square(np.diff(groups.indptr), dtype=float).sum() > FACTOR_WORK:
         raise TooLarge("its arcs each join too many numbers")
-    order = _minimum_degree(groups, late)
-    rank = np.argsort(order)
-    leads = _leads(groups, rank)
-    by_lead = np.argsort(leads, kind="stable")
-    ends = groups.indptr.astype(np.int64), rank[groups.indices]
-    start, scope, shared = _fill(*ends, by_lead, leads[by_lead], len(order), CLIQUE_NUMBERS)
-    sizes = np.diff(start)
-    if (sizes - shared).sum() < len(order) or (sizes.astype(float) ** 3).sum() > FACTOR_WORK:
+    tree = _in_order(groups, by_key(late.astype(np.int64)), strict=True)
+    tree = tree or _in_order(groups, _minimum_degree(groups, late), strict=False)
+    if tree is None or (np.diff(tree.start).astype(float) ** 3).sum() > FACTOR_WORK:
         raise TooLarge("its graph is too wide")
-
-    scope, clique = order[scope], np.repeat(np.arange(len(sizes)), sizes)
-    places = np.arange(len(scope)) - start[clique]
-    own = places >= shared[clique]
-    owner, place = np.zeros((2, len(order)), dtype=np.int64)
-    owner[scope[own]], place[scope[own]] = clique[own], places[own]
-    parent = np.where(shared > 0, owner[scope[start[:-1] + shared - 1]], -1)
-    square = np.concatenate([[0], np.cumsum(sizes**2)])
-    tree = Cliques(start, scope, shared, parent, square, places, rank, owner, place)
-    return tree._replace(above=_places(tree, np.where(own, clique, parent[clique]), scope))
+    return tree
 
 
 def homes(tree: Cliques, groups: Matrix) -> Ints:
     """For each row, a clique that holds all its columns; −1 if it has none."""
-    owners = np.append(tree.owner[np.argsort(tree.rank)], -1)
-    return owners[_leads(groups, tree.rank)]
+    owners = np.append(tree.owner[by_key(tree.rank)], -1)
+    return owners[_leads(*arrays_of(groups)[:2], tree.rank)]
 
 
 def localised(tree: Cliques, rows: Matrix, home: Ints) -> Local:
-    places = _places(tree, np.repeat(home, np.diff(rows.indptr)), rows.indices)
-    return Local(rows.indptr.astype(np.int64), places, rows.data, home)
+    start, columns, values = arrays_of(rows)
+    return Local(start, _places(tree, start, columns, home), values, home)
 
 
-def in_turn(tree: Cliques, rows: Matrix) -> tuple[Ints, Ints]:
+def in_turn(rank: Ints, rows: Matrix) -> tuple[Ints, Ints]:
     """The rows by the turn of their first column to be eliminated, and those turns."""
-    leads = _leads(rows, tree.rank)
-    order = np.argsort(leads, kind="stable")
+    leads = _leads(*arrays_of(rows)[:2], rank)
+    order = by_key(leads)
     return order, leads[order]
 
 
-def _leads(rows: Matrix, rank: Ints) -> Ints:
+def _in_order(groups: Matrix, order: Ints, strict: bool) -> Cliques | None:
+    rank, (group_start, members, _) = by_key(order), arrays_of(groups)
+    turns = in_turn(rank, groups)
+    start, scope, shared = _fill(
+        group_start, rank[members], *turns, len(rank), CLIQUE_NUMBERS, strict
+    )
+    if start[-1] - shared.sum() < len(order):
+        return None
+    return _linked(start, order[scope], shared, rank)
+
+
+@kernel
+def _leads(start: Ints, columns: Ints, rank: Ints) -> Ints:
     """The least rank in each row; one past the last if it is empty."""
-    filled, leads = np.diff(rows.indptr) > 0, np.full(rows.shape[0], len(rank))
-    leads[filled] = np.minimum.reduceat(rank[rows.indices], rows.indptr[:-1][filled])
+    leads = np.full(len(start) - 1, len(rank))
+    for row in range(len(leads)):
+        for at in range(start[row], start[row + 1]):
+            leads[row] = min(leads[row], rank[columns[at]])
     return leads
 
 
-def _places(tree: Cliques, cliques: Ints, coordinates: Ints) -> Ints:
-    width = len(tree.rank)
-    keys = np.repeat(np.arange(len(tree.shared)), np.diff(tree.start)) * width
-    wanted = cliques * width - tree.rank[coordinates]
-    return np.searchsorted(keys - tree.rank[tree.scope], wanted) - tree.start[cliques]
+@kernel
+def place_in(start: Ints, scope: Ints, rank: Ints, c: int, coordinate: int) -> int:
+    """Where a coordinate is in clique c. If it is not there, that place holds another."""
+    first, size = start[c], start[c + 1] - start[c]
+    while size > 1:
+        half = size >> 1
+        first += half * (rank[scope[first + half]] >= rank[coordinate])
+        size -= half
+    return int(first - start[c])
+
+
+@kernel
+def _places(tree: Cliques, start: Ints, columns: Ints, home: Ints) -> Ints:
+    places, (first, scope), rank = np.full(len(columns), 0), tree[:2], tree.rank
+    for row in range(len(home)):
+        for at in range(start[row], start[row + 1] if home[row] >= 0 else 0):
+            places[at] = place_in(first, scope, rank, home[row], columns[at])
+    return places
+
+
+@kernel
+def _linked(start: Ints, scope: Ints, shared: Ints, rank: Ints) -> Cliques:
+    owner, place, above = np.full(len(rank), 0), np.full(len(rank), 0), np.full(len(scope), 0)
+    parent, square = np.full(len(shared), -1), np.full(len(start), 0)
+    for c in range(len(shared)):
+        square[c + 1] = square[c] + (start[c + 1] - start[c]) * (start[c + 1] - start[c])
+        for at in range(start[c] + shared[c], start[c + 1]):
+            owner[scope[at]], place[scope[at]], above[at] = c, at - start[c], at - start[c]
+    for c in range(len(shared)):
+        for at in range(start[c], start[c] + shared[c]):
+            parent[c] = owner[scope[start[c] + shared[c] - 1]]
+            above[at] = place_in(start, scope, rank, parent[c], scope[at])
+    return Cliques(start, scope, shared, parent, square, above, rank, owner, place)
 
 
 def _minimum_degree(groups: Matrix, late: Bools) -> Ints:
@@ -114,45 +144,51 @@ def _minimum_degree(groups: Matrix, late: Bools) -> Ints:
 
 @kernel
 def _fill(
-    group_start: Ints, group: Ints, by_lead: Ints, leads: Ints, count: int, limit: int
+    group_start: Ints, group: Ints, by_lead: Ints, leads: Ints, count: int, limit: int, strict: bool
 ) -> tuple[Ints, Ints, Ints]:
-    """`start`, `scope` and `shared`, over turns. It stops once the blocks pass the limit.
+    """`start`, `scope` and `shared`, over turns. It stops once the blocks pass the limit, or if it
+    is `strict` at a clique that no group holds.
 
     A coordinate's clique holds its groups and what its children pass up. If that is just what the
     one before it passed up, the two are one clique.
     """
-    start, scope, shared = [0], [0], [0]
-    scope.clear()
-    shared.clear()
+    start, shared = np.full(count + 1, 0), np.full(count, 0)
+    scope = np.empty(len(group) + count, np.int64)
     child, sibling = np.full(count, -1), np.full(count, -1)
     seen, found = np.full(count, -1), np.full(count, 0)
-    taken, numbers = 0, 0
+    taken, numbers, last = 0, 0, -1
     for turn in range(count):
-        found[0], seen[turn], size = turn, turn, 1
+        found[0], seen[turn], size, widest = turn, turn, 1, 1
         while taken < len(leads) and leads[taken] == turn:
-            for at in range(group_start[by_lead[taken]], group_start[by_lead[taken] + 1]):
+            first, end = group_start[by_lead[taken]], group_start[by_lead[taken] + 1]
+            for at in range(first, end):
                 if seen[group[at]] != turn:
                     found[size], seen[group[at]], size = group[at], turn, size + 1
-            taken += 1
-        c, last = child[turn], len(shared) - 1
+            taken, widest = taken + 1, max(widest, end - first)
+        c = child[turn]
         follows = c >= 0 and c == last
         while c >= 0:
             for at in range(start[c], start[c] + shared[c]):
                 if seen[scope[at]] != turn:
                     found[size], seen[scope[at]], size = scope[at], turn, size + 1
-            c = sibling[c]
+            widest, c = max(widest, shared[c]), sibling[c]
         if follows and shared[last] == size:
             shared[last] -= 1
         else:
-            numbers, last = numbers + size * size, last + 1
-            if numbers > limit:
+            numbers += size * size
+            if numbers > limit or (strict and size > widest):
                 break
-            ascending = np.sort(found[:size])
-            for i in range(size):
-                scope.append(ascending[size - 1 - i])
-            start.append(len(scope))
-            shared.append(size - 1)
+            last += 1
+            start[last + 1], shared[last] = start[last] + size, size - 1
+            if start[last + 1] > len(scope):
+                scope = np.concatenate((scope, scope))
+            for i in range(size):  # Insertion is no more work than the clique's block is.
+                at = start[last] + i
+                while at > start[last] and scope[at - 1] < found[i]:
+                    scope[at] = scope[at - 1]
+                    at -= 1
+                scope[at] = found[i]
         if shared[last]:
             above = scope[start[last] + shared[last] - 1]
             sibling[last], child[above] = child[above], last
-    return np.array(start), np.array(scope), np.array(shared)
+    return start[: last + 2], scope[: start[last + 1]], shared[: last + 1]

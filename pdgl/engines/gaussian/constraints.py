@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from pdgl.engines.gaussian.limits import FILL, TooLarge
-from pdgl.engines.gaussian.system import CANCELLED, Matrix
+from pdgl.engines.gaussian.system import CANCELLED, Matrix, picking
 from pdgl.ir.arrays import Bools, Floats, Ints
 
 Row = dict[int, float]
@@ -34,6 +34,11 @@ class Reduction:
         self, matrix: Matrix, offset: Floats, slack: Floats, common: Bools, precision: float
     ) -> None:
         self._matrix, size = matrix, matrix.shape[1]
+        if not len(offset):
+            self.kept = self.pivots = self._implied = np.zeros(0, dtype=np.int64)
+            self.log_pivots, self.consistent, self.free = np.zeros(0), True, np.arange(size)
+            self.origin, self.basis = np.zeros(size), picking(self.free, size)
+            return
         done = _Elimination(matrix, offset, slack, common, precision)
         self.kept, self.pivots = np.array(done.steps, dtype=np.int64).reshape(-1, 2).T
         self.log_pivots = np.log(np.abs([done.rows[i][j] for i, j in done.steps]))

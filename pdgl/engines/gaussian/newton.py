@@ -1,5 +1,6 @@
 """The optimal covariance, by Newton's method along a path of falling entropy weights."""
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -60,10 +61,26 @@ class Covariance:
         self._penalised = riccati.penalty_weights(terms)
 
         self.multipliers, self.lower, self._missed = np.zeros(terms.square[-1]), -math.inf, math.inf
-        self.at = self._assessed(rescaled(tree, cost, 1 / np.sqrt(level * share)), afresh=True)
         self.is_still = not len(terms.hard)
         """Whether μ itself has settled."""
-        self._certify()
+        factor = rescaled(tree, cost, 1 / np.sqrt(level * share))
+        if self.is_still:  # With no terms, ½·E‖cost·z‖² is ½·level·Σ share at this factor.
+            none, spent = self.multipliers, level * float(share.sum()) / 2
+            log_spreads = -np.log(factor[self._diagonal])
+            self.at = Iterate(factor, roots_of(tree, factor), spent, 0.0, none, none, log_spreads)
+            self.lower = self.value if gamma else constant
+        else:
+            self._forms = np.concatenate([[0], np.cumsum(_unknowns(tree) ** 2)])
+            self.at = self._assessed(factor, afresh=True)
+            self._certify()
+
+    def settled(self, tol: float) -> "Covariance":
+        """A copy that has gone on from here until μ is still, if it can be."""
+        other = copy.copy(self)
+        other.multipliers = self.multipliers.copy()
+        other._terms = self._terms._replace(gauges=self._terms.gauges.copy())
+        other.solve(tol, precise=True)
+        return other
 
     @property
     def value(self) -> float:
@@ -126,7 +143,7 @@ class Covariance:
         weights = self._level * self._share, bend * self._share
         steps, slope = riccati.newton_step(
             *(tree, old.roots, old.slopes, terms, old.misses, self._penalty, *weights),
-            np.concatenate([[0], np.cumsum(_unknowns(tree) ** 2)]),
+            self._forms,
         )
         changes, raises = riccati.constraint_changes(tree, old.roots, terms, old.misses, steps)
         if not math.isfinite(size := float(np.abs(steps).max())):
@@ -189,10 +206,12 @@ class Covariance:
 
 def check_work(tree: Cliques, terms: Terms, most: float) -> None:
     """`most` grows with the coordinates, so that it turns away wide models and not long ones."""
+    if not len(terms.hard):
+        return
     unknowns = _unknowns(tree).astype(float)
     work = (unknowns**3).sum() + 20 * np.square(unknowns[terms.rows.home[terms.start[:-1]]]).sum()
     allowed = most * (1 + len(tree.rank) / limits.COORDINATES_PER_WORK)
-    if len(terms.hard) and (work > allowed or (unknowns**2).sum() > limits.NEWTON_NUMBERS):
+    if work > allowed or (unknowns**2).sum() > limits.NEWTON_NUMBERS:
         largest = np.diff(tree.start).max()
         raise limits.TooLarge(f"Newton's method would have to join {largest} numbers at once")
 

@@ -1,13 +1,15 @@
 """Whether a model is linear-Gaussian, and which of its arcs are about hidden numbers."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
+from pdgl.engines.variational.evaluation.values import Recipes
 from pdgl.engines.variational.lowering.datasets import DataSet
 from pdgl.engines.variational.lowering.members import Refusal
-from pdgl.ir import Arc, Density, Deterministic, Guide, Independence, Model, Point, Rows
-from pdgl.ir.arrays import Bools
+from pdgl.ir import Arc, Density, Deterministic, Guide, Independence, Model, Point, Rows, Space
+from pdgl.ir.arrays import Bools, Ints
 from pdgl.ir.errors import listed
 
 
@@ -32,9 +34,11 @@ class Outline:
             raise NotGaussian(f"{apart[0]} restricts the form of the answer")
         self.points = [i for i, arc in enumerate(arcs) if isinstance(arc.cpd, Point)]
         claims = {i: arc for i, arc in enumerate(arcs) if not isinstance(arc.cpd, Point | Rows)}
+        spaces = [variable.space for variable in model.variables]
+        _, first, self._kind = np.unique([*map(id, spaces)], return_index=True, return_inverse=True)
+        self._spaces = [spaces[v] for v in first.tolist()]
         self.hidden = self._hidden(list(claims.values()), sets)
 
-        spaces = [variable.space for variable in model.variables]
         self.varying: dict[int, list[bool]] = {}
         for i, arc in claims.items():
             varying = [bool(self.hidden[column].any()) for column in arc.sources.T]
@@ -46,9 +50,10 @@ class Outline:
         if not self.varying:
             raise NotGaussian("it has no Gaussian arc")
         self.others = [i for i in range(len(arcs)) if i not in self.varying]
-        self.sizes = np.array([math.prod(space.shape) if space else 0 for space in spaces])
+        self.sizes = self._by_variable(lambda space: math.prod(space.shape))
+        self.recipes: Recipes = {}
 
-        shared = np.array([bool(sets and space and space.shared) for space in spaces])
+        shared = self._by_variable(lambda space: bool(sets) and space.shared) > 0
         self.common, self.once = shared & self.hidden, set[int]()
         if self.common.any() and not (sets[0].plate and _is_whole(sets[0], model)):
             raise NotGaussian(f"{self._names(self.common)} needs all the rows at once, as Points")
@@ -57,6 +62,16 @@ class Outline:
             if once.any() != once.all():
                 raise NotGaussian(f"only some members of {arcs[i].name} are shared by the rows")
             self.once.update([i] * bool(once.any()))
+
+    def by_shape(self, variables: Ints) -> dict[tuple[int, ...], Ints]:
+        """Some real variables, by their shapes."""
+        shapes = list(dict.fromkeys(space.shape for space in self._spaces if space))
+        number = self._by_variable(lambda space: shapes.index(space.shape))[variables]
+        return {shape: own for i, shape in enumerate(shapes) if len(own := variables[number == i])}
+
+    def _by_variable(self, describe: Callable[[Space], int]) -> Ints:
+        """0 for a finite one. The members of an array share one space, which is described once."""
+        return np.array([describe(s) if s else 0 for s in self._spaces], np.int64)[self._kind]
 
     def _hidden(self, claims: list[Arc], sets: list[DataSet]) -> Bools:
         model = self._model
@@ -72,8 +87,7 @@ class Outline:
         if (twice := observed > 1).any():
             raise NotGaussian(f"{self._names(twice)} is observed twice")
         hidden = partial | (touched & (observed == 0))
-        spaces = (variable.space for variable in model.variables)
-        whole_line = np.array([bool(space and space.support == "real") for space in spaces])
+        whole_line = self._by_variable(lambda space: space.support == "real") > 0
         if (others := hidden & ~(whole_line & touched)).any():
             raise NotGaussian(f"{self._names(others)} is hidden, and is not a Gaussian's real")
         return hidden

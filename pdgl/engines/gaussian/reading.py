@@ -1,6 +1,6 @@
 """From a model to its system, with a copy of each member and hidden number for each row of data."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -69,10 +69,11 @@ class Reading:
         """Of like variables, by [row, variable, number]; −1 for a number that is observed."""
         outline = self.outline
         first = self._first[variables][:, None] + np.arange(outline.sizes[variables[0]])
-        own = np.where((outline.hidden & ~outline.common)[variables, None], first, -1)
-        return np.where(
-            outline.common[variables, None], first, self._table[rows[:, None, None], own]
+        own = np.where(
+            (outline.hidden & ~outline.common)[variables, None], first, self._table.shape[1] - 1
         )
+        found = self._table.take(rows[:, None, None] * self._table.shape[1] + own)
+        return np.where(outline.common[variables, None], first, found)
 
     def _number(self) -> None:
         """The common numbers come first, and then each row's own."""
@@ -85,7 +86,7 @@ class Reading:
         hidden = np.ones((rows, own_sizes.sum() + 1), dtype=bool)
         hidden[:, -1] = False
 
-        self.values, unset = Values(len(own)), outline.hidden.copy()
+        self.values, unset = Values(len(own), outline.recipes), outline.hidden.copy()
         arcs.observe_points(outline.points, self.values)
         for variables, cells in arcs.cells(self.data) if self.data else ():
             if (gappy := own[variables]).any():
@@ -93,12 +94,8 @@ class Reading:
                 hidden[:, places] = cells.isnan().reshape(rows, len(gappy), -1).cpu()[:, gappy]
                 cells, unset[variables] = cells.nan_to_num(), False
             self.values[variables] = cells[None]
-        alike: dict[tuple[int, ...], list[int]] = {}
-        for v in np.flatnonzero(unset).tolist():
-            space = self.model.variables[v].space
-            alike.setdefault(space.shape if space else (), []).append(v)
-        for shape, members in alike.items():
-            self.values[np.array(members)] = arcs.like.new_zeros(1, 1, 1, *shape)
+        for shape, members in outline.by_shape(np.flatnonzero(unset)).items():
+            self.values[members] = arcs.like.new_zeros(1, 1, 1, *shape)
 
         count = common_sizes.sum()
         self._table = np.where(hidden, count - 1 + np.cumsum(hidden).reshape(hidden.shape), -1)
@@ -136,9 +133,10 @@ class Reading:
             for columns in (arc.sources.T[varying], arc.targets.T)
         )
         about = arc.beta, arc.alpha, shares[:, None], exact, affine.precision
-        self._members.append(Members(*(np.broadcast_to(x, shape[:2]).ravel() for x in about)))
+        self._members.append(Members(*(_filled(x, shape[:2]) for x in about)))
+        is_hidden = sources.ravel() >= 0
         self._sources.append(
-            (np.broadcast_to(member, sources.shape)[sources >= 0], sources[sources >= 0])
+            (_filled(member, sources.shape)[is_hidden], sources.ravel()[is_hidden])
         )
 
         if exact and not self.masses.all() and not once:
@@ -159,14 +157,21 @@ class Reading:
             self._enter(line[..., None], np.where(below, targets[:, :, None], -1), affine.whitener)
 
     def _enter(self, line: Ints, number: Ints, value: Tensor) -> None:
-        line, number = np.broadcast_arrays(line, number)
-        hidden = number >= 0
-        value = value.expand(hidden.shape)
-        value = value.ravel() if hidden.all() else value[torch.from_numpy(hidden)]
-        self._entries.append(Entries(line[hidden], number[hidden], value.numpy(force=True)))
+        shape, is_whole = np.broadcast(line, number).shape, number.min(initial=0) >= 0
+        line, number = _filled(line, shape), _filled(number, shape)
+        value = value.expand(shape).ravel()
+        if not is_whole:
+            (hidden,) = (number >= 0).nonzero()
+            line, number, value = line[hidden], number[hidden], value[torch.from_numpy(hidden)]
+        self._entries.append(Entries(line, number, value.numpy(force=True)))
         self.tensors[0].append(value)
 
     def _reserve(self, entries: Floats | float) -> None:
         self._room -= int(entries)
         if self._room < 0:
             raise TooLarge(f"its arcs have more than {ENTRIES:,} coefficients over all the rows")
+
+
+def _filled(values: Any, shape: tuple[int, ...]) -> Any:
+    """Broadcast to `shape`, and flat."""
+    return np.full(shape, values).ravel()

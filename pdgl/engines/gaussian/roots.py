@@ -40,18 +40,30 @@ def orthonormalise(rows: Floats, least: float) -> Floats:
 
     A row of which no more than the share `least` is new becomes 0, as does its pivot.
     """
-    triangle = np.zeros((len(rows), len(rows)))
-    for i in range(len(rows)):
-        whole = math.sqrt(dot(rows[i], rows[i]))
+    triangle, columns = np.zeros((len(rows), len(rows))), range(np.uint64(rows.shape[1]))
+    for i in range(np.uint64(len(rows))):
+        square = 0.0
+        for a in columns:
+            square += rows[i, a] * rows[i, a]
+        whole = square
         for _ in range(2):  # Once is not enough where most of the row cancels.
             for j in range(i):
-                along = dot(rows[i], rows[j])
+                along = 0.0
+                for a in columns:
+                    along += rows[i, a] * rows[j, a]
                 triangle[i, j] += along
-                add(rows[i], -along, rows[j])
-        length = math.sqrt(dot(rows[i], rows[i]))
-        triangle[i, i] = length if length > least * whole else 0.0
-        for a in range(rows.shape[1]):
-            rows[i, a] = rows[i, a] / length if triangle[i, i] else 0.0
+                for a in columns:
+                    rows[i, a] -= along * rows[j, a]
+            square = 0.0
+            for a in columns:
+                square += rows[i, a] * rows[i, a]
+            if square > whole / 2:
+                break
+        length = math.sqrt(square)
+        triangle[i, i] = length if length > least * math.sqrt(whole) else 0.0
+        share = 1 / length if triangle[i, i] else 0.0
+        for a in columns:
+            rows[i, a] *= share
     return triangle
 
 
@@ -77,18 +89,40 @@ def link(tree: Cliques, roots: Floats, c: int) -> tuple[Floats, Floats]:
 
 @kernel
 def roots_of(tree: Cliques, factor: Floats) -> Floats:
+    start, _, shared, parent, square, above, _, _, _ = tree
     roots = np.zeros(len(factor))
-    for c in range(len(tree.parent) - 1, -1, -1):
-        root, rows = block(tree.square, roots, c), block(tree.square, factor, c)
-        if tree.shared[c]:
-            shared = link(tree, roots, c)[1]
-            for a in range(len(shared)):
-                add(root[a], 1.0, shared[a])
-        for a in range(tree.shared[c], len(root)):
-            root[a, a] = 1 / rows[a, a]
-            for b in range(a):
-                add(root[a], -rows[a, b] / rows[a, a], root[b, : b + 1])
+    for c in range(len(parent) - 1, -1, -1):
+        size, first, up = start[c + 1] - start[c], square[c], parent[c]
+        if shared[c]:
+            _inherit(
+                roots,
+                first,
+                size,
+                square[up],
+                start[up + 1] - start[up],
+                above[start[c] : start[c] + shared[c]],
+            )
+        for a in range(shared[c], size):
+            row = np.uint64(first + a * size)
+            roots[row + np.uint64(a)] = reciprocal = 1 / factor[row + np.uint64(a)]
+            for b in range(np.uint64(a)):
+                multiple, earlier = factor[row + b] * reciprocal, np.uint64(first + b * size)
+                for j in range(b + np.uint64(1)):
+                    roots[row + j] -= multiple * roots[earlier + j]
     return roots
+
+
+@kernel
+def _inherit(roots: Floats, first: int, size: int, parent: int, width: int, above: Ints) -> None:
+    """Begin the root at `first` with that of the rows `above` of the root at `parent`."""
+    rows = np.empty((len(above), width))
+    for a in range(len(above)):
+        for j in range(width):
+            rows[a, j] = roots[np.uint64(parent + above[a] * width + j)]
+    triangle = orthonormalise(rows, 0.0)
+    for a in range(len(above)):
+        for j in range(a + 1):
+            roots[np.uint64(first + a * size + j)] = triangle[a, j]
 
 
 @kernel

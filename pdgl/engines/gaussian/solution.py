@@ -118,16 +118,19 @@ class GaussianSolution:
             raise Error("The inconsistency is infinite, so there is no distribution to query.")
         if not self._reading.outline.hidden.any():
             return self._rest.belief()
-        optimum = self._optimum
-        if not (optimum.gamma and optimum.covariance.is_still):
-            optimum = Optimum(optimum.whole, optimum.gamma) if optimum.gamma else _limit(optimum)
-            optimum.solve(self._effort._replace(precise=True))
-            if not optimum.covariance.is_still:
-                raise LimitError(
-                    "The best compromise did not settle, so it cannot be queried. If hard arcs "
-                    "leave a variable no spread, state that by a Point or std=0."
-                )
-        joint = Joint(optimum, self._reading.row_of)
+        optimum, effort = self._optimum, self._effort
+        if not optimum.gamma:
+            optimum, effort = _limit(optimum), effort._replace(precise=True)
+            optimum.solve(effort)
+        covariance = optimum.covariance
+        if not (covariance.is_still or effort.precise):
+            covariance = covariance.settled(effort.tol)
+        if not covariance.is_still:
+            raise LimitError(
+                "The best compromise did not settle, so it cannot be queried. If hard arcs "
+                "leave a variable no spread, state that by a Point or std=0."
+            )
+        joint = Joint(optimum, covariance.at, self._reading.row_of)
         return GaussianBelief(self._reading, joint, lambda: self._rest.belief())
 
     def _own_loss(self) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from pdgl.engines.gaussian.cliques import Cliques, cliques_for, in_turn
+from pdgl.engines.gaussian.groups import by_key
 from pdgl.engines.gaussian.system import CANCELLED, Matrix, arrays_of, scaled
 from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Bools, Floats, Ints
@@ -23,7 +24,7 @@ class Squares:
         self, rows: Matrix, offset: Floats, groups: Matrix, late: Bools, precision: float | None
     ) -> None:
         self.tree, self._precision = cliques_for(groups, late), max(CANCELLED, precision or 0)
-        self.order, lengths = np.argsort(self.tree.rank), _lengths(rows)
+        self.order, lengths = by_key(self.tree.rank), _lengths(rows)
         self._units = np.where(lengths > 0, lengths, 1.0)[:, None]
         least = lengths * (0 if precision is None else CANCELLED)
         self.factor, self._right, pivots = self._triangulated(rows, offset, least)
@@ -49,7 +50,7 @@ class Squares:
     def _triangulated(
         self, rows: Matrix, offset: Floats, least: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        turns = in_turn(self.tree, rows)
+        turns = in_turn(self.tree.rank, rows)
         factor, right = _triangulate(
             self.tree, self.order, *arrays_of(rows), -offset, *turns, least
         )
@@ -74,16 +75,19 @@ def as_matrix(tree: Cliques, factor: Floats) -> Matrix:
     return sparse.csr_array((factor[cells], columns, ends), shape=(len(tree.rank),) * 2)
 
 
+@kernel
 def rescaled(tree: Cliques, factor: Floats, weights: Floats) -> Floats:
     """A factor with each coordinate's row times its weight."""
-    found = factor.copy()
-    found[_cells(tree)[0]] *= np.repeat(weights, tree.place + 1)
+    found, (first, _, length) = np.zeros(len(factor)), _rows(tree)
+    for j in range(len(weights)):
+        for at in range(first[j], first[j] + length[j] + np.uint64(1)):
+            found[at] = factor[at] * weights[j]
     return found
 
 
 def covariance_times(tree: Cliques, factor: Floats, vectors: Floats) -> Floats:
     """(RᵀR)⁻¹·vectors, which are by [coordinate, vector]."""
-    order = np.argsort(tree.rank)
+    order = by_key(tree.rank)
     return back_substituted(tree, order, factor, _forward(tree, order, factor, vectors.copy()))
 
 
@@ -94,40 +98,42 @@ def _cells(tree: Cliques) -> tuple[Ints, Ints]:
 
 
 @kernel
-def _row_of(tree: Cliques, factor: Floats, coordinate: int) -> tuple[Ints, Floats]:
-    """The columns and the entries of a factor's row. The pivot comes last."""
-    c, place = tree.owner[coordinate], tree.place[coordinate]
-    first = tree.square[c] + place * (tree.start[c + 1] - tree.start[c])
-    columns = tree.scope[tree.start[c] : tree.start[c] + place + 1]
-    return columns, factor[first : first + place + 1]
+def _rows(tree: Cliques) -> tuple[Ints, Ints, Ints]:
+    """By coordinate: where its row starts in a factor and in `scope`, and the place of its pivot,
+    which comes last. They are unsigned, so that indexing by them needs no check of sign."""
+    start, square, owner, place = tree.start, tree.square, tree.owner, tree.place
+    found = np.empty((3, len(owner)), np.uint64)
+    for j, c in enumerate(owner):
+        found[0, j] = square[c] + place[j] * (start[c + 1] - start[c])
+        found[1, j], found[2, j] = start[c], place[j]
+    return found[0], found[1], found[2]
 
 
 @kernel
 def back_substituted(tree: Cliques, order: Ints, factor: Floats, right: Floats) -> Floats:
     """R⁻¹·right, where a flat coordinate's row is that of the identity."""
-    found = right.copy()
+    found, scope, (row, columns, pivot) = right.copy(), tree.scope, _rows(tree)
     for turn in range(len(order) - 1, -1, -1):
         j = order[turn]
-        columns, row = _row_of(tree, factor, j)
-        if row[-1] != 0:
-            for b in range(len(row) - 1):
+        if factor[row[j] + pivot[j]] != 0:
+            for b in range(pivot[j]):
                 for n in range(found.shape[1]):
-                    found[j, n] -= row[b] * found[columns[b], n]
+                    found[j, n] -= factor[row[j] + b] * found[scope[columns[j] + b], n]
             for n in range(found.shape[1]):
-                found[j, n] /= row[-1]
+                found[j, n] /= factor[row[j] + pivot[j]]
     return found
 
 
 @kernel
 def _forward(tree: Cliques, order: Ints, factor: Floats, values: Floats) -> Floats:
     """R⁻ᵀ·values, in place."""
+    scope, (row, columns, pivot) = tree.scope, _rows(tree)
     for j in order:
-        columns, row = _row_of(tree, factor, j)
         for n in range(values.shape[1]):
-            values[j, n] /= row[-1]
-        for b in range(len(row) - 1):
+            values[j, n] /= factor[row[j] + pivot[j]]
+        for b in range(pivot[j]):
             for n in range(values.shape[1]):
-                values[columns[b], n] -= row[b] * values[j, n]
+                values[scope[columns[j] + b], n] -= factor[row[j] + b] * values[j, n]
     return values
 
 
@@ -145,42 +151,46 @@ def _triangulate(
 ) -> tuple[Floats, Floats]:
     """R and c, by the method of George and Heath."""
     factor, right, work = np.zeros(tree.square[-1]), np.zeros(len(order)), np.zeros(len(order))
-    taken = 0
-    for turn in range(len(order)):
+    scope, (row, own, pivot) = tree.scope.view(np.uint64), _rows(tree)
+    taken = turn = 0
+    while turn < len(order):
         j = order[turn]
-        while taken < len(leads) and leads[taken] == turn:
+        if taken < len(leads) and leads[taken] == turn:
             i = by_lead[taken]
             for at in range(start[i], start[i + 1]):
                 work[columns[at]] = values[at]
-            _rotate_in(tree, factor, right, work, wanted[i], j)
-            taken += 1
-        scope, row = _row_of(tree, factor, j)
-        if 0 < row[-1] <= least[j]:  # The pivot is rounding, so the rest is a row like any other.
-            row[-1] = 0.0
-            for b in range(len(row)):
-                work[scope[b]], row[b] = row[b], 0.0
-            carried, right[j] = right[j], 0.0
-            _rotate_in(tree, factor, right, work, carried, j)
+            taken, carried = taken + 1, wanted[i]
+        else:
+            turn += 1
+            if not 0 < factor[row[j] + pivot[j]] <= least[j]:
+                continue
+            # The pivot is rounding, so the rest is a row like any other.
+            factor[row[j] + pivot[j]], carried, right[j] = 0.0, right[j], 0.0
+            for b in range(pivot[j]):
+                work[scope[own[j] + b]], factor[row[j] + b] = factor[row[j] + b], 0.0
+
+        # Rotate the row in `work` into R, which leaves `work` at 0.
+        while j >= 0:
+            first, among, end = row[j], own[j], pivot[j]
+            cosine, sine = 1.0, 0.0
+            if work[j] != 0:
+                length = _hypot(factor[first + end], work[j])
+                cosine, sine = factor[first + end] / length, work[j] / length
+                factor[first + end], work[j] = length, 0.0
+                right[j], carried = (
+                    cosine * right[j] + sine * carried,
+                    cosine * carried - sine * right[j],
+                )
+            j = -1
+            for b in range(end):
+                column = scope[among + b]
+                old, new = factor[first + b], work[column]
+                factor[first + b], left = cosine * old + sine * new, cosine * new - sine * old
+                work[column], j = left, np.int64(column) if left != 0 else j
     return factor, right
 
 
 @kernel
-def _rotate_in(
-    tree: Cliques, factor: Floats, right: Floats, work: Floats, wanted: float, j: int
-) -> None:
-    """Add the row in `work`, which starts at the coordinate j. It leaves `work` at 0."""
-    while j >= 0:
-        scope, row = _row_of(tree, factor, j)
-        if work[j] != 0:
-            length = math.hypot(row[-1], work[j])
-            cosine, sine = row[-1] / length, work[j] / length
-            for b in range(len(row) - 1):
-                old, new = row[b], work[scope[b]]
-                row[b], work[scope[b]] = cosine * old + sine * new, cosine * new - sine * old
-            right[j], wanted = cosine * right[j] + sine * wanted, cosine * wanted - sine * right[j]
-            row[-1], work[j] = length, 0.0
-        j = -1
-        for b in range(len(row) - 2, -1, -1):
-            if work[scope[b]] != 0:
-                j = scope[b]
-                break
+def _hypot(a: float, b: float) -> float:
+    square = a * a + b * b
+    return math.sqrt(square) if 1e-280 < square < 1e280 else math.hypot(a, b)

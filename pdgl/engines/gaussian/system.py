@@ -94,12 +94,19 @@ def without_zeros(matrix: Matrix) -> Matrix:
     return matrix
 
 
-def product(left: Matrix, right: Matrix, precision: float = 0.0) -> Matrix:
-    """left @ right, without the entries that cancel to rounding error."""
-    found = left @ right
-    if right.nnz > right.shape[1]:  # If not, it only picks columns.
-        found = found.multiply(abs(found) > max(CANCELLED, precision) * (abs(left) @ abs(right)))
+def product(rows: Matrix, basis: Matrix, precision: float = 0.0) -> Matrix:
+    """rows @ basis, without the entries that cancel to rounding error."""
+    if basis.shape[0] == basis.shape[1]:  # All the numbers are free, so it is the identity.
+        return rows
+    found = rows @ basis
+    if basis.nnz > basis.shape[1]:  # If not, it only picks columns.
+        found = found.multiply(abs(found) > max(CANCELLED, precision) * (abs(rows) @ abs(basis)))
     return without_zeros(sparse.csr_array(found))
+
+
+def by_rows(start: Ints, columns: Ints, values: Floats, width: int) -> Matrix:
+    """The inverse of `arrays_of`."""
+    return sparse.csr_array((values, columns, start), shape=(len(start) - 1, width))
 
 
 def incidence(rows: Ints, columns: Ints, shape: tuple[int, int]) -> Matrix:
@@ -108,18 +115,26 @@ def incidence(rows: Ints, columns: Ints, shape: tuple[int, int]) -> Matrix:
 
 def picking(columns: Ints, width: int) -> Matrix:
     """These rows of the identity."""
-    return incidence(np.arange(len(columns)), columns, (len(columns), width))
+    return by_rows(np.arange(len(columns) + 1), columns, np.ones(len(columns)), width)
 
 
 def scaled(weights: Floats, matrix: Matrix) -> Matrix:
     """Each row times its weight."""
-    return without_zeros(sparse.csr_array(sparse.diags_array(weights) @ matrix))
+    if (weights == 1).all():
+        return matrix
+    found = matrix.copy()
+    found.data *= weights.repeat(np.diff(matrix.indptr))
+    return without_zeros(found)
 
 
 def stacked(*matrices: Matrix) -> Matrix:
-    return sparse.vstack(matrices, format="csr")
+    before = np.cumsum([0, *(matrix.nnz for matrix in matrices[:-1])])
+    ends = (matrix.indptr[1:] + count for matrix, count in zip(matrices, before, strict=True))
+    columns, values = zip(*((matrix.indices, matrix.data) for matrix in matrices), strict=True)
+    start = np.concatenate([[0], *ends])
+    return by_rows(start, np.concatenate(columns), np.concatenate(values), matrices[0].shape[1])
 
 
 def arrays_of(matrix: Matrix) -> tuple[Ints, Ints, Floats]:
     """For a kernel: where each row starts, its columns, and its values."""
-    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data
+    return np.asarray(matrix.indptr, np.int64), np.asarray(matrix.indices, np.int64), matrix.data

@@ -6,13 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 from scipy.linalg import null_space
-from scipy.sparse.csgraph import connected_components
 
+from pdgl.engines.gaussian.groups import by_key, grouped
 from pdgl.engines.gaussian.system import (
     CANCELLED,
     Matrix,
     System,
-    incidence,
     picking,
     product,
     stacked,
@@ -27,10 +26,16 @@ class Runs:
     H(T|S) is the entropy of the lines given the sources, and the lines' log scales.
     """
 
-    rows: Matrix
+    among: Matrix
+    picks: Ints
+    """Which of the rows of `among` they are."""
     group: Ints
     line: Ints
     """−1 for a source."""
+
+    @cached_property
+    def rows(self) -> Matrix:
+        return self.among[self.picks]
 
     @cached_property
     def start(self) -> Ints:
@@ -42,8 +47,8 @@ class Runs:
 
     def keeping(self, kept: Bools) -> "Runs":
         """Runs that are left with no line go too."""
-        kept = kept & np.isin(self.group, self.group[kept & (self.line >= 0)])
-        return Runs(self.rows[kept], self.group[kept], self.line[kept])
+        (at,) = _with_lines(kept, self.group, self.line).nonzero()
+        return Runs(self.among, self.picks[at], self.group[at], self.line[at])
 
     def blind_to(self, directions: Floats, precision: float) -> "Runs":
         """With only such combinations of the sources as do not move along these directions of x.
@@ -61,21 +66,8 @@ class Runs:
                 still = null_space(moves[some].T / sizes, rcond=rounding).T / sizes
                 rows[np.ix_(some[: len(still)], some)] = still
                 kept[some[: len(still)]] = True
-        return Runs(rows.tocsr() @ self.rows, self.group, self.line).keeping(kept)
-
-
-def grouped(rows: Matrix, owner: Ints) -> tuple[Ints, Matrix]:
-    """Each row's group, and each group's coordinates. A row with no entry or no owner has −1.
-
-    A *group* is an owner's rows within one of the sets of coordinates that no row joins.
-    """
-    counts = np.diff(rows.indptr)
-    first = np.append(rows.indices, 0)[rows.indptr[:-1]]
-    links = incidence(np.repeat(first, counts), rows.indices, (rows.shape[1] + 1,) * 2)
-    parts, part = connected_components(links, directed=False)
-    placed, group = np.flatnonzero((owner >= 0) & (counts > 0)), np.full(len(owner), -1)
-    keys, group[placed] = np.unique((owner * parts + part[first])[placed], return_inverse=True)
-    return group, incidence(group[placed], placed, (len(keys), len(owner))) @ abs(rows)
+        combined = rows.tocsr() @ self.rows
+        return Runs(combined, np.arange(len(kept)), self.group, self.line).keeping(kept)
 
 
 def split(system: System, basis: Matrix) -> tuple[Runs, Matrix, Ints]:
@@ -100,6 +92,12 @@ def split(system: System, basis: Matrix) -> tuple[Runs, Matrix, Ints]:
     counted = group >= 0
     counted[is_line] &= lines.target >= 0
     counted[is_line.stop :] = False
-    counted &= np.isin(group, group[counted & (line >= 0)])
-    order = np.flatnonzero(counted)[np.argsort(group[counted], kind="stable")]
-    return Runs(rows[order], group[order], line[order]), scopes, group[is_line]
+    order = by_key(np.where(_with_lines(counted, group, line), group, -1))
+    return Runs(rows, order, group[order], line[order]), scopes, group[is_line]
+
+
+def _with_lines(kept: Bools, group: Ints, line: Ints) -> Bools:
+    """The rows that are `kept`, in the groups where some line is."""
+    has_line = np.zeros(group.max(initial=0) + 1, dtype=bool)
+    has_line[group[kept & (line >= 0)]] = True
+    return kept & has_line[group]
