@@ -49,12 +49,13 @@ class ClusterGraph:
 
 def factor_graph(factors: Sequence[Potential]) -> ClusterGraph:
     """The Bethe graph: a cluster for each factor, in order, and then one for each variable."""
-    variables = dict.fromkeys(v for factor in factors for v in factor.variables)
-    place = {v: len(factors) + i for i, v in enumerate(variables)}
+    variables = {v.name: (v,) for factor in factors for v in factor.variables}
+    place = {name: len(factors) + i for i, name in enumerate(variables)}
+    names = ((a, v.name) for a, factor in enumerate(factors) for v in factor.variables)
     return ClusterGraph(
-        [factor.variables for factor in factors] + [(v,) for v in variables],
+        [*(factor.variables for factor in factors), *variables.values()],
         [[a] for a in range(len(factors))] + [[] for _ in variables],
-        {(a, place[v]): (v,) for a, factor in enumerate(factors) for v in factor.variables},
+        {(a, place[name]): variables[name] for a, name in names},
     )
 
 

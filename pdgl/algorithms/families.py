@@ -96,11 +96,14 @@ def at_once(updates: Sequence[Update]) -> Any:
     attend = {}
     for (cpd, weight), rows in slots.items():
         blank = [-1] * max(map(len, rows.values()))
-        index = np.full((len(updates), len(blank)), -1)
-        index[list(rows)] = [row + blank[len(row) :] for row in rows.values()]
+        index = np.array([row + blank[len(row) :] for row in rows.values()])
+        if len(rows) < len(updates):
+            index, given = np.full((len(updates), len(blank)), -1), index
+            index[list(rows)] = given
         attend[cpd[index]] = weight
     control = [key for key, weight in attend.items() if weight == (1, 0)]
-    return together(lambda _: Focus({**attend, ...: 0}, control), np.arange(len(updates)))
+    focus = Focus({**attend, ...: 0}, control)
+    return focus if len(updates) == 1 else together(lambda _: focus, np.arange(len(updates)))
 
 
 def in_stages(programs: Iterable[Sequence[Update]]) -> list[Any]:

@@ -63,6 +63,11 @@ class Layout:
             for arc in self.arcs.values() if has_new_data else self.added:
                 check_sharing(arc.lowered or arc.lower(), self.variables)
 
+    @cached_property
+    def steps(self) -> Cache:
+        """What runs have worked out for steps in closed form. It serves later runs too."""
+        return Cache()
+
     def piece(self) -> Piece:
         return Piece(self.variables, self.arcs.values(), self.gamma, self.schedule, True)
 

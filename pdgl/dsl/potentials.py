@@ -25,19 +25,20 @@ class Potential(NamedTuple):
 def potentials(arc: ir.Arc, variables: Sequence[Var]) -> Iterator[Potential]:
     """What `arc` multiplies the distribution by at γ = 1: for each member, or observed variable."""
     scopes = np.hstack([arc.sources, arc.targets])
+    logs: list[Floats] | Floats
     if isinstance(arc.cpd, ir.Point) and not arc.cpd.reals:
         scopes = scopes.T
         observed = zip(scopes[:, 0], arc.cpd.states, strict=True)
         logs = [np.where(np.arange(len(variables[v].states)) == s, 0, -np.inf) for v, s in observed]
     elif isinstance(arc.cpd, ir.Table | ir.Factor):
-        logs = list(_claimed(arc.cpd)[arc.slots])
+        logs = _claimed(arc.cpd)[arc.slots]
     else:
         raise Error(f"{arc.name} is not a table, a factor or a finite point, so it is no factor.")
+    names = [f"{arc.name}[{i}]" for i in range(len(logs))] if len(logs) > 1 else [arc.name]
     betas, alphas = (np.broadcast_to(c, len(logs)) for c in (arc.beta, arc.alpha))
-    for member, (scope, log) in enumerate(zip(scopes, logs, strict=True)):
-        name = f"{arc.name}[{member}]" if len(logs) > 1 else arc.name
-        beta, alpha = betas[member], alphas[member]
-        is_certain = not isinstance(arc.cpd, ir.Factor) and np.isin(log, (0, -np.inf)).all()
+    for member in np.flatnonzero((betas != 1) | (alphas != 1)).tolist():
+        name, log, beta, alpha = names[member], logs[member], betas[member], alphas[member]
+        is_certain = not isinstance(arc.cpd, ir.Factor) and ((log == 0) | (log == -np.inf)).all()
         if not (is_certain and beta > 0):
             if beta != alpha:
                 raise Error(
@@ -46,8 +47,9 @@ def potentials(arc: ir.Arc, variables: Sequence[Var]) -> Iterator[Potential]:
                 )
             if beta < 0 and np.isinf(log).any():
                 raise Error(f"{name} is disbelieved and holds a zero, so its factor is infinite.")
-            log = times(np.full(log.shape, beta), log)
-        yield Potential(name, tuple(variables[v] for v in scope), torch.tensor(log))
+            logs[member] = times(np.full(log.shape, beta), log)
+    for name, scope, log in zip(names, scopes.tolist(), logs, strict=True):
+        yield Potential(name, tuple([variables[v] for v in scope]), torch.from_numpy(log))
 
 
 def _claimed(cpd: ir.Table | ir.Factor) -> Floats:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -74,6 +74,12 @@ class _View:
         return Problem(seen, movables, self.gamma, self.layout, home, self.focus.optimizer)
 
 
+class Tables(NamedTuple):
+    seen: list[Seen]
+    gamma: float
+    layout: Layout
+
+
 class Views:
     """What the foci of one step see and move."""
 
@@ -96,13 +102,13 @@ class Views:
         self.is_constant = all(view.is_constant for view in views)
         """Whether they would be the same the next time."""
 
-    def as_one(self) -> tuple[list[Seen], float, Layout] | None:
-        """The arcs, γ and layout, if the step is one model of tables, factors and finite points."""
+    def as_one(self) -> Tables | None:
+        """The step, if it is one model of tables, factors and finite points."""
         first = self._views[0]
         for view in self._views:
             if view.gamma != first.gamma or view.layout is not first.layout or view.stands_apart:
                 return None
-        return [part for seen in self._numbered for part in seen], first.gamma, first.layout
+        return Tables([part for seen in self._numbered for part in seen], first.gamma, first.layout)
 
     def problems(self, may_window: bool = False, optimizer: Any = None) -> list[Problem]:
         """`optimizer` is the run's."""

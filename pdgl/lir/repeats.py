@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
+from pdgl.dsl.caches import Cache
 from pdgl.dsl.cpds import Use
 from pdgl.dsl.foci import Focus, Mask, Together
 from pdgl.dsl.tabular import Tabular
 from pdgl.lir.control import Seen
-
-Kept = TypeVar("Kept")
 
 _BUDGET, _EACH = 8_000_000, 1000
 """Steps are kept until they see so many numbers in all, each arc counting as so many more."""
@@ -19,22 +18,14 @@ _BUDGET, _EACH = 8_000_000, 1000
 _PLAIN = {int, float, str, type(None), type(...)}
 
 
-class Repeats(Generic[Kept]):
-    """What was worked out for steps of tables, by what their masks say."""
-
-    def __init__(self) -> None:
-        self._known: dict[Hashable, Kept] = {}
-        self._cost = 0
-
-    def get(self, key: Hashable) -> Kept | None:
-        return self._known.get(key)
-
-    def keep(self, key: Hashable, kept: Kept, seen: Sequence[Seen]) -> None:
-        sizes = (len(arc.slots) * math.prod(getattr(arc.cpd, "sizes", ())) for arc, _ in seen)
-        cost = sum(sizes) + _EACH * len(seen)
-        if self._cost + cost > _BUDGET:
-            self._known, self._cost = {}, 0
-        self._known[key], self._cost = kept, self._cost + cost
+def keep(cache: Cache, key: Hashable, kept: object, seen: Sequence[Seen]) -> None:
+    """Keep what was worked out for a step that sees these tables."""
+    sizes = (len(arc.slots) * math.prod(getattr(arc.cpd, "sizes", ())) for arc, _ in seen)
+    cost = sum(sizes) + _EACH * len(seen)
+    if cache.cost + cost > _BUDGET:
+        cache.clear()
+        cache.cost = 0
+    cache[key], cache.cost = kept, cache.cost + cost
 
 
 def wording(step: Focus | Together) -> Hashable | None:

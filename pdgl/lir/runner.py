@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from pdgl import ir
 from pdgl.dsl.foci import Focus, Optimizer, Together
+from pdgl.dsl.layout import Cache, Layout
 from pdgl.dsl.operands import kind_of
 from pdgl.dsl.pdg import PDG
 from pdgl.dsl.schedules import is_plain, next_focus
@@ -20,10 +21,11 @@ from pdgl.lir.distributed.agreement import Turns, end_alike
 from pdgl.lir.distributed.sharding import Sharding
 from pdgl.lir.distributed.team import Team
 from pdgl.lir.hidden import warn_of_symmetry
-from pdgl.lir.marginalising import Marginalising, marginalising
+from pdgl.lir.marginalising import Marginalising
 from pdgl.lir.prepare import Views
 from pdgl.lir.problem import Problem
-from pdgl.lir.repeats import Repeats, wording
+from pdgl.lir.products import Products, products_of
+from pdgl.lir.repeats import keep, wording
 from pdgl.lir.step import Move
 from pdgl.lir.succession import Succession
 from pdgl.lir.trace import Step, Trace
@@ -64,7 +66,8 @@ class Runner:
         """Each has a last look at a focus's problems, before they first move."""
         self.team, self._schedule, self._has_learnt = team, schedule, False
         self._moves: WeakKeyDictionary[Focus | Together, Move | Marginalising] = WeakKeyDictionary()
-        self._repeats = Repeats[Move | Marginalising]()
+        self._repeats = Cache()
+        """The moves of steps on tables, by their `wording`."""
         self.is_unseen = False
         """Whether nothing looks at the model between steps."""
         self._succession = Succession() if team is None else None
@@ -130,24 +133,35 @@ class Runner:
             self.move.release()
 
     def _prepare(self, focus: Focus | Together) -> Move | Marginalising:
-        if (key := wording(focus)) is not None and (known := self._repeats.get(key)):
+        home, key = self.model.layout, wording(focus)
+        if (known := self._repeats.get(key)) is not None:
             return self._moves.setdefault(focus, known)
-        views = Views(self.model.layout, focus, self._succession)
-        general = partial(
-            Move, optimizer=self.optimizer, states=self.model.optimisers, sampling=self.sampling
-        )
-        move: Move | Marginalising | None = marginalising(views, general)
-        if move is None:
+        if (products := home.steps.get(key)) is not None:
+            return self._moves.setdefault(focus, self._marginalising(products, home))
+        views = Views(home, focus, self._succession)
+        move: Move | Marginalising
+        if (tables := views.as_one()) and (products := products_of(tables.seen, tables.gamma)):
+            move = self._marginalising(products, tables.layout)
+        else:
             problems = self._checked(views.problems(self.team is None, self.optimizer))
-            move = views.inherited or general(problems)
+            move = views.inherited or self._general(problems)
             if views.form is not None and self._succession and isinstance(focus, Focus):
                 self._succession.keep(views.form, move, focus if views.is_constant else None)
-        elif self.checks or self.team or self.optimizer:
-            self._checked(move.problems)
         if views.is_constant:
             self._moves[focus] = move
-            if key is not None and (tables := views.as_one()):
-                self._repeats.keep(key, move, tables[0])
+            if key is not None and tables:
+                keep(home.steps if products else self._repeats, key, products or move, tables.seen)
+        return move
+
+    @property
+    def _general(self) -> Callable[[list[Problem]], Move]:
+        states = self.model.optimisers
+        return partial(Move, optimizer=self.optimizer, states=states, sampling=self.sampling)
+
+    def _marginalising(self, products: Products, layout: Layout) -> Marginalising:
+        move = Marginalising(products, layout, self.model.layout, self._general)
+        if self.checks or self.team or self.optimizer:
+            self._checked(move.problems)
         return move
 
     def _checked(self, problems: list[Problem]) -> list[Problem]:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import weakref
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,8 @@ from typeguard import suppress_type_checks
 import pdgl
 from pdgl import PDG, Factor, Focus, Table, Var, focus, run, together
 from pdgl.engines.elementary import exp, log
-from pdgl.lir import marginalising, runner
+from pdgl.lir import products, runner
+from pdgl.lir.argmin import Argmin
 from pdgl.lir.step import Move
 
 X, Y = Var("X", 2), Var("Y", 3)
@@ -50,7 +52,8 @@ def assert_as_the_engine(model, make_foci, between=lambda model: None, tolerance
     """Blame is read last of all, when the tables have long since changed."""
     twin = copy.deepcopy(model)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runner, "marginalising", lambda *_: None)
+        patch.setattr(runner, "products_of", lambda *_: None)
+        patch.setattr(Argmin, "starts_from_solution", True)  # For blame that is precise.
         expected = steps_of(twin, make_foci(twin), lambda: between(twin))
     found = steps_of(model, make_foci(model), lambda: between(model))
     for ours, theirs in zip(found, expected, strict=True):
@@ -144,8 +147,8 @@ def test_repeats_write_once_and_also_when_they_are_interrupted(monkeypatch):
         return kernel(*given)
 
     for name in "take_logs", "marginals":
-        kernel = getattr(marginalising, name)
-        monkeypatch.setattr(marginalising, name, partial(counted, name, kernel))
+        kernel = getattr(products, name)
+        monkeypatch.setattr(products, name, partial(counted, name, kernel))
     with pytest.raises(KeyboardInterrupt):
         run(model, step(model), 9)
     assert model["m"].logits.equal(twin["m"].logits)
@@ -170,7 +173,16 @@ def test_an_equal_focus_is_read_once(monkeypatch):
         lambda: Focus([m[:2]], [m[1]]),
     ]
     run(model, (make() for make in foci * 3))
+    run(model, step(model))
     assert len(read) == 3
+
+
+def test_a_model_that_has_taken_such_steps_is_freed_at_once():
+    model = message()
+    run(model, send(model, 3))
+    layout = weakref.ref(model.layout)
+    del model
+    assert layout() is None
 
 
 def message(**names):
@@ -289,7 +301,7 @@ def test_autograd_notices_the_write():
 
 def test_an_interrupt_between_two_writes_undoes_the_first(monkeypatch):
     model = message() + (Table.random(0, name="back") >> Y)
-    before, write, calls = copy.deepcopy(model.state_dict()), marginalising._Source.write, []
+    before, write, calls = copy.deepcopy(model.state_dict()), products.Source.write, []
 
     def interrupted(*given):
         calls.append(given)
@@ -297,7 +309,7 @@ def test_an_interrupt_between_two_writes_undoes_the_first(monkeypatch):
             raise KeyboardInterrupt
         write(*given)
 
-    monkeypatch.setattr(marginalising._Source, "write", interrupted)
+    monkeypatch.setattr(products.Source, "write", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run(model, together(*send(model), Focus({"back": (1, 0)}, ["back"])))
     assert all(tensor.equal(before[key]) for key, tensor in model.state_dict().items())
