@@ -3,7 +3,7 @@ learning. Each takes over the problem and the move of the one before."""
 
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -25,7 +25,7 @@ def form_of(
     unless its control is in plain words and numbers, and its context is data with no batches."""
     if not isinstance(focus.control, Mapping):
         return None
-    form: list[Hashable] = [gamma, recipe_of(focus.optimizer)]
+    form: list[Any] = [gamma, recipe_of(focus.optimizer)]
     for key, rate in focus.control.items():
         if type(rate) not in (int, float) or not isinstance(key, str | nn.Module | nn.Parameter):
             return None

@@ -218,7 +218,7 @@ class Survey:
         if isinstance(arc.cpd, Factor | Potential) or getattr(arc.cpd, "claims", None) is not None:
             return False
         structure = self.gamma * self.share(member.targets)
-        cancels = every(abs(member.weight - member.curvature - structure) <= 1e-12 * structure)
+        cancels = every(np.abs(member.weight - member.curvature - structure) <= 1e-12 * structure)
         return cancels and (member.hard or every(member.weight >= 0))
 
 
