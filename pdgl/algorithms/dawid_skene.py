@@ -42,7 +42,9 @@ def dawid_skene(labels: pd.DataFrame) -> Consensus:
         ],
         gamma=1,
     )
-    votes = Table(pd.crosstab(item, label, normalize="index").to_numpy()) >> Truth
+    counts = np.zeros((len(items), len(classes)))
+    np.add.at(counts, (item, label), 1)
+    votes = Table(counts / counts.sum(axis=1, keepdims=True)) >> Truth
     run(model, Focus(attend=[posterior], control=[posterior], context=votes))
     run(model, Focus(control=["share", skill]))
     run(model, em(model))

@@ -80,11 +80,14 @@ def hidden_markov(
     `emit` is a `Gaussian`, or the probabilities [Z, X]; its states are parted as in `mixture`. The
     sequences are laid end to end as one observation, so the value is a total, not a mean.
     """
-    lengths = np.array([len(_numbers(sequence)) for sequence in sequences], dtype=int)
+    chains = [_numbers(sequence) for sequence in sequences]
+    lengths = np.array(list(map(len, chains)), dtype=int)
     if lengths.max(initial=0) < 2:
         raise Error("hidden_markov needs a list of sequences, and one of two steps or more.")
-    seen, first = _numbers([step for s in sequences for step in s]), lengths.cumsum() - lengths
-    later = np.setdiff1d(np.arange(len(seen)), first)
+    if len({chain.shape[1:] for chain in chains}) > 1:
+        raise Error("Expected an array of numbers, with one shape for all the steps.")
+    seen, first = np.concatenate(chains), lengths.cumsum() - lengths
+    later = np.delete(np.arange(len(seen)), first)
     (emit, X), Z = _emission(emit, seen), Var("Z", len(_numbers(start))).array(len(seen))
     parts = [
         Table(start, name="start") >> Z[first],

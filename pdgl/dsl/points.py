@@ -14,7 +14,7 @@ from pdgl.dsl.cells import Column
 from pdgl.dsl.cpds import Cpd, Precedence
 from pdgl.dsl.quantities import Quantity
 from pdgl.dsl.reals import Cut, check_values, cuts_of, floating, numbers_of
-from pdgl.dsl.states import Spellings, State
+from pdgl.dsl.states import Spellings, State, numbered
 from pdgl.dsl.tensors import (
     copyable,
     holds_live,
@@ -97,7 +97,7 @@ class Point(Cpd):
                 f"{arc.name} observes {len(targets)} variables but gives {len(values)} states. "
                 "Give one state for each."
             )
-        states = [
+        states = numbered(self.given, targets) or [
             Spellings(target).position(value, f"{arc.name}: ")
             for target, value in zip(targets, values, strict=True)
         ]

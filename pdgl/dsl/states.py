@@ -1,5 +1,6 @@
 """Finding a variable's states by name."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
@@ -61,6 +62,16 @@ class Spellings:
     @cached_property
     def _numbers(self) -> dict[Decimal, int]:
         return {n: i for state, i in self._names.items() if (n := _spelt(state)) is not None}
+
+
+def numbered(values: object, variables: Sequence[Variable]) -> list[int] | None:
+    """`Spellings.find` for all at once, if it is an array of positions among numbered states."""
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "iuf":
+        return None
+    values = values.ravel()
+    sizes = [v.states.size if type(v.states) is Numbered else 0 for v in variables]
+    fit = (values >= 0) & (values < sizes) & (values == values.round())
+    return values.astype(np.int64).tolist() if fit.all() else None
 
 
 def _scalar(value: object) -> object:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import increment_version
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
@@ -116,7 +117,17 @@ class Tabular(Cpd):
 
     def logs(self, index: tuple[Any, ...] = ()) -> Floats:
         """The logs as stored, by [slot, *sources, *targets]. They may share the tensor's memory."""
-        return self._as_logs(as_array(self.stored()), index)
+        return self._as_logs(self._numbers(self.stored()), index)
+
+    def _numbers(self, stored: Tensor) -> Floats:
+        """`as_array`. `memo.view` is left as that array if it shares the tensor's memory."""
+        memo = self.memo
+        view = memo.view
+        if view is None or stored.data_ptr() != memo.address or view.shape != stored.shape:
+            view = as_array(stored)
+            shares_memory = stored.dtype is torch.float64 and stored.is_cpu
+            memo.view, memo.address = view if shares_memory else None, stored.data_ptr()
+        return view
 
     def _as_logs(self, numbers: Floats, index: tuple[Any, ...]) -> Floats:
         if numbers.shape != self.leading + self.sizes:
@@ -165,15 +176,10 @@ class Tabular(Cpd):
             if claims is not None:
                 claims = claims[self.window(arc.used, arc, claims.ndim)]
             return self.lowered(arc.name, self.logs(self.window(arc.used, arc)), claims)
-        memo, stored = self.memo, self.stored()
-        view = memo.view
-        if view is None or stored.data_ptr() != memo.address:
-            view = as_array(stored)
-            shares_memory = stored.dtype is torch.float64 and stored.is_cpu
-            memo.view, memo.address = view if shares_memory else None, stored.data_ptr()
+        memo, view = self.memo, self._numbers(self.stored())
         content = view.tobytes()
         if content != memo.content or memo.lowered is None:
-            logs = self._as_logs(view if view.shape == stored.shape else as_array(stored), ())
+            logs = self._as_logs(view, ())
             memo.lowered, memo.content = self.lowered(arc.name, logs, self.claims), content
         return memo.lowered
 
@@ -184,7 +190,8 @@ class Tabular(Cpd):
             del self.source
             self._parameters[self.parameter_name] = _empty_parameter()
             self._own(logs)
-        return self.get_parameter(self.parameter_name)
+        parameter: nn.Parameter = self._parameters[self.parameter_name]  # type: ignore[assignment]
+        return parameter
 
     def movable(self) -> list[nn.Parameter]:
         return [self.parameter()]
@@ -195,6 +202,11 @@ class Tabular(Cpd):
     def write(self, slots: Ints, logs: Floats) -> None:
         """Replace the logs in `slots`, and no others."""
         parameter = self.parameter()
+        view = self._numbers(parameter)
+        if view is self.memo.view and view.flags.c_contiguous:
+            view.reshape(-1, *self.sizes)[slots] = logs
+            increment_version(parameter)
+            return
         new = torch.from_numpy(logs).to(parameter)
         with torch.no_grad():
             if self.leading:

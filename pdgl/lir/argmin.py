@@ -33,6 +33,7 @@ from pdgl.lir.descent import CONVERGED, MOST_SOLVES, STALLED, descend, warn_unco
 from pdgl.lir.parameters import Slots
 from pdgl.lir.problem import Problem, edited, infinite
 from pdgl.lir.quadratic import Pull, Regression, pulls, regressions
+from pdgl.lir.table_rows import write_frequencies
 
 _TRACE_OF_BETA = 1e-7
 """Stands for 0⁺, as a share of the weakest other confidence."""
@@ -160,7 +161,7 @@ class Argmin:
         arcs, gamma = self._problem.current().arcs, self._problem.gamma
         changes: dict[int, dict[str, Any]] = {}
         for i in (i for part in self._pooled for i in part.arcs):
-            if np.any(is_hard := np.isinf(arcs[i].beta)):
+            if (is_hard := np.isinf(arcs[i].beta)).any():
                 changes[i] = {
                     "beta": _plain(np.where(is_hard, gamma * arcs[i].alpha, arcs[i].beta))
                 }
@@ -194,8 +195,9 @@ class Argmin:
                 raise infinite(solution, "whatever the controlled arcs say")
             moved = max((fit.update(solution) for fit in fits), default=0.0)
             for part in self._pooled:
-                old, new = part.read(), conditional(part, -part.pooled(solution.slope))
-                moved = max(moved, part.distance(old, new))
+                new = conditional(part, -part.pooled(solution.slope))
+                if not solution.is_forced:
+                    moved = max(moved, part.distance(part.read(), new))
                 part.write(new)
             stalled = last - solution.value <= STALLED * abs(solution.value)
             if solution.is_forced or moved <= CONVERGED or stalled:
@@ -230,13 +232,11 @@ def _target_axes(part: Slots) -> tuple[int, ...]:
 
 def conditional(part: Slots, counts: Floats) -> Floats:
     """log of the counts, normalised by row. A row with none, or with no claim, keeps its logs."""
-    counts = np.maximum(counts, 0.0)
-    totals = counts.sum(axis=_target_axes(part), keepdims=True)
-    informed = totals > 0
     if part.cpd.claims is not None:
-        informed &= part.cpd.claims[part.slots].reshape(totals.shape)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(informed, np.log(counts / totals), part.read())
+        counts = counts.reshape(-1, part.width) * part.cpd.claims[part.slots].reshape(-1, 1)
+    logs = np.ascontiguousarray(part.read())
+    write_frequencies(counts.ravel(), part.width, logs.ravel())
+    return logs
 
 
 def _unless_slight(part: Slots, new: Floats) -> Floats:

@@ -10,6 +10,7 @@ from pdgl.dsl.layout import Cache
 from pdgl.dsl.pdg import PDG
 from pdgl.dsl.tables import Table
 from pdgl.engines import Solution
+from pdgl.engines.variational.lowering.members import every
 from pdgl.ir import Error
 from pdgl.ir.arrays import Floats
 from pdgl.ir.errors import listed
@@ -69,8 +70,11 @@ def average(problem: Problem, states: Cache) -> None:
 def _step_table(part: Slots, solution: Solution, heft: float, old: Floats | None) -> Floats:
     counts = np.zeros((part.cpd.slot_grid.size, *part.sizes)) if old is None else old.copy()
     rate = _rate_of([part])
-    counts[part.slots] = (1 - rate) * counts[part.slots] - rate * heft * part.pooled(solution.slope)
-    part.write(conditional(part, counts[part.slots]))
+    own = -rate * heft * part.pooled(solution.slope)
+    if rate < 1:
+        own += (1 - rate) * counts.take(part.slots, 0)
+    counts[part.slots] = own
+    part.write(conditional(part, own))
     return counts
 
 
@@ -91,7 +95,9 @@ def _step_gaussian(
 
 def _rate_of(parts: Sequence[Part]) -> float:
     rate = parts[0].rate
-    if rate > 1 or any((part.rates != rate).any() for part in parts):
+    if rate > 1 or any(
+        part.rate != rate or (len(part.slots) > 1 and part.rates.min() < rate) for part in parts
+    ):
         raise Error(
             f"Under RunningAverage, the control of {parts[0].name} is the share of new statistics. "
             "Give the whole cpd one number, from 0 to 1."
@@ -100,5 +106,5 @@ def _rate_of(parts: Sequence[Part]) -> float:
 
 
 def _is_soft_table(part: Slots) -> bool:
-    betas = (np.asarray(fixed(arc.beta)) for arc in part.arcs.values())
-    return isinstance(part.cpd, Table) and all(((b >= 0) & (b < np.inf)).all() for b in betas)
+    betas = (fixed(arc.beta) for arc in part.arcs.values())
+    return isinstance(part.cpd, Table) and all(every((b >= 0) & (b < np.inf)) for b in betas)

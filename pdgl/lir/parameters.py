@@ -16,6 +16,7 @@ from pdgl.dsl.tensors import as_array
 from pdgl.ir import Error
 from pdgl.ir.arrays import Floats, Ints
 from pdgl.lir.displacement import displacement, largest_change
+from pdgl.lir.table_rows import largest_shift
 
 _FULL, _ONLY_SLOT = np.array([math.inf]), np.zeros(1, dtype=np.int64)
 
@@ -110,6 +111,8 @@ class Slots(Part):
         name = next(iter(arcs.values())).name
         super().__init__(name, slots, cpd.sizes, np.concatenate(rates)[first])
         self.is_tied = sum(map(len, read)) > len(self.slots)
+        self.width = math.prod(cpd.sizes[cpd.source_count :])
+        """The numbers in a row of the table."""
         self._places = {}
         for (position, arc), slots in zip(arcs.items(), read, strict=True):
             shown, first = np.unique(arc.slots, return_index=True)
@@ -129,13 +132,16 @@ class Slots(Part):
         total = np.zeros((len(self.slots), *self.cpd.sizes))
         for position, arc in self.arcs.items():
             shown, places = self._places[position]
-            total[self.cpd.window(places, arc)] += statistic(position)[shown]
+            if arc.orders is None and len(places) == len(total):  # Both are in order.
+                total += statistic(position).take(shown, 0)
+            else:
+                total[self.cpd.window(places, arc)] += statistic(position)[shown]
         return total
 
     def distance(self, old: Floats, new: Floats) -> float:
         """The largest change of a table's probability, or of a factor's log."""
         if isinstance(self.cpd, Table):
-            old, new = np.exp(self.cpd.normalised(old)), np.exp(self.cpd.normalised(new))
+            return largest_shift(old.ravel(), new.ravel(), self.width)
         return largest_change(old, new)
 
     def _store(self, numbers: Floats) -> None:
@@ -143,7 +149,8 @@ class Slots(Part):
 
     def _distance_from(self, start: Floats) -> float:
         end = self.read()
-        return self.distance(start, end) if (end < math.inf).all() else math.nan
+        is_checked = isinstance(self.cpd, Table) or (end < math.inf).all()
+        return self.distance(start, end) if is_checked else math.nan
 
 
 class Movable(Part):

@@ -4,7 +4,6 @@ import copy
 import math
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from pdgl import ir
@@ -12,6 +11,7 @@ from pdgl.dsl.cpds import Cpd
 from pdgl.dsl.gaussians import Gaussian
 from pdgl.lir.displacement import displacement
 from pdgl.lir.problem import Problem, edited, unfitted
+from pdgl.lir.table_rows import largest_shift
 
 
 def posterior_now(problem: Problem) -> ir.Guide:
@@ -47,15 +47,14 @@ def refit_distance(old: ir.Guide, new: ir.Guide) -> float:
     """A guide has no numbers, so it moves as far as the cpds that it is the posterior of."""
     if old.fit is None or new.fit is None:
         return 0.0
-    was, now = (
-        {arc.name: arc.cpd.log for arc in fit.arcs if isinstance(arc.cpd, ir.Table)}
-        for fit in (old.fit, new.fit)
-    )
-    changes = [
-        float(np.abs(np.exp(log) - np.exp(was[name])).max())
-        for name, log in now.items()
-        if name in was and was[name] is not log and was[name].shape == log.shape
-    ]
+    was = {arc.name: arc.cpd.log for arc in old.fit.arcs if isinstance(arc.cpd, ir.Table)}
+    changes = []
+    for arc in new.fit.arcs:
+        if isinstance(arc.cpd, ir.Table) and arc.name in was:
+            then, now = was[arc.name], arc.cpd.log
+            if then is not now and then.shape == now.shape:
+                width = math.prod(now.shape[1 + arc.sources.shape[1] :])
+                changes.append(largest_shift(then.ravel(), now.ravel(), width))
     known = _copied_parameters(old.fit)
     for name, parameters in _copied_parameters(new.fit).items():
         if [p.shape for p in known.get(name, ())] != [p.shape for p in parameters]:

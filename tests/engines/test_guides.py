@@ -10,6 +10,7 @@ from random_models import model_of, table
 from scipy.special import entr
 
 from pdgl import engines, ir
+from pdgl.engines.finite import guides
 
 CELLS = np.array([[0], [1], [1], [2], [0], [1]])
 
@@ -73,3 +74,18 @@ def test_a_variable_that_only_the_fit_saw_adds_no_entropy():
     q = likelihoods(old).sum(axis=1) / likelihoods(old).sum(axis=(1, 2))[:, None]
     truth = (-q * np.log(new[2].T[CELLS[:, 0]]) - entr(q)).sum() / len(CELLS)
     assert engines.solve(only_the_last).value == approx(truth, abs=1e-6)
+
+
+@pytest.mark.parametrize("plate", [False, True])
+def test_the_solve_before_a_fit_serves_as_its_posterior(plate, monkeypatch):
+    old = guided(network(0), [0, 1], plate=plate)
+    new = replace(guided(network(1), [0, 1], old, plate), variables=old.variables)
+    new = replace(new, arcs=(*new.arcs[:3], old.arcs[3], new.arcs[4]))
+    expected, plan = engines.solve(new), engines.plan(old)
+    plan.solve(old)
+    monkeypatch.setattr(guides, "tallied", None)
+    found = plan.solve(new)
+    assert found.value == approx(expected.value, abs=1e-12)
+    assert found.blame() == approx(expected.blame(), abs=1e-12)
+    for arc in range(3):
+        assert found.slope(arc) == approx(expected.slope(arc), abs=1e-12)

@@ -14,6 +14,7 @@ import numpy as np
 
 from pdgl.engines.finite.lowering.observations import Observed
 from pdgl.engines.finite.lowering.problem import Problem
+from pdgl.engines.finite.lowering.terms import joined
 from pdgl.engines.finite.memo import Memo, Same
 from pdgl.engines.finite.optima import Request, Tallies, infeasible, tallied
 from pdgl.engines.finite.queries.extension import belief_of, settled_problem
@@ -27,6 +28,25 @@ def is_fitted(arc: Arc) -> bool:
     return isinstance(arc.cpd, Guide) and arc.cpd.fit is not None
 
 
+def solve_unfitted(model: Model, request: Request, memo: Memo) -> FiniteSolution:
+    """Where one pass finds μ exactly, it is kept as the posterior of a guide that is fitted now."""
+    problem = Problem(model, memo)
+    guides, stated = sum([isinstance(arc.cpd, Guide) for arc in model.arcs]), problem.numbers
+    is_kept = guides == 1 and problem.gamma > 0 and not problem.stripped.any()
+    is_kept = is_kept and len(problem.seen.arcs) == problem.seen.stated
+    is_kept = is_kept and (stated.beta == problem.gamma * stated.alpha).all()
+    problem.whole = is_kept
+    found = tallied(problem, request)
+    if is_kept and found.lower == found.upper:
+        memo.recall("posterior", (_posterior_key(model, problem), True), lambda: found)
+    return FiniteSolution(found, request)
+
+
+def _posterior_key(fit: Model, problem: Problem) -> object:
+    seen, tables = problem.seen, list(map(Same, _tables(fit)))
+    return tables, Same(fit.variables), fit.effective_gamma, Same(seen.rows), seen.fixed.tobytes()
+
+
 def solve_guided(model: Model, request: Request, memo: Memo) -> FiniteSolution:
     guide, *others = filter(is_fitted, model.arcs)
     problem, source, tables = (
@@ -36,14 +56,14 @@ def solve_guided(model: Model, request: Request, memo: Memo) -> FiniteSolution:
     )
     if others or not _fixes_everything(guide, problem, source):
         return _written_out(model, request)
-    if not _alike(tables, _tables(source)):
+    if not (is_alike := _alike(tables, _tables(source))):
         source = replace(source, arcs=(*map(_weightless, tables), *source.arcs))
 
     def posterior() -> Tallies:
         shape = [(a.sources.tobytes(), a.targets.tobytes(), a.slots.tobytes()) for a in source.arcs]
         return tallied(*settled_problem(source, request, True, memo.recall("fit", shape, Memo)))
 
-    key = Same(_fit(guide)), Same(problem.seen.rows), problem.seen.fixed.tobytes()
+    key = _posterior_key(_fit(guide), problem), is_alike
     return _AtPosterior(
         _rescored(memo.recall("posterior", key, posterior), problem), request, source
     )
@@ -77,7 +97,7 @@ def decides(guide: Arc, seen: Observed, arcs: Sequence[Arc], variables: int) -> 
     decided = np.zeros(variables, dtype=bool)
     decided[: len(seen.fixed)] = seen.fixed >= 0
     decided[guide.targets] = decided[seen.columns] = decided[list(seen.sets)] = True
-    return all(decided[arc.sources].all() and decided[arc.targets].all() for arc in arcs)
+    return bool(decided[joined([end for a in arcs for end in (a.sources, a.targets)], int)].all())
 
 
 def _fixes_everything(guide: Arc, problem: Problem, source: Model) -> bool:

@@ -4,13 +4,12 @@ import zlib
 from functools import partial
 
 from pdgl.engines.derivation import Derivation, by_definition
-from pdgl.engines.finite.guides import is_fitted, solve_guided
+from pdgl.engines.finite.guides import is_fitted, solve_guided, solve_unfitted
 from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.likelihood import Likelihoods
 from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.memo import Memo
-from pdgl.engines.finite.optima import Request, tallied
-from pdgl.engines.finite.solution import FiniteSolution
+from pdgl.engines.finite.optima import Request
 from pdgl.engines.finite.solvers.starts import Starts
 from pdgl.engines.interface import TOLERANCE, Sampling, Solution
 from pdgl.ir import Error, Model
@@ -46,7 +45,7 @@ class FinitePlan:
     def _on_tree(self, model: Model, request: Request) -> Solution:
         if any(map(is_fitted, model.arcs)):
             return solve_guided(model, request, self._memo)
-        return FiniteSolution(tallied(self.problem(model), request), request)
+        return solve_unfitted(model, request, self._memo)
 
     def request(
         self, tol: float, precise: bool, seed: int, kept: dict[str, Floats] | None

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from pdgl.engines.finite.lowering.datasets import DataSet, data_set
+from pdgl.engines.finite.lowering.terms import joined
 from pdgl.engines.finite.memo import Memo, Same
 from pdgl.engines.objective import by_row
 from pdgl.ir import Arc, Error, Factor, Model, Point, Rows, Table
@@ -98,11 +99,9 @@ def _add_data(seen: Observed, model: Model, index: int, members: list[int], memo
     if plate and beta <= 0:
         raise Error(f"{arcs[0].name} copies the model for each row, so its beta must be positive.")
     hard = plate or beta == math.inf
-    told_apart = any(
-        by_row(arc) or index in arc.targets or index in arc.sources
-        for arc in model.arcs
-        if isinstance(arc.cpd, Table | Factor | Point)
-    )
+    others = [arc for arc in model.arcs if isinstance(arc.cpd, (Table, Factor, Point))]
+    ends = joined([end for arc in others for end in (arc.sources, arc.targets)], np.int64)
+    told_apart = index in ends or any(map(by_row, others))
     merge = not told_apart and (hard or (alpha == 1 and beta >= 0))
     key = merge, [(Same(part.cells), Same(part.weights)) for part in parts]
     rows = memo.recall(("data", index), key, partial(data_set, parts, merge))

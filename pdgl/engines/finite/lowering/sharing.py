@@ -17,7 +17,7 @@ from pdgl.engines.finite.lowering.forest import Forest, in_order
 from pdgl.engines.finite.tree.layout import Evidence, hidden_states, project
 from pdgl.ir.arrays import Floats, Ints
 
-LEAST_ROWS = 2_000
+LEAST_ROWS = 700
 """A block of fewer rows shares too little to pay for its nodes."""
 
 _MOST_ROWS = 2**17
