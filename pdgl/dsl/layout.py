@@ -68,6 +68,11 @@ class Layout:
         """What runs have worked out for steps in closed form. It serves later runs too."""
         return Cache()
 
+    @cached_property
+    def all_variables(self) -> tuple[Variable, ...]:
+        """One tuple for every selection, since engines remember work by its identity."""
+        return tuple(self.variables)
+
     def piece(self) -> Piece:
         return Piece(self.variables, self.arcs.values(), self.gamma, self.schedule, True)
 

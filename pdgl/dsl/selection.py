@@ -39,7 +39,7 @@ class Selection:
         context = tuple(layout.variables[len(home.variables) :])
         places: Sequence[int]
         if whole:
-            self.variables = tuple(layout.variables)
+            self.variables = layout.all_variables
             places = range(len(self.variables))
             structure: Hashable = tuple(map(_signature, self.arcs[len(home.arcs) :]))
         else:

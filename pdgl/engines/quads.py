@@ -61,6 +61,14 @@ def total(quad: Any) -> float:
     return float(quad.sum())
 
 
+def larger(one: Any, other: Any) -> Any:
+    return np.maximum(one, other)
+
+
+def largest(quad: Any) -> float:
+    return float(quad.max())
+
+
 def _compile(function: Any, signature: Any, emit: Callable[..., Any]) -> None:
     """`emit` takes a builder and the arguments, with each array as the address of its numbers."""
 
@@ -102,9 +110,13 @@ def _spread(count: int, builder: Any, number: Any) -> Any:
     return _picked(builder, first, [0] * count)
 
 
-def _total(builder: Any, quad: Any) -> Any:
+def _larger(builder: Any, one: Any, other: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", one, other), one, other)
+
+
+def _reduced(combine: Callable[..., Any], builder: Any, quad: Any) -> Any:
     while half := quad.type.count // 2:
-        quad = builder.fadd(*(_picked(builder, quad, range(i, i + half)) for i in (0, half)))
+        quad = combine(builder, *(_picked(builder, quad, range(i, i + half)) for i in (0, half)))
     return builder.extract_element(quad, ir.IntType(32)(0))
 
 
@@ -113,13 +125,15 @@ _OPERATIONS = {
     (operator.sub, operator.isub): ir.IRBuilder.fsub,
     (operator.mul, operator.imul): ir.IRBuilder.fmul,
     (operator.truediv, operator.itruediv): ir.IRBuilder.fdiv,
+    (larger,): _larger,
 }
 for _count, _loader, _spreader in (LANES, load, spread), (STRIP, load_strip, spread_strip):
     _kind = _Lanes(_count)
     _compile(_loader, _kind(_RUN, types.intp), partial(_load, _count))
     _compile(store, types.void(_RUN, types.intp, _kind), _store)
     _compile(_spreader, _kind(types.float64), partial(_spread, _count))
-    _compile(total, types.float64(_kind), _total)
+    _compile(total, types.float64(_kind), partial(_reduced, ir.IRBuilder.fadd))
+    _compile(largest, types.float64(_kind), partial(_reduced, _larger))
     for _operators, _emit in _OPERATIONS.items():
         for _operator in _operators:
             _compile(_operator, _kind(_kind, _kind), _emit)

@@ -48,12 +48,13 @@ class Summation:
         """None if some row is impossible."""
         program, rows, weights = self._program, self._rows, self._weights
         write = partial(self._written, [*logs, *self._links], powers + [1.0] * len(self._links))
-        values, shifts, underflows, shares = write()
-        exponentiate(values[: program.runs[-1, 1]])
+        (values, shifts, shares), lines_end = write(), program.runs[-1, 1]
+        zeros_are_true = exponentiate(values[:lines_end])
         values[program.buckets.ones : program.buckets.product] = 1
-        mass, found = np.zeros(program.numbers), np.empty(len(rows))
+        mass, found = np.empty(program.numbers), np.empty(len(rows))
+        mass[:lines_end] = mass[program.buckets.ones :] = 0
         step = max(1, _WORK // program.work)
-        given = program.buckets, values, shifts, not underflows, self._cells
+        given = program.buckets, values, shifts, zeros_are_true, self._cells
         for first in range(0, len(rows), step):
             run = slice(first, first + step)
             sum_scaled(*given, rows[run], weights[run], mass, found[run])
@@ -82,15 +83,16 @@ class Summation:
                 masses[-1][lines.slots] += lines.read(mass, share)
         return Sums(mean, by_row, masses)
 
-    def _written(self, logs: list[Floats], powers: list[float]) -> tuple[Floats, Floats, bool, Any]:
-        """The lines in logs less their shifts, those shifts, whether exp loses any, and shares."""
+    def _written(self, logs: list[Floats], powers: list[float]) -> tuple[Floats, Floats, Any]:
+        """The lines in logs less their shifts, those shifts, and the shares of gapped axes."""
         program = self._program
         values, shifts = np.empty(program.numbers), np.empty(program.runs[-1, 1] // LANES)
         shares = [
             [lines.write(log, power, values) for lines in each]
             for log, power, each in zip(logs, powers, program.lines, strict=True)
         ]
-        return values, shifts, shift_lines(program.runs, values, shifts), shares
+        shift_lines(program.runs, values, shifts)
+        return values, shifts, shares
 
 
 def summation_of(seen: Observed, memo: Memo) -> Summation | None:

@@ -12,7 +12,7 @@ import numpy as np
 from pdgl.engines.elementary import exp
 from pdgl.engines.finite.lowering.buckets import Buckets
 from pdgl.engines.kernel import kernel
-from pdgl.engines.quads import LANES, load, spread, store, total
+from pdgl.engines.quads import LANES, larger, largest, load, spread, store, total
 from pdgl.ir.arrays import Floats, Ints
 
 _LEAST = 1e-150
@@ -20,32 +20,32 @@ _LEAST_EXPONENT = -708  # below which `exp` is 0
 
 
 @kernel
-def shift_lines(runs: Ints, logs: Floats, shifts: Floats) -> bool:
+def shift_lines(runs: Ints, logs: Floats, shifts: Floats) -> None:
     """Take from each line its greatest log, which goes to `shifts` by the line's first quad.
 
-    Each of `runs` is the start, end and length of some lines. Tells whether exp will lose any.
+    Each of `runs` is the start, end and length of some lines.
     """
-    underflows = False
     for run in range(len(runs)):
-        length = np.uint64(runs[run, 2])
-        for line in range(runs[run, 0], runs[run, 1], runs[run, 2]):
-            first, greatest, least = np.uint64(line), -math.inf, math.inf
-            for i in range(first, first + length):
-                greatest = logs[i] if logs[i] > greatest else greatest
-                finite = logs[i] if logs[i] > -math.inf else math.inf
-                least = finite if finite < least else least
-            underflows |= least - greatest < _LEAST_EXPONENT
-            shifts[line // LANES] = shift = greatest if greatest > -math.inf else 0.0
-            while line < first + length:
-                store(logs, line, load(logs, line) - spread(shift))
-                line += LANES
-    return underflows
+        length = runs[run, 2]
+        for line in range(runs[run, 0], runs[run, 1], length):
+            quad, at = load(logs, line), line + LANES
+            while at < line + length:
+                quad, at = larger(quad, load(logs, at)), at + LANES
+            shift = largest(quad) if largest(quad) > -math.inf else 0.0
+            shifts[np.uint64(line) // np.uint64(LANES)] = shift
+            while at > line:
+                at -= LANES
+                store(logs, at, load(logs, at) - spread(shift))
 
 
 @kernel
-def exponentiate(logs: Floats) -> None:
+def exponentiate(logs: Floats) -> bool:
+    """Tells whether every 0 that it gives is a true one."""
+    lost = 0
     for i in range(len(logs)):
+        lost += (logs[i] < _LEAST_EXPONENT) & (logs[i] > -math.inf)
         logs[i] = exp(logs[i])
+    return lost == 0
 
 
 @kernel

@@ -30,7 +30,8 @@ def collapsed(program: Program, draws: Draws, mass: Tensor, origin: Ints) -> tup
     for group in grouped(program.inner):
         given = [hidden.isdisjoint(column.tolist()) for column in group.sources]
         tabulation.add(draws.arcs, group, values, given, rowset)
-    touched = tabulation.touch(np.array(sorted(hidden), np.int64))
+    tabulation.touch(np.array(sorted(hidden), np.int64))
+    touched = tabulation.touched()
     columns = tabulation.columns[index] = {}
     touched[index] = False
     for v in np.flatnonzero(touched).tolist():

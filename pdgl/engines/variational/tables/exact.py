@@ -35,7 +35,8 @@ class Exact:
                 f"The real variable {survey.names(reals)} is hidden, so the finite engine cannot "
                 "take this model. Observe it, or use the variational engine."
             )
-        self._hidden = np.array(sorted(survey.hidden), np.int64)
+        self._idle = np.array(sorted(survey.hidden), np.int64)
+        """The hidden variables that the tables may leave out."""
         self._recipes = Recipes()
         self._last: Remembered | None = None
         """The last model with exact guides, which an M step and its fit are likely to repeat."""
@@ -80,7 +81,7 @@ class Exact:
         for group, data, given in self.groups:
             tabulation.add(arcs, group, values, given, self.rows(model, data))
         self._add_derived(tabulation, values)
-        tabulation.touch(self._hidden)
+        self._idle = tabulation.touch(self._idle)
         for i in survey.guides:
             if last and repeats and i in fits and last.has_claims_of(fits[i]):
                 tabulation.keep(i, replace(model.arcs[i], cpd=Guide(last.tabulation.model())))
@@ -241,7 +242,8 @@ class ExactSolution:
             varied = dict(zip(hidden.tolist(), states, strict=True))
             values = [varied[i] if i in varied else self._values[c] for i, c in enumerate(columns)]
             slope = self._found.by_parameter("slope", arc)
-            weights = torch.from_numpy(-slope).reshape(len(slope), -1, math.prod(sizes))
+            weights = torch.from_numpy(np.negative(slope, out=slope))
+            weights = weights.reshape(len(slope), -1, math.prod(sizes))
             return Cases(group.places[: len(slope)], weights.permute(2, 1, 0), values)
         return None
 

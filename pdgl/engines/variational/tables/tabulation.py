@@ -143,18 +143,21 @@ class Tabulation:
         else:  # Rounding in a narrower type leaves rows that do not quite sum to 1.
             axes = tuple(range(-len(is_real), 0))
             cpd = Table(numbers - np.log(np.exp(numbers).sum(axes, keepdims=True)))
-        slots = np.arange(len(group.places)) * (members > 1)
-        columns = np.array(sources, dtype=np.int64).reshape(-1, len(slots)).T
-        return replace(arc, cpd=cpd, sources=np.ascontiguousarray(columns), slots=slots), log
+        slots = np.arange(members) if members > 1 else np.zeros(len(group.places), np.int64)
+        columns = np.stack(sources, 1) if sources else np.zeros((len(slots), 0), np.int64)
+        return replace(arc, cpd=cpd, sources=columns, slots=slots), log
 
-    def touch(self, variables: Ints) -> Bools:
-        """Have these variables attended to. Tells, by variable, which are."""
+    def touch(self, variables: Ints) -> Ints:
+        """Have these variables attended to. Returns those that were not."""
+        idle = variables[~self.touched()[variables]] if len(variables) else variables
+        if len(idle):
+            self.arcs.append(Arc.lone("(attention)", Guide(), [], idle, math.inf, 0.0))
+        return idle
+
+    def touched(self) -> Bools:
         touched = np.zeros(len(self.variables), dtype=bool)
         for arc in self.arcs:
             touched[arc.sources] = touched[arc.targets] = True
-        if len(idle := variables[~touched[variables]]):
-            self.arcs.append(Arc.lone("(attention)", Guide(), [], idle, math.inf, 0.0))
-            touched[idle] = True
         return touched
 
     def model(self) -> Model:
