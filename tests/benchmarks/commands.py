@@ -5,12 +5,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from shared import DATA
 
 import pdgl
+
+FIRST_RUNS = "check, two copies of alarm", "query, all of pigs"
 
 
 def write_rows(path, model, count, missing):
@@ -21,13 +23,21 @@ def write_rows(path, model, count, missing):
     return path
 
 
-def seconds(arguments, environment=None):
-    command, start = [Path(sys.executable).with_name("pdgl"), *arguments], time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True, env=environment)
+def output(command, environment=None):
+    return subprocess.run(
+        command, check=True, capture_output=True, text=True, env=environment
+    ).stdout
+
+
+def seconds(arguments):
+    start = time.perf_counter()
+    output([Path(sys.executable).with_name("pdgl"), *arguments])
     return time.perf_counter() - start
 
 
 def commands(folder):
+    from shared import DATA
+
     alarm, pair = (
         DATA / "bif/alarm.bif.gz",
         [DATA / f"dialects/alarm.{e}" for e in ("bif", "bifxml")],
@@ -38,6 +48,7 @@ def commands(folder):
         "check, two copies of alarm": ["check", *pair],
         "the same, no suspects": ["check", *pair, "--no-suspects"],
         "run, to repair one copy": ["run", *pair, "--control", "alarm.bifxml.*"],
+        "convert, pigs to .pdgl": ["convert", DATA / "bif/pigs.bif.gz", "-o", folder / "pigs.pdgl"],
         "query, all of pigs": ["query", DATA / "bif/pigs.bif.gz"],
         "check, alarm and 100,000 rows": ["check", alarm, full],
         "check, alarm and 1,000 rows, 20% missing": ["check", alarm, holes],
@@ -46,10 +57,35 @@ def commands(folder):
     for name, arguments in jobs.items():
         best = min(seconds(arguments) for _ in range(2))
         print(f"{name:44}{best:6.1f}", flush=True)
-    uncached = {**os.environ, "NUMBA_CACHE_DIR": str(folder / "kernels")}
-    print(f"{'the first job, compiling the kernels':44}{seconds(['check', *pair], uncached):6.1f}")
+    print(f"\n{'the first time, compiling the kernels':44}{'s':>6}  the slowest kernels")
+    for i, name in enumerate(FIRST_RUNS):
+        uncached = {**os.environ, "NUMBA_CACHE_DIR": str(folder / f"kernels{i}")}
+        start = time.perf_counter()
+        slowest = output([sys.executable, __file__, *jobs[name]], uncached).splitlines()[-1]
+        print(f"{name:44}{time.perf_counter() - start:6.1f}  {slowest}", flush=True)
+
+
+def show_compiling():
+    """Run this process's arguments as a command, and print the slowest kernels' seconds."""
+    from numba.core import event
+
+    from pdgl import cli
+
+    with event.install_recorder("numba:compile") as recorder:
+        cli.main()
+    spent, open_since = Counter(), []
+    for when, happened in recorder.buffer:
+        if happened.is_start:
+            open_since.append(when)
+        elif (start := open_since.pop()) and not open_since:
+            spent[happened.data["dispatcher"].__name__] += when - start
+    print(", ".join(f"{name} {taken:.1f}" for name, taken in spent.most_common(5)))
 
 
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         commands(Path(scratch))
+
+
+if __name__ == "__main__":
+    show_compiling()
