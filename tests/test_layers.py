@@ -63,6 +63,14 @@ def test_a_finite_check_or_query_loads_no_torch():
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
 
 
+def test_converting_loads_no_compiler(tmp_path):
+    arguments = ["convert", str(EXAMPLE), "-o", str(tmp_path / "copy.pdgl")]
+    program = (
+        f"import sys, pdgl.cli; sys.exit(pdgl.cli.main({arguments}) or 'numba' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
+
+
 def test_every_package_is_shipped():
     project = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text(encoding="utf-8"))
     folders = (path.parent.relative_to(PACKAGE.parent) for path in PACKAGE.rglob("__init__.py"))

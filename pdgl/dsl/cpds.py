@@ -1,7 +1,6 @@
 """What all cpds share, one use of a cpd, and the guide, which holds no numbers."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -27,9 +26,6 @@ from pdgl.dsl.tensors import (
 from pdgl.dsl.variables import End, Scope
 from pdgl.ir import Error
 from pdgl.ir.arrays import Ints
-
-_BLANK = vars(nn.Module())
-_CONTAINERS = [(key, type(part)) for key, part in _BLANK.items() if isinstance(part, Collection)]
 
 
 class Precedence(IntEnum):
@@ -67,11 +63,8 @@ class Cpd(Operand, Holder):
     """The axes of its numbers that run over the members of a family."""
 
     def __init__(self, name: str | None = None) -> None:
-        # What `Module.__init__` does, in half the time: a large network makes thousands.
-        own = self.__dict__
-        own.update(_BLANK, name=_checked_name(name))
-        for key, container in _CONTAINERS:
-            own[key] = container()
+        super().__init__()
+        self.__dict__["name"] = _checked_name(name)
 
     def weighted(self, beta: Numbers | None = None, alpha: Numbers | None = None) -> "Use":
         """One use of this cpd, with confidence β in its numbers and α in the dependence."""

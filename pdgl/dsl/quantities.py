@@ -21,16 +21,18 @@ class Quantity(Holder):
 
     value: Tensor
     free: Tensor
+    support: Constraint
+    is_users: bool
+    """Whether `value` is a parameter that the user made."""
 
     def __init__(self, given: Tensor, support: Constraint = constraints.real) -> None:
         super().__init__()
-        self.support = support
-        self.is_users = isinstance(given, nn.Parameter)
-        """Whether `value` is a parameter that the user made."""
+        self.__dict__.update(support=support, is_users=isinstance(given, nn.Parameter))
         if not self.is_users and (is_live(given) or not given.is_floating_point()):
             self.register_buffer("value", given)
         else:
-            self.value = given if self.is_users else nn.Parameter(given.clone(), False)
+            own: Any = given if self.is_users else nn.Parameter(given.clone(), False)
+            self._parameters["value"] = own
 
     def read(self) -> Tensor:
         return transform_to(self.support)(self.free) if self.is_free else self.value

@@ -58,7 +58,8 @@ def spelling_of(constraint: Constraint) -> str:
     >>> spelling_of(constraints.interval(0.0, 1.0)), spelling_of(constraints.real_vector)
     ('unit_interval', 'real')
     """
-    constraint = _unwrapped(constraint)
+    if (constraint := _unwrapped(constraint)) is constraints.real:
+        return "real"
     bounds, pyro = _bounds(constraint), sys.modules.get(_PYRO_MODULE)
     for module, names in (constraints, _PLAIN), (pyro, _PYRO if pyro else ()):
         for name in names:
@@ -106,8 +107,9 @@ def _bounds(constraint: Constraint) -> list[Any]:
     """Each bound as one number, or as nested lists where it varies."""
     found: list[Any] = []
     for end in (getattr(constraint, name) for name in _ENDS if hasattr(constraint, name)):
-        numbers = torch.as_tensor(end, dtype=torch.float64)
-        if len(distinct := numbers.unique().tolist()) > 1:
+        is_number = isinstance(end, float | int)
+        numbers: Any = end if is_number else torch.as_tensor(end, dtype=torch.float64)
+        if len(distinct := [float(end)] if is_number else numbers.unique().tolist()) > 1:
             found.append(numbers.tolist())
         else:
             found.append(int(distinct[0]) if distinct[0].is_integer() else distinct[0])

@@ -1,6 +1,6 @@
 """Passing numbers between torch and NumPy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -90,8 +90,19 @@ def copyable(value: Any) -> Any:
     return value.detach() if isinstance(value, Tensor) and not value.is_leaf else value
 
 
+_BLANK = vars(nn.Module())
+_CONTAINERS = [(key, type(part)) for key, part in _BLANK.items() if isinstance(part, Collection)]
+
+
 class Holder(nn.Module):
     """A module that can be copied and pickled though its buffers be computed tensors."""
+
+    def __init__(self) -> None:
+        """As torch's, in half the time: a large model makes thousands."""
+        own = self.__dict__
+        own.update(_BLANK)
+        for key, container in _CONTAINERS:
+            own[key] = container()
 
     def modules(self, remove_duplicate: bool = True) -> Iterator[nn.Module]:
         """As torch's, but several times as quick, since it spells out no names."""

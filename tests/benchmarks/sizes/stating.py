@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import pdgl
-from pdgl import Gaussian, Real, Table, Var, cli
+from pdgl import Data, Gaussian, Real, Table, Var, cli
 
 FOLDER = tempfile.TemporaryDirectory()
 
@@ -70,6 +70,17 @@ def gaussian_arcs(count):
     )
 
 
+def data_columns(count):
+    return partial(in_a_loop, [Data([0, 1, 1]) >> Var(f"V{i}", 2) for i in range(count)])
+
+
+def imports(count):
+    for i in range(count):
+        path(f"part{i}.pdgl").write_text(f"var X{i}[5]: a, b\np >> X{i} = uniform")
+    text = "\n".join(f'import "{FOLDER.name}/part{i}.pdgl" as m{i}' for i in range(count))
+    return partial(pdgl.loads, text)
+
+
 def family(count):
     xs = Var("X", 3).array(count)
     return xs[:-1] >> Table(np.random.default_rng(0).dirichlet([1] * 3, (count - 1, 3))) >> xs[1:]
@@ -115,26 +126,28 @@ def command(name, *options):
 
 
 JOBS = [
-    ("stating lone tables", 200, lambda count: lambda: list(lone_arcs(count))),
-    ("stating lone Gaussians", 50, gaussian_arcs),
-    ("stating them in a @model", 200, decorated),
+    ("stating lone tables", 100, lambda count: lambda: list(lone_arcs(count))),
+    ("stating lone Gaussians", 25, gaussian_arcs),
+    ("stating them in a @model", 100, decorated),
     ("stating one long chain of arrows", 200, one_chain),
     ("stating a family, by member", 5000, lambda count: partial(family, count)),
-    ("adding arcs with PDG(parts)", 200, adding(lambda arcs: pdgl.PDG(arcs).arcs)),
-    ("adding arcs with += in a loop", 200, adding(in_a_loop)),
+    ("adding arcs with PDG(parts)", 100, adding(lambda arcs: pdgl.PDG(arcs).arcs)),
+    ("adding arcs with += in a loop", 100, adding(in_a_loop)),
+    ("adding columns of data with +=", 100, data_columns),
     ("deepcopy, by arc", 100, copying(copy.deepcopy)),
     ("pickling and unpickling", 100, copying(lambda m: pickle.loads(pickle.dumps(m)))),
-    ("state_dict and load_state_dict", 200, copying(lambda m: m.load_state_dict(m.state_dict()))),
+    ("state_dict and load_state_dict", 100, copying(lambda m: m.load_state_dict(m.state_dict()))),
     *(
-        (f"{verb} lone tables as {suffix}", 200, job(suffix))
+        (f"{verb} lone tables as {suffix}", 100, job(suffix))
         for suffix in (".pdgl", ".bif", ".xmlbif", ".net", ".uai")
         for verb, job in {"saving": saving, "loading": loading}.items()
     ),
-    ("saving a family as .pdgl", 1000, saving(".pdgl", family)),
-    ("loading a family as .pdgl", 1000, loading(".pdgl", family)),
+    ("loading a .pdgl file of imports", 25, imports),
+    ("saving a family as .pdgl", 500, saving(".pdgl", family)),
+    ("loading a family as .pdgl", 500, loading(".pdgl", family)),
     ("reading a CSV of 10 finite columns, by row", 10_000, partial(sheet, real=False)),
     ("reading a CSV of 10 real columns", 5000, partial(sheet, real=True)),
     ("pdgl query, with its printing, by variable", 100, command("query")),
-    ("pdgl check", 200, command("check", "--no-suspects")),
+    ("pdgl check", 100, command("check", "--no-suspects")),
     ("pdgl explain", 100, command("explain")),
 ]
