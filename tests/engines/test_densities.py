@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from counting import counted
 from pytest import approx
 from torch.distributions import Independent, MultivariateNormal, Normal
 
@@ -44,12 +45,6 @@ def random_model(seed):
         Z, X, seen = Z.array(count), X.array(count), Point(tensor(count, size))
     model = PDG([Table([0.2, 0.3, 0.5]) >> Z, Z >> emit >> X << seen], gamma=1)
     return model, {emit: attention}, (mean, root)
-
-
-def counted(monkeypatch, module, name):
-    calls, function = [], getattr(module, name)
-    monkeypatch.setattr(module, name, lambda *given: calls.append(1) or function(*given))
-    return calls
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -96,7 +91,7 @@ def test_an_iteration_finds_the_densities_and_the_posterior_once(monkeypatch):
 
 
 @pytest.mark.parametrize("control", [math.inf, 0.5])
-@pytest.mark.parametrize("edited", ["nothing", "rows", "mean", "share"])
+@pytest.mark.parametrize("edited", ["nothing", "rows", "order", "mean", "share"])
 def test_an_m_step_sees_what_was_edited_after_the_e_step(edited, control, monkeypatch):
     def found():
         rows = np.random.default_rng(0).normal(size=(200, 2))
@@ -112,6 +107,7 @@ def test_an_m_step_sees_what_was_edited_after_the_e_step(edited, control, monkey
         means = next(emit.parameters()).data.numpy()
         arrays = {"rows": rows, "mean": means, "share": share.logits.data.numpy()}
         arrays.get(edited, np.zeros(1)).flat[0] += 1
+        rows[:2] = rows[[1, 0] if edited == "order" else [0, 1]]
         trace = run(model, Focus(control={share: control, emit: control}))
         return np.concatenate([trace.values, emit.mean, emit.cov, share.probs], axis=None)
 

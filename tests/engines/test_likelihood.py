@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from counting import counted
 from pytest import approx
 
 from pdgl.engines import plan
@@ -18,12 +19,6 @@ VARIABLES, ROWS = 12, 9
 def any_size(monkeypatch):
     monkeypatch.setattr(likelihood, "_LEAST_MEMBERS", 0)
     monkeypatch.setattr(likelihood, "_MOST_SLOTS", math.inf)
-
-
-def counted(monkeypatch, name):
-    calls, function = [], getattr(summation, name)
-    monkeypatch.setattr(summation, name, lambda *given: calls.append(1) or function(*given))
-    return calls
 
 
 def random_logs(random, shape, seed):
@@ -90,7 +85,7 @@ def on_tree(model, monkeypatch):
 
 
 def test_random_models_have_the_statistics_of_the_tree(monkeypatch):
-    in_logs, taken = counted(monkeypatch, "sum_in_logs"), []
+    in_logs, taken = counted(monkeypatch, summation, "sum_in_logs"), []
     for seed in range(80):
         first = random_case(seed)
         shared = plan(first)
@@ -127,7 +122,10 @@ def test_a_path_that_underflows_from_both_ends_is_still_found(loss):
 
 
 def test_a_long_chain_with_zeros_needs_no_logs(monkeypatch):
-    in_logs, emit = counted(monkeypatch, "sum_in_logs"), np.tile([[0, -1.0], [-1, 0]], (2000, 1))
+    in_logs, emit = (
+        counted(monkeypatch, summation, "sum_in_logs"),
+        np.tile([[0, -1.0], [-1, 0]], (2000, 1)),
+    )
     emit[::7, 0] = -math.inf
     model = chain([[0, 1], [0.5, 0.5]], emit)
     found = statistics(plan(model).solve(model))

@@ -19,6 +19,7 @@ from pdgl.engines.variational.lowering.members import (
     Refusal,
     every,
     grouped,
+    some,
 )
 from pdgl.ir import (
     Computed,
@@ -33,6 +34,8 @@ from pdgl.ir import (
 from pdgl.ir.arrays import Floats
 from pdgl.ir.errors import listed
 
+CLAIMS = Table, Factor, Computed
+
 
 class Survey:
     """A model's members, less those that can be met at no cost, and what is known of each variable.
@@ -46,7 +49,7 @@ class Survey:
         self.model, self.gamma = model, float(model.effective_gamma)
         self.sets = data_sets(model)
         self.plate = bool(self.sets) and self.sets[0].plate
-        self.members = [m for i in range(len(model.arcs)) for m in self._members(i)]
+        self.claims = [i for i, arc in enumerate(model.arcs) if isinstance(arc.cpd, CLAIMS)]
         self.points = [i for i, arc in enumerate(model.arcs) if self._observes(i)]
         self.observations = [*self.points, *(i for data in self.sets for i in data.arcs)]
         self.guides = [i for i, arc in enumerate(model.arcs) if isinstance(arc.cpd, Guide)]
@@ -55,12 +58,21 @@ class Survey:
         self.partial = {v for data in self.sets for v in data.partial}
         self.computed, self._computed = self._compute(), dict[int | None, list[Group]]()
         guided = [v for i in self.guides for v in self.scope_of(i)]
-        self.stripped = self._strip(guided)
-        self._allow_gaps(guided)
-        scopes = (v for member in self.members + self.stripped for v in member.scope)
-        self.touched = {*guided, *self.partial, *self.constant, *self.observed, *scopes}
+        uses = Counter(guided)
+        for i in self.claims:
+            uses.update(
+                model.arcs[i].sources.ravel().tolist() + model.arcs[i].targets.ravel().tolist()
+            )
+        self.stripped = self._strip(uses)
+        self.has_gaps = self._allow_gaps(uses)
+        self.touched = {*uses, *self.partial, *self.constant, *self.observed}
         self.hidden = self.touched - self.constant - self.observed.keys()
         self.hidden -= {v for member in self.stripped for v in member.targets}
+
+    @cached_property
+    def members(self) -> list[Member]:
+        """Listed only when they are needed, as a family can have millions."""
+        return [member for i in self.claims for member in self._members(i)]
 
     @property
     def hides_reals(self) -> bool:
@@ -92,7 +104,8 @@ class Survey:
         arcs = self.model.arcs
         givers = [(i, arcs[i].targets[0].tolist()) for i in self.observations]
         givers += [(data.arcs[0], [data.index]) for data in self.sets]
-        givers += [(member.arc, list(member.targets)) for member in self.members if member.hard]
+        if any(some(arcs[i].beta == math.inf) for i in self.claims):
+            givers += [(member.arc, list(member.targets)) for member in self.members if member.hard]
         giver_of: dict[int, int] = {}
         for arc, targets in givers:
             for v in variables.intersection(targets):
@@ -137,8 +150,6 @@ class Survey:
 
     def _members(self, position: int) -> list[Member]:
         arc = self.model.arcs[position]
-        if not isinstance(arc.cpd, Table | Factor | Computed):
-            return []
         count = len(arc.slots)
         if isinstance(arc.beta, float) and isinstance(arc.alpha, float):
             hard, weights, curvatures = (
@@ -157,6 +168,8 @@ class Survey:
     def _compute(self) -> list[list[Member]]:
         """Follow deterministic members from what is known, a level at a time."""
         arcs, levels = self.model.arcs, list[list[Member]]()
+        if not any(isinstance(arcs[i].cpd, Deterministic) for i in self.claims):
+            return levels
         waiting = [m for m in self.members if isinstance(arcs[m.arc].cpd, Deterministic)]
         known = self.constant | self.observed.keys()
         queue = Queue(waiting, {v for member in waiting for v in member.sources} - known)
@@ -177,10 +190,12 @@ class Survey:
             levels.append(level)
             queue.learn(v for member in level for v in member.targets)
 
-    def _strip(self, guided: list[int]) -> list[Member]:
+    def _strip(self, uses: Counter[int]) -> list[Member]:
         """Take out the members whose targets nothing else touches. Returns them, sources first."""
-        uses = Counter([*guided, *(v for member in self.members for v in member.scope)])
         pinned = self.constant | self.observed.keys() | self.partial
+        if pinned.issuperset([v for v, count in uses.items() if count == 1]):
+            return []
+        uses = uses.copy()
         free = [i for i, m in enumerate(self.members) if pinned.isdisjoint(m.targets)]
         into: dict[int, list[int]] = {}
         for i in free:
@@ -197,20 +212,19 @@ class Survey:
         self.members = [member for i, member in enumerate(self.members) if i not in stripped]
         return list(stripped.values())[::-1]
 
-    def _allow_gaps(self, guided: list[int]) -> None:
-        """Strip, row by row, a real number that is missing and that only one member touches."""
+    def _allow_gaps(self, uses: Counter[int]) -> bool:
+        """Strip, row by row, a real number that is missing and that only one member touches.
+
+        Tells whether there was any."""
         columns = self.sets[0].partial - self.constant if self.sets and self.sets[0].hard else set()
-        if not columns:
-            return
-        scopes = (member.scope for member in self.members + self.stripped)
-        uses = Counter([*guided, *(v for scope in scopes for v in scope)])
-        for i, member in enumerate(self.members):
+        for i, member in enumerate(self.members if columns else ()):
             v, *others = member.targets
             alone = v in columns and not others and uses[v] == 1 and not member.hard
             if alone and self.is_real(v) and self.size(v) == 1 and self._is_free(member):
                 self.members[i] = member._replace(has_gaps=True)
                 self.partial.remove(v)
                 self.observed[v] = 0
+        return not self.partial.issuperset(columns)
 
     def _is_free(self, member: Member) -> bool:
         """At γ > 0 only α = 1 cancels the entropy that the member adds to H(all)."""

@@ -16,10 +16,10 @@ from pdgl.engines.variational.evaluation.draws import joint_states
 from pdgl.engines.variational.evaluation.values import Recipes, Values
 from pdgl.engines.variational.lowering.datasets import rows_of
 from pdgl.engines.variational.lowering.members import Group, Member, Refusal, grouped
-from pdgl.engines.variational.lowering.survey import Survey
+from pdgl.engines.variational.lowering.survey import CLAIMS, Survey
 from pdgl.engines.variational.queries.extended import ExtendedBelief
 from pdgl.engines.variational.tables.independence import links_for
-from pdgl.engines.variational.tables.remembered import CLAIMS, Remembered, are_alike, structure_of
+from pdgl.engines.variational.tables.remembered import Remembered, are_alike, structure_of
 from pdgl.engines.variational.tables.tabulation import Plans, Rowset, Tabulated, Tabulation
 from pdgl.ir import Arc, Computed, Error, Guide, Model, Point, Rows, Variable
 from pdgl.ir.arrays import Floats, Ints
@@ -40,18 +40,8 @@ class Exact:
         self._recipes = Recipes()
         self._last: Remembered | None = None
         """The last model with exact guides, which an M step and its fit are likely to repeat."""
-        computed = {member[:2] for level in survey.computed for member in level}
-        members, later = [m for m in survey.members if m[:2] not in computed], set[int]()
-        for member in survey.stripped:
-            if any(map(survey.is_real, member.targets)) or not later.isdisjoint(member.sources):
-                later.update(member.targets)
-                self.afterwards.append(member)
-            else:
-                members.append(member)
         survey.check_one_hard_arc_each(set(filter(survey.is_real, survey.touched)))
-        self.groups = [
-            (group, *self._known(group)) for group in grouped(sorted(members, key=lambda m: m[:2]))
-        ]
+        self.groups = [(group, *self._known(group)) for group in self._groups()]
         self._derived = [
             v
             for level in survey.computed
@@ -90,7 +80,7 @@ class Exact:
         links = [link for i in range(len(model.arcs)) for link in links_for(tabulation, i)]
         found = tabulation.solve(plans, tol, precise, seed)
         if survey.guides and not fits:
-            self._last = Remembered.of(tabulation, values, last)
+            self._last = Remembered.of(tabulation, values)
         return ExactSolution(self, found, values, links)
 
     def values(self, arcs: Arcs) -> Values:
@@ -103,10 +93,26 @@ class Exact:
             arcs.compute(self.survey.computed_from(number), values)
         return values
 
+    def _groups(self) -> list[Group]:
+        survey, arcs = self.survey, self.survey.model.arcs
+        is_shared = survey.plate and any(map(survey.is_shared, survey.touched))
+        if not (survey.computed or survey.stripped or survey.has_gaps or is_shared):
+            return [Group.whole(i, arcs[i]) for i in survey.claims if len(arcs[i].slots)]
+        computed = {member[:2] for level in survey.computed for member in level}
+        members, later = [m for m in survey.members if m[:2] not in computed], set[int]()
+        for member in survey.stripped:
+            if any(map(survey.is_real, member.targets)) or not later.isdisjoint(member.sources):
+                later.update(member.targets)
+                self.afterwards.append(member)
+            else:
+                members.append(member)
+        return grouped(sorted(members, key=lambda m: m[:2]))
+
     def _known(self, group: Group) -> tuple[int, list[bool]]:
         """The data set that gives the group's reals, and which of its sources that set gives."""
         survey = self.survey
-        reals = [v for c in group.sources + group.targets for v in c.tolist() if survey.is_real(v)]
+        columns = group.sources + group.targets
+        reals = [v for column in columns if survey.is_real(column[0]) for v in column.tolist()]
         sets = {survey.observed[v] for v in reals if v not in survey.constant}
         if len(sets) > 1:
             raise Refusal(

@@ -1,45 +1,39 @@
 """A tabulation that is kept, and how to tell that another model would have the same."""
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from pdgl.engines.checksums import checksum
 from pdgl.engines.finite.memo import Same
 from pdgl.engines.variational.evaluation.values import Values
+from pdgl.engines.variational.lowering.survey import CLAIMS
 from pdgl.engines.variational.tables.tabulation import Tabulation
 from pdgl.ir import Arc, Computed, Factor, Guide, Model, Point, Rows, Table
-
-CLAIMS = Table, Factor, Computed
 
 
 class Remembered(NamedTuple):
     tabulation: Tabulation
     values: Values
     claims: list[Hashable]
-    reals: list[Any]
-    """Copies: data may share its memory with an array of the user's, so no flag tells of edits."""
+    observations: list[object]
 
     @staticmethod
-    def of(tabulation: Tabulation, values: Values, old: "Remembered | None") -> "Remembered | None":
+    def of(tabulation: Tabulation, values: Values) -> "Remembered | None":
         """None if it is not known what the model's functions depend on."""
         model = tabulation.original
         if None in (claims := _claims(model)):
             return None
-        reals = _reals(model)
-        is_same = old is not None and _are_equal(old.reals, reals)
-        copies = old.reals if old and is_same else [array.copy() for array in reals]
-        return Remembered(tabulation.with_guides(model, {}), values, claims, copies)
+        return Remembered(tabulation.with_guides(model, {}), values, claims, _observations(model))
 
     def has_claims_of(self, model: Model) -> bool:
         return are_alike(model, self.tabulation.original) and _claims(model) == self.claims
 
     def has_observations_of(self, model: Model) -> bool:
         """`model` has the same structure."""
-        own = self.tabulation.original
-        return _finite(model) == _finite(own) and _are_equal(self.reals, _reals(model))
+        return _observations(model) == self.observations
 
 
 def are_alike(one: Model, other: Model) -> bool:
@@ -80,27 +74,11 @@ def _claims(model: Model) -> list[Hashable]:
     return found
 
 
-def _finite(model: Model) -> list[object]:
-    """What the model observes, but for the real values, and the type that those take."""
+def _observations(model: Model) -> list[object]:
+    """Real values may share their memory with an array of the user's, so no flag tells of edits."""
     found: list[object] = [None if model.like is None else (model.like.dtype, model.like.device)]
-    for arc in model.arcs:
-        if isinstance(arc.cpd, Rows):
-            found += Same(arc.cpd.cells), Same(arc.cpd.weights)
-        elif isinstance(arc.cpd, Point):
-            found.append(Same(arc.cpd.states))
+    for cpd in (arc.cpd for arc in model.arcs if isinstance(arc.cpd, Point | Rows)):
+        found += map(Same, (cpd.cells, cpd.weights) if isinstance(cpd, Rows) else (cpd.states,))
+        for values in (torch.as_tensor(reals.values).detach() for reals in cpd.reals):
+            found += values.dtype, checksum(values.double().numpy(force=True).ravel())
     return found
-
-
-def _reals(model: Model) -> list[Any]:
-    seen = (arc.cpd for arc in model.arcs if isinstance(arc.cpd, Point | Rows))
-    return [_bits(torch.as_tensor(reals.values)) for cpd in seen for reals in cpd.reals]
-
-
-def _bits(values: Tensor) -> Any:
-    """Integers, so that a NaN equals itself."""
-    kinds = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-    return values.detach().view(kinds[values.element_size()]).numpy(force=True)
-
-
-def _are_equal(these: list[Any], those: list[Any]) -> bool:
-    return len(these) == len(those) and all(map(np.array_equal, these, those))
