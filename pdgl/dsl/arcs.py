@@ -128,6 +128,6 @@ def of_members(confidence: Confidence, members: Ints) -> Confidence:
 
 def fixed(confidence: Confidence) -> float | Floats:
     """The confidence's present numbers."""
-    if not isinstance(confidence, Tensor):
+    if isinstance(confidence, float) or not isinstance(confidence, Tensor):  # The first is quicker.
         return confidence
     return float(confidence.item()) if confidence.ndim == 0 else as_array(confidence).copy()

@@ -42,7 +42,9 @@ def differentiable(arcs: Sequence[Arc]) -> list[int]:
     return [
         i
         for i, arc in enumerate(arcs)
-        if arc.cpd.needs_gradient() or _requires_grad(arc.beta) or _requires_grad(arc.alpha)
+        if arc.cpd.needs_gradient()
+        or (type(arc.beta) is not float and _requires_grad(arc.beta))
+        or (type(arc.alpha) is not float and _requires_grad(arc.alpha))
     ]
 
 
@@ -94,4 +96,4 @@ def _alpha_slope(solution: Solution, arc: int) -> Floats:
 
 
 def _requires_grad(confidence: Confidence) -> bool:
-    return type(confidence) is not float and getattr(confidence, "requires_grad", False)
+    return getattr(confidence, "requires_grad", False)

@@ -21,6 +21,9 @@ _ROUNDING = 1e-12
 
 def coefficients(beta: Floats, alpha: Floats, gamma: float) -> tuple[Floats, Floats]:
     """The weight of E[−log p], and s, the weight of −H(T|S). F is convex if no s is negative."""
+    if gamma == 0:
+        weight = np.where(beta == math.inf, 0.0, beta)
+        return weight, weight.copy()
     structure = gamma * alpha
     weight = np.where(beta == math.inf, structure, beta)
     curvature = weight - structure

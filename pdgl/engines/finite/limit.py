@@ -51,7 +51,7 @@ def limit(piece: Piece, gamma: float, goal: Goal) -> Optimum:
         found = _in_two_stages(piece, gamma, goal)
         if found.settled or effort.newton == math.inf:
             return found
-    return minimise(layout, objective, goal)
+    return minimise(layout, objective, goal, effort)
 
 
 def _in_two_stages(piece: Piece, gamma: float, goal: Goal) -> Optimum:

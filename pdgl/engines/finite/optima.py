@@ -48,11 +48,11 @@ def optima(problem: Problem, request: Request) -> Iterator[tuple[Piece, Optimum]
             yield None
             return
         layout, objective = piece.layout, piece.objective(gamma)
-        weight = float(layout.mass.sum())
+        weight = float(np.add.reduce(layout.mass))
         offset = weight * gamma * problem.seen.offset
         starts = request.starts and request.starts.of(done)
         goal = Goal(request.tol / 2, weight, offset, request.precise, starts)
-        if (objective.curvature < 0).any():
+        if np.count_nonzero(objective.curvature < 0):
             if request.limit and not (piece.objective(0.0).curvature < 0).any():
                 warnings.warn(_LOCAL_LIMIT, RuntimeWarning, stacklevel=1)
             found = minimise_locally(layout, objective, goal, request.seed)
@@ -96,7 +96,7 @@ class Tallies:
         weight, _ = coefficients(piece.beta, piece.alpha, problem.gamma)
         np.add.at(self.mass, source, cells)
         np.add.at(self.slope, source, (cells * (found.multiplier - weight)).view(np.float64))
-        if problem.by_row.any():
+        if np.count_nonzero(problem.by_row):
             self._add_by_row(piece, cells, cells * log_ratio(cells, lines))
 
     def claimed(self) -> Floats:

@@ -9,14 +9,13 @@ import numpy as np
 
 from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.lowering.forest import Block, Forest
-from pdgl.engines.finite.lowering.observations import observe
+from pdgl.engines.finite.lowering.observations import observe, sizes_of
 from pdgl.engines.finite.lowering.sharing import LEAST_ROWS, Sharing, block_rows
 from pdgl.engines.finite.lowering.stripping import strip
 from pdgl.engines.finite.lowering.terms import Terms, numbers
 from pdgl.engines.finite.memo import Memo, Same
 from pdgl.engines.finite.solvers.certificate import FEASIBLE, Objective
 from pdgl.engines.finite.tree.layout import Layout
-from pdgl.engines.finite.tree.passes import line_sums
 from pdgl.engines.finite.tree.support import Restriction, possible_entries, restrict
 from pdgl.engines.objective import coefficients, log_ratio, times
 from pdgl.ir import Error, Model
@@ -39,9 +38,11 @@ class Piece:
     def objective(self, gamma: float) -> Objective:
         weight, curvature = coefficients(self.beta, self.alpha, gamma)
         free = np.isnan(self.known)
-        cost = curvature * np.where(free, 0, self.known) - times(weight, self.log)
-        hard = free & (self.beta == math.inf)
-        share = np.exp(self.log, out=np.zeros(len(hard)), where=hard)
+        cost, share = -times(weight, self.log), np.zeros(len(free))
+        if np.count_nonzero(free) < len(free):
+            cost += curvature * np.where(free, 0, self.known)
+        if np.count_nonzero(hard := free & (self.beta == math.inf)):
+            np.exp(self.log, out=share, where=hard)
         return Objective(cost, curvature * free, share, float(gamma))
 
 
@@ -53,11 +54,7 @@ class Problem:
     def __init__(self, model: Model, memo: Memo | None = None, whole: bool = False) -> None:
         self.model, self.gamma, self.whole = model, float(model.effective_gamma), whole
         memo = memo or Memo()
-        variables = model.variables
-        sizes = memo.recall(
-            "sizes", Same(variables), lambda: np.array([len(v.states) for v in variables], np.int64)
-        )
-        self.seen = seen = observe(model, sizes, memo)
+        self.seen = seen = observe(model, sizes_of(model, memo), memo)
         derived = [arc.targets.tobytes() for arc in seen.arcs[seen.stated :]]
         shape = seen.stated, derived, seen.sizes.tobytes()
         self.terms = terms = memo.recall("terms", shape, lambda: Terms(seen.arcs, seen.sizes))
@@ -87,7 +84,7 @@ class Problem:
         key = Same(terms), Same(seen.rows), seen.hard, seen.fixed.tobytes(), self.touched.tobytes()
         flags = self.stripped.tobytes(), self.by_row.tobytes()
         present = self.touched if whole else self.touched & ~gone
-        grow = partial(Forest, seen, terms, ~self.stripped, present, self.by_row, variables)
+        grow = partial(Forest, seen, terms, ~self.stripped, present, self.by_row, model.variables)
         self.forest = memo.recall("forest", (key, flags), grow)
         self._memo = memo
 
@@ -95,8 +92,9 @@ class Problem:
     def nonnegative(self) -> bool:
         """Whether the value is a sum of divergences, and so at least 0."""
         stated = self.numbers
-        doubted = (stated.beta < 0).any() or (stated.row_beta < 0).any()
-        return bool(self.gamma == 0 and self.terms.normalised.all() and not doubted)
+        if self.gamma != 0 or np.count_nonzero(~self.terms.normalised | (stated.beta < 0)):
+            return False
+        return not np.count_nonzero(stated.row_beta < 0)
 
     def pieces(self) -> Iterator[Piece | None]:
         """The blocks, which are independent problems; None for an infeasible one."""
@@ -172,8 +170,9 @@ class Problem:
             beta[silent] = alpha[silent] = 0
         known = self._counted[layout.source]
 
-        forbidden, hard = (log == -math.inf) & (beta > 0), (beta == math.inf) & np.isnan(known)
-        if forbidden.any() or hard.any():
+        zero, hard = log == -math.inf, (beta == math.inf) & np.isnan(known)
+        if (has_zeros := np.count_nonzero(zero)) or np.count_nonzero(hard):
+            forbidden = zero & (beta > 0)
             needed = self._needed[layout.source] * hard
             key = forbidden.tobytes(), needed.tobytes()
             kept = block.memo.recall("support", key, lambda: _support(layout, forbidden, needed))
@@ -181,7 +180,7 @@ class Problem:
                 return None
             layout, alive = kept.layout, kept.entries
             beta, alpha, log, known = (array[kept.cells] for array in (beta, alpha, log, known))
-        if (rewarded := (log == -math.inf) & (beta < 0)).any():
+        if has_zeros and np.count_nonzero(rewarded := (log == -math.inf) & (beta < 0)):
             arcs = np.unique(self.terms.arc[self.terms.term[layout.source[rewarded]]])
             names = listed(self.seen.arcs[i].name for i in arcs)
             raise Error(
@@ -189,7 +188,7 @@ class Problem:
                 "something that can happen, and disbelief in that is worth −inf. Smooth those "
                 "zeros, or use a confidence of 0 or more."
             )
-        known[np.isnan(known) & (line_sums(layout, np.ones(len(log))) == 1)] = 0
+        known[np.isnan(known) & (np.bincount(layout.line)[layout.line] == 1)] = 0
         return Piece(block, layout, alive, beta, alpha, log, known)
 
 

@@ -114,11 +114,12 @@ class Numbers:
 def numbers(arcs: list[Arc], terms: Terms, rows: int) -> Numbers:
     cpds: list[Any] = [arc.cpd for arc in arcs]
     log = joined([cpd.log for cpd in cpds], np.float64)[terms.parameter]
-    stated = [(arc.beta, arc.alpha) for arc in arcs]
-    varied = [i for i, pair in enumerate(stated) if np.ndarray in map(type, pair)]
+    betas, alphas, varied = [arc.beta for arc in arcs], [arc.alpha for arc in arcs], []
+    if np.ndarray in map(type, betas + alphas):
+        varied = [i for i, a in enumerate(arcs) if np.ndarray in (type(a.beta), type(a.alpha))]
     for i in varied:
-        stated[i] = math.nan, math.nan
-    beta, alpha = np.array(stated, dtype=float).reshape(-1, 2).T.take(terms.arc, axis=1)
+        betas[i] = alphas[i] = math.nan
+    beta, alpha = np.array(betas, dtype=float)[terms.arc], np.array(alphas, dtype=float)[terms.arc]
 
     column = np.full(len(beta), -1)
     row_beta, row_alpha, columns = [np.zeros((rows, 0))], [np.zeros((rows, 0))], 0
@@ -143,8 +144,9 @@ def numbers(arcs: list[Arc], terms: Terms, rows: int) -> Numbers:
             made = np.repeat(cpds[i].claims.ravel(), cpds[i].log.size // cpds[i].claims.size)
             claims[terms.first_parameter[i] : terms.first_parameter[i + 1]] = made
         claims = claims[terms.parameter]
-    by_rows = np.concatenate(row_beta, axis=1), np.concatenate(row_alpha, axis=1)
-    return Numbers(log, claims, beta, alpha, column, *by_rows)
+    if columns:
+        row_beta, row_alpha = [np.hstack(row_beta)], [np.hstack(row_alpha)]
+    return Numbers(log, claims, beta, alpha, column, row_beta[0], row_alpha[0])
 
 
 def joined(arrays: list[Any], dtype: type) -> Any:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Floats
 
@@ -49,21 +51,24 @@ def factorise(matrix: Floats, free: int) -> None:
 
 
 @kernel
-def forwards(matrix: Floats, free: int, values: Floats) -> None:
-    """With a matrix that `factorise` has left, turn (u, v) into (L⁻¹·u, v − B·A⁻¹·u) in place."""
-    for a in range(len(values)):
-        total = values[a]
-        for b in range(min(a, free)):
-            total -= matrix[a, b] * values[b]
-        values[a] = total * matrix[a, a] if a < free else total
+def forwards(matrices: Floats, start: int, n: int, free: int, values: Floats, first: int) -> None:
+    """Turn (u, v) into (L⁻¹·u, v − B·A⁻¹·u). These are the n `values` from `first`, and the matrix
+    that `factorise` has left lies at `start`: on a small clique, slices would take most time."""
+    for a in range(n):
+        row, own = np.uint64(start + a * n), np.uint64(first)
+        total = values[own + np.uint64(a)]
+        for b in range(np.uint64(min(a, free))):
+            total -= matrices[row + b] * values[own + b]
+        values[own + np.uint64(a)] = total * matrices[row + np.uint64(a)] if a < free else total
 
 
 @kernel
-def backwards(matrix: Floats, free: int, values: Floats) -> None:
-    """Turn (L⁻¹·u, s) into (−A⁻¹·(u + Bᵀ·s), s) in place."""
-    for a in range(len(values) - 1, -1, -1):
+def backwards(matrices: Floats, start: int, n: int, free: int, values: Floats, first: int) -> None:
+    """Turn (L⁻¹·u, s) into (−A⁻¹·(u + Bᵀ·s), s), as `forwards` takes them."""
+    for a in range(n - 1, -1, -1):
+        row, own = np.uint64(start + a * n), np.uint64(first)
         if a < free:
-            values[a] *= -matrix[a, a]
-        known = values[a]
-        for b in range(min(a, free)):
-            values[b] += matrix[a, b] * known
+            values[own + np.uint64(a)] *= -matrices[row + np.uint64(a)]
+        known = values[own + np.uint64(a)]
+        for b in range(np.uint64(min(a, free))):
+            values[own + b] += matrices[row + b] * known

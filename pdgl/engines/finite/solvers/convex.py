@@ -19,18 +19,18 @@ _FAINT = 1e-4  # a γ this small moves μ too slowly for sweeps to place it
 _LINEAR, _NARROW, _WIDE = range(3)
 
 
-def minimise(layout: Layout, objective: Objective, goal: Goal) -> Optimum:
+def minimise(
+    layout: Layout, objective: Objective, goal: Goal, effort: Effort | None = None
+) -> Optimum:
     nonlinear = objective.nonlinear
-    if not nonlinear.any():
+    if not np.count_nonzero(nonlinear):
         return calibrate(layout, objective)
-    effort = Effort(layout, objective)
-    one_row = layout.entry_start[-1] - layout.entry_start[-2] == 1
-    if one_row and not effort.trivial:
+    effort = effort or Effort(layout, objective)
+    if not effort.trivial and layout.entry_start[-1] - layout.entry_start[-2] == 1:  # one row
         part = _components(layout)
         before = np.concatenate([[0], np.cumsum(nonlinear)])
         curved = np.bincount(part, np.diff(before[layout.cell_start[layout.term_start]])) > 0
-        saving = effort.newton_by_clique - effort.usual_sweeps * effort.sweep_by_clique
-        wide = np.bincount(part, saving) > TRIVIAL
+        wide = np.bincount(part, effort.saving_by_clique) > TRIVIAL
         method = np.where(curved, np.where(wide, _WIDE, _NARROW), _LINEAR)[part[:-1]]
         if method.min() < method.max():
             return _in_parts(layout, objective, goal, method)

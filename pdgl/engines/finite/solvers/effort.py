@@ -19,6 +19,8 @@ TRIVIAL = 0.02
 PATIENCE = 300.0
 """The longest that one method may work on one part."""
 
+_STEPS = 10  # of Newton's method, usually
+_DENSE, _LEAST, _SWEEP = range(3)
 _CALLS_OF_A_SWEEP = _CALLS_OF_A_THIN_STEP = 1e-4  # in Python
 _WORTH_THINNING = 0.003  # a smaller saving does not pay for loading more kernels
 _NEWTON_MEMORY = 2**27  # numbers in its matrices, where a solve has the usual MEMORY
@@ -27,18 +29,21 @@ _NEWTON_MEMORY = 2**27  # numbers in its matrices, where a solve has the usual M
 class Effort:
     def __init__(self, layout: Layout, objective: Objective) -> None:
         self.layout, self.objective, self.nonlinear = layout, objective, objective.nonlinear
-        (dense, thin, self.sweep_by_clique), self._size = _times(layout, self.nonlinear)
-        self.newton_by_clique = 12 * dense
-        self.is_mixed = bool(self.newton_by_clique.sum() > _WORTH_THINNING)
-        if self.is_mixed:
-            thin += _CALLS_OF_A_THIN_STEP
-            least = np.minimum(dense, thin)
-            self.is_mixed = bool(12 * (dense - least).sum() > _WORTH_THINNING)
-        if self.is_mixed:
-            self._size = np.where(thin < dense, self._size, np.diff(layout.entry_start))
-            self.newton_by_clique = 12 * least
-        self.sweep = float(self.sweep_by_clique.sum()) + _CALLS_OF_A_SWEEP
-        self.trivial = bool(self.newton_by_clique.sum() <= TRIVIAL)
+        self._times, self._thin_size, (dense, least, sweep) = _times(layout, self.nonlinear)
+        self.is_mixed = _STEPS * (dense - least) > _WORTH_THINNING
+        self._on_tree = _STEPS * (least if self.is_mixed else dense)
+        self.sweep, self.trivial = sweep + _CALLS_OF_A_SWEEP, self._on_tree <= TRIVIAL
+
+    @property
+    def saving_by_clique(self) -> Floats:
+        """Of sweeps, over Newton's method."""
+        step = self._times[_LEAST if self.is_mixed else _DENSE]
+        return np.asarray(_STEPS * step - self.usual_sweeps * self._times[_SWEEP])
+
+    @property
+    def _size(self) -> Ints:
+        start = self.layout.entry_start
+        return self._thin_size if self.is_mixed else start[1:] - start[:-1]
 
     def system(self) -> System:
         if self.coupling is not None:
@@ -57,14 +62,14 @@ class Effort:
     @cached_property
     def newton(self) -> float:
         """A whole solve; inf if it would not fit in memory, in the time left or in PATIENCE."""
-        layout, time, shared = self.layout, float(self.newton_by_clique.sum()), 0
-        size = self._size if self.is_mixed else layout.entry_start[1:] - layout.entry_start[:-1]
+        layout, time, shared = self.layout, self._on_tree, 0
+        size = self._size
         if self.coupling is not None:
             layout, shared = self.coupling.apart, len(self.coupling.cells)
             size = np.diff(layout.entry_start)
             covariance = (size * np.minimum(shared, 6 * size) ** 2).sum() / 1e10
-            dense = _times(layout, self.nonlinear)[0][0].sum()
-            time = 30 * float(dense + covariance + shared**3 / 4e10)
+            dense = _times(layout, self.nonlinear)[2][_DENSE]
+            time = 15 * float(dense + covariance + shared**3 / 4e10)
         numbers, left = size.dot(size) + shared**2, allowance()
         fits = numbers <= _NEWTON_MEMORY * left.memory / MEMORY
         return time if fits and time <= min(PATIENCE, max(left.seconds, TRIVIAL)) else math.inf
@@ -79,14 +84,14 @@ class Effort:
         return min(most, 10 + 8 * math.sqrt(ratio)) * (2 if share.any() else 1)
 
 
-def _times(layout: Layout, nonlinear: Bools) -> tuple[Floats, Ints]:
-    """By clique: the time of one Newton step if it is dense, the same if it is thin, and that of
-    one sweep. Also the side of its matrix if it is thin."""
+def _times(layout: Layout, nonlinear: Bools) -> tuple[Floats, Ints, list[float]]:
+    """By clique: the time of one Newton step if it is dense, the same if it may be thin, and that
+    of one sweep. Also the side of its matrix in the second case, and the totals of the times."""
     cliques = len(layout.parent)
-    times, (size, maps) = np.empty((3, cliques)), np.zeros((2, cliques), np.int64)
+    times, size, children = np.empty((3, cliques)), np.zeros(cliques, int), np.zeros(cliques, int)
     starts = layout.entry_start, layout.group_start, layout.term_start, layout.cell_start
-    _estimate(layout.parent, *starts, nonlinear, size, maps, times)
-    return times, size
+    _estimate(layout.parent, *starts, nonlinear, _CALLS_OF_A_THIN_STEP, size, children, times)
+    return times, size, np.add.reduce(times, 1).tolist()
 
 
 @kernel
@@ -97,6 +102,7 @@ def _estimate(
     term_start: Ints,
     cell_start: Ints,
     nonlinear: Bools,
+    calls: float,
     size: Ints,
     children: Ints,
     times: Floats,
@@ -111,10 +117,12 @@ def _estimate(
                     break
         size[k] += groups
         m, kept = float(size[k]), float(groups) * groups * groups
-        times[0, k] = ((n * n * n - kept) / 60 + n * n * (2 + maps / 4) + 100 * n + 300) / 1e9
+        times[_DENSE, k] = ((n * n * n - kept) / 60 + n * n * (2 + maps / 4) + 100 * n + 300) / 1e9
         thin = m * m * m / 40 + 12 * m * m + n * (100 + 2 * maps * maps) + 1e4 * maps
-        times[1, k] = thin / 1e9 if m < n else math.inf
-        times[2, k] = n * (40 + 15 * maps) / 1e9
+        times[_LEAST, k] = min(times[_DENSE, k], thin / 1e9 + calls if m < n else math.inf)
+        if times[_LEAST, k] == times[_DENSE, k]:
+            size[k] = int(n)
+        times[_SWEEP, k] = n * (40 + 15 * maps) / 1e9
         if parent[k] >= 0:
             children[parent[k]] += 1
             size[parent[k]] += groups

@@ -24,20 +24,20 @@ from pdgl.engines.finite.solvers.steps import (
     DUAL,
     HELD,
     POTENTIAL,
-    advance,
-    correct,
+    Pace,
+    dense_step,
     expand,
     measure,
+    step,
 )
-from pdgl.engines.finite.solvers.systems import System
+from pdgl.engines.finite.solvers.systems import System, TreeSystem
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.passes import collect, distribute, regrets, spread, within_groups
 from pdgl.engines.progress import report
 from pdgl.ir.arrays import Floats
 
 _STEPS, _WARM_STEPS = 200, 30
-_TO_BOUNDARY = 0.95  # of the way to x = 0 or z = 0 that a step may go; more if it aims further
-_FASTEST = 1e-3  # the least share of x·z that a step aims to leave
+_SPARED, _BOLD_STEPS = 0.03, 40  # this share of the entries may not block the first steps
 _PENALTY, _MOST_PENALTY = 1e4, 1e8  # over the largest curvature
 _DAMPING = 1e-10  # at γ = 0, keeps rounding from driving long steps along a flat optimum
 _STILL, _LEAST_PRODUCT = 1e-8, 1e-18  # a precise solve ends at this step, and this x·z
@@ -45,6 +45,9 @@ _COLD, _WARM = 0.3, 3e-4  # Σ x·z at the start, over the gap there
 _FAINT = 1e-5  # a γ or curvature below this share of the largest hardly breaks a tie
 _MOST_LOG = 600.0  # of a q that is recalled, so that exp neither overflows nor loses digits
 _QUIET = 0.1  # seconds before a solve reports its steps
+
+Surroundings = tuple[Layout, Floats, Floats, Floats, Floats, Floats, float, float, Hessian]
+"""The arguments of `expand`."""
 
 
 class Point(NamedTuple):
@@ -69,7 +72,7 @@ def newton(layout: Layout, objective: Objective, goal: Goal, system: System) -> 
     if starts is not None:
         starts = starts.of("newton", path.entries, len(objective.cost), objective.gamma > 0)
         curvature = objective.curvature
-        if curvature.min(initial=math.inf, where=curvature > 0) < _FAINT * path.scale:
+        if np.count_nonzero(curvature >= _FAINT * path.scale) < np.count_nonzero(curvature):
             starts = None
     if starts is not None and (start := starts.recall()) is not None:
         found = path.resume(start)
@@ -88,9 +91,13 @@ class _Path:
     def __init__(self, layout: Layout, objective: Objective, goal: Goal, system: System) -> None:
         self.layout, self.objective, self.goal, self.system = layout, objective, goal, system
         self.entries, cells = int(layout.entry_start[-1]), len(objective.cost)
-        self.scale = max(objective.gamma, float(objective.curvature.max())) or 1.0
-        self.is_hard, self.aim = objective.share > 0, np.empty(self.entries)
-        self.hessian = Hessian(np.empty(self.entries), objective.gamma, *np.empty((2, cells)))
+        self.scale = (
+            max(objective.gamma, float(objective.curvature[objective.curvature.argmax()])) or 1.0
+        )
+        self.is_hard, self.damping = objective.share > 0, objective.gamma or _DAMPING * self.scale
+        self.hessian = Hessian(
+            np.empty(self.entries), objective.gamma, np.empty(cells), np.empty(cells)
+        )
         self.uniform = within_groups(layout, np.ones(self.entries))
 
     def cold_start(self) -> tuple[Point, Floats]:
@@ -111,7 +118,7 @@ class _Path:
         raising each z, and each x whose z is large."""
         layout, gamma, scale, entries = self.layout, self.objective.gamma, self.scale, self.entries
         z, dual = start[entries : 2 * entries], start[2 * entries : -2]
-        dual = np.where(self.is_hard, dual, dual.clip(-_MOST_LOG, _MOST_LOG))
+        dual = np.where(self.is_hard, dual, np.minimum(np.maximum(dual, -_MOST_LOG), _MOST_LOG))
         point = self._point(start[:entries], dual)
         gap = max(point.value - point.bound, _LEAST_PRODUCT) + point.violation * scale
         if not math.isfinite(gap):
@@ -133,9 +140,9 @@ class _Path:
         layout, (_, _, share, gamma), goal = self.layout, self.objective, self.goal
         scale, precise, left = self.scale, goal.precise, allowance()
         best = proof = last = point
-        quiet_until = clock() + _QUIET
+        now = began = clock()
         lower, upper, settled = -math.inf, math.inf, False
-        penalty, product = _PENALTY * scale, point.mass.dot(z) / self.entries
+        penalty, product = _PENALTY * scale, float(point.mass.dot(z)) / self.entries
         still = _STILL * max(1.0, 1e-9 * scale / gamma if gamma > 0 else 1.0)
         for done in range(steps + 1):
             value, violation, bound = point[-3:]
@@ -152,11 +159,11 @@ class _Path:
 
             is_still = moved < still and product < _LEAST_PRODUCT
             settled = bool(upper - lower <= allowed and (is_still or not precise))
-            if settled or done == steps or left.seconds <= 0:
+            if settled or done == steps or now >= left.deadline:
                 break
             if violation > max(FEASIBLE, last.violation / 2) and done > 2:
-                now, before = self._multiplier(point), self._multiplier(last)
-                if refutes(layout, share, now) or refutes(layout, share, now - before):
+                present, before = self._multiplier(point), self._multiplier(last)
+                if refutes(layout, share, present) or refutes(layout, share, present - before):
                     lower, upper, settled = math.inf, math.inf, True
                     break
                 penalty = min(_MOST_PENALTY * scale, 4 * penalty)
@@ -168,9 +175,9 @@ class _Path:
                 value - bound > allowed
             ):  # x·z far below the gap jams the steps against the boundary.
                 least = max(least, min(product, 1e-3 * (value - bound) / self.entries))
-            last = point
-            point, product, moved = self._step(point, z, penalty, product, least)
-            if clock() > quiet_until:
+            last, spared = point, int(_SPARED * self.entries) * (done < _BOLD_STEPS)
+            point, product, moved = self._step(point, z, penalty, (product, least, spared))
+            if (now := clock()) > began + _QUIET:
                 report("Solving", done + 1)
 
         self.best, self.proof, self.slack = best, proof, z
@@ -188,40 +195,33 @@ class _Path:
     def _multiplier(self, point: Point) -> Floats:
         return point.by_cell[DUAL] * self.is_hard
 
-    def _factorise(self, point: Point, z: Floats, penalty: float) -> Floats:
-        """Gives the gradient."""
-        entry, gamma, same, half = self.hessian
-        here = self.layout, self.objective.curvature, gamma, point.mass, point.logs, point.by_cell
-        gradient = expand(*here, z, penalty, gamma or _DAMPING * self.scale, entry, same, half)
-        self.system.factorise(point.mass, self.hessian, point.by_cell[HELD])
-        return gradient
-
     def _step(
-        self, point: Point, z: Floats, penalty: float, product: float, least: float
+        self, point: Point, z: Floats, penalty: float, pace: Pace
     ) -> tuple[Point, float, float]:
-        """Step z in place, aiming at a mean x·z of `least` or more. Gives the next point, and
-        what `advance` does."""
-        gradient, x, aim = self._factorise(point, z, penalty), point.mass, self.aim
-        predicted = self.system.direction(gradient.copy())
-        target = correct(x, z, predicted, max(least, _FASTEST * product), aim, gradient)
-        weights, dual = self.system.direction(gradient), np.empty(len(self.is_hard))
-        here = self.layout, self.objective.curvature, self.objective.gamma, x, point.by_cell
-        fraction = max(_TO_BOUNDARY, 1 - max(_FASTEST, target / product))
-        product, moved = advance(*here, z, self.hessian.cell, weights, aim, fraction, dual)
+        system, here = self.system, self._around(point, z, penalty)
+        if type(system) is TreeSystem:
+            weights, dual, product, moved = dense_step(*here, system.factors, pace)
+        else:
+            weights, dual, product, moved = step(*here, system, pace)
         return self._point(weights, dual), product, moved
+
+    def _around(self, point: Point, z: Floats, penalty: float) -> Surroundings:
+        curvature, x, logs, at = self.objective.curvature, point.mass, point.logs, point.by_cell
+        return self.layout, curvature, x, logs, at, z, penalty, self.damping, self.hessian
 
     def _has_new_tie(self, old_slack: Floats, even: Floats) -> bool:
         """Whether entries that were ruled out now tie for the optimum, in such a way that blame can
         move between lines at no cost. To see that, give them mass and push the lines at random."""
         layout, best, scale = self.layout, self.best, self.scale
         near, potential = 10 * allowed_gap(self.goal, best.value), self.proof.by_cell[POTENTIAL]
-        if not (was_out := old_slack > 10 * near).any():
+        if not np.count_nonzero(was_out := old_slack > 10 * near):
             return False
         tied = regrets(layout, spread(layout, potential)) <= near
-        if not (tied & was_out).any():
+        if not np.count_nonzero(tied & was_out):
             return False
         probe = self._point(best.mass + even * tied, self.proof.by_cell[DUAL])
-        self._factorise(probe, np.where(tied, 0.0, scale), _PENALTY * scale)
+        expand(*self._around(probe, np.where(tied, 0.0, scale), _PENALTY * scale))
+        self.system.factorise(probe.mass, self.hessian, probe.by_cell[HELD])
         push = spread(layout, potential * np.sin(np.square(layout.line + 1.0)))
         response = -push.dot(self.system.direction(push.copy()))
-        return bool(response * (self.objective.gamma or _DAMPING * scale) > near * scale)
+        return bool(response * self.damping > near * scale)

@@ -40,21 +40,25 @@ class Factors(NamedTuple):
 
 
 def allocate(layout: Layout, size: Ints) -> Factors:
-    start, (order, pivot) = (
-        np.zeros(len(size) + 1, np.int64),
-        np.empty((2, layout.entry_start[-1]), np.uint32),
+    cliques, entries = len(size), layout.entry_start[-1]
+    start, child, sibling = (
+        np.zeros(cliques + 1, np.int64),
+        np.empty_like(size),
+        np.empty_like(size),
     )
-    (size * size).cumsum(out=start[1:])
-    child, sibling = np.full((2, len(size)), -1)
-    _link_children(layout.parent, child, sibling)
-    return Factors(size, start, np.empty(start[-1]), order, pivot, child, sibling)
+    numbers = _arrange(layout.parent, size, start, child, sibling)
+    order, pivot = np.empty(entries, np.uint32), np.empty(entries, np.uint32)
+    return Factors(size, start, np.empty(numbers), order, pivot, child, sibling)
 
 
 @kernel
-def _link_children(parent: Ints, child: Ints, sibling: Ints) -> None:
+def _arrange(parent: Ints, size: Ints, start: Ints, child: Ints, sibling: Ints) -> int:
+    for k in range(len(parent)):
+        start[k + 1], child[k], sibling[k] = start[k] + size[k] * size[k], -1, -1
     for k in range(len(parent)):
         if parent[k] >= 0:
             sibling[k], child[parent[k]] = child[parent[k]], k
+    return int(start[-1])
 
 
 @kernel
@@ -62,7 +66,10 @@ def factorise_tree(
     layout: Layout, mass: Floats, hessian: Hessian, factors: Factors, start: int, end: int
 ) -> None:
     """Eliminate the cliques `start:end`, whose children are done."""
-    entry_start, group_start, bounds = layout.entry_start, layout.group_start, layout.group_entries
+    parent, entry_start, group_start, bounds, link_start, link, term_start, map_start = layout[:8]
+    cell_map, lines = layout.cell_map, layout.line
+    sizes, matrix_start, matrices, orders, pivots, first_child, sibling = factors
+    diagonal, gamma, sames, halves = hessian
     widest = 0
     for k in range(start, end):
         widest = max(widest, entry_start[k + 1] - entry_start[k])
@@ -72,8 +79,10 @@ def factorise_tree(
     for k in range(start, end):
         first, n = entry_start[k], entry_start[k + 1] - entry_start[k]
         free = n - (group_start[k + 1] - group_start[k])
-        order, pivot = factors.order[first : first + n], factors.pivot[first : first + n]
-        matrix = factors.matrices[factors.matrix_start[k] : factors.matrix_start[k + 1]]
+        if free == 0 and parent[k] < 0:  # Nothing can move.
+            continue
+        order, pivot = orders[first : first + n], pivots[first : first + n]
+        matrix = matrices[matrix_start[k] : matrix_start[k + 1]]
         for a in range(n * n):
             matrix[a] = 0
         H = matrix.reshape(n, n)
@@ -85,40 +94,39 @@ def factorise_tree(
                 total += mass[i]
                 if mass[i] > mass[heaviest]:
                     heaviest = i
-            p, begun, shared = free + g - group_start[k], a, hessian.gamma / total
+            p, begun, shared = free + g - group_start[k], a, gamma / total
             order[p], pivot[p] = heaviest - first, p
-            H[p, p] = hessian.entry[heaviest] - shared
+            H[p, p] = diagonal[heaviest] - shared
             for i in range(bounds[g], bounds[g + 1]):
                 if i != heaviest:
                     order[a], pivot[a] = i - first, p
                     for b in range(begun, a):
                         H[a, b] = -shared
-                    H[a, a], H[p, a] = hessian.entry[i] - shared, -shared
+                    H[a, a], H[p, a] = diagonal[i] - shared, -shared
                     a += 1
 
-        for t in range(layout.term_start[k], layout.term_start[k + 1]):
-            cells = layout.cell_map[layout.map_start[t] :]
+        for t in range(term_start[k], term_start[k + 1]):
             for a in range(n):
-                c = cells[order[a]]
-                own, own_line, own_half = float(c), float(layout.line[c]), hessian.half[c]
-                cell[a], line[a], half[a], same = own, own_line, own_half, hessian.cell[c]
+                c = cell_map[map_start[t] + order[a]]
+                own, own_line, own_half = float(c), float(lines[c]), halves[c]
+                cell[a], line[a], half[a], same = own, own_line, own_half, sames[c]
                 if same > 0:
                     for b in range(a + 1):
                         H[a, b] += (same if cell[b] == own else 0.0) + (
                             own_half + half[b] if line[b] == own_line else 0.0
                         )
 
-        child = factors.child[k]
+        child = first_child[k]
         while child >= 0:
-            size = factors.size[child]
-            below = factors.matrices[factors.matrix_start[child] :]
-            link = layout.link[layout.link_start[child] :]
+            size = sizes[child]
             for a in range(n):
-                group[a] = own_group = link[order[a]] - group_start[child + 1] + size
-                row = np.uint64(own_group * size)
+                group[a] = own_group = (
+                    link[link_start[child] + order[a]] - group_start[child + 1] + size
+                )
+                row = np.uint64(matrix_start[child] + own_group * size)
                 for b in range(a + 1):
-                    H[a, b] += below[row + group[b]]
-            child = factors.sibling[child]
+                    H[a, b] += matrices[row + group[b]]
+            child = sibling[child]
 
         # Change the basis: a free entry's gain is its pivot's loss.
         for a in range(free, n):
@@ -151,30 +159,37 @@ def descend(
 ) -> None:
     """Turn a gradient into the change d of the entries that minimises gradient·d + ½·dᵀ·Hessian·d,
     by a pass `UP` the cliques `start:end`, which leaves its work in `reduced`, and one `DOWN`."""
-    entry_start, group_start = layout.entry_start, layout.group_start
-    count = end - start
+    parent, entry_start, group_start = layout.parent, layout.entry_start, layout.group_start
+    link, link_start, count = layout.link, layout.link_start, end - start
+    _, matrix_start, matrices, order, pivot, _, _ = factors
     for turn in range(0 if ways & UP else count, 2 * count if ways & DOWN else count):
         k = start + turn if turn < count else end - 1 - (turn - count)
-        first, n, up = entry_start[k], entry_start[k + 1] - entry_start[k], layout.parent[k]
+        first, n, up = entry_start[k], entry_start[k + 1] - entry_start[k], parent[k]
         free = n - (group_start[k + 1] - group_start[k])
-        order, pivot = factors.order[first : first + n], factors.pivot[first : first + n]
-        L = factors.matrices[factors.matrix_start[k] : factors.matrix_start[k + 1]].reshape(n, n)
-        own, w = values[first : first + n], reduced[first : first + n]
-        above = values[entry_start[up] : entry_start[up + 1] if up >= 0 else 0]
-        link, shift = layout.link[layout.link_start[k] :], n - group_start[k + 1]
-        if turn < count:
-            for a in range(n):
-                w[a] = own[order[a]] - (own[order[pivot[a]]] if a < free else 0.0)
-            forwards(L, free, w)
-            for i in range(len(above)):
-                above[i] += w[np.uint64(link[i] + shift)]
+        own, pivots, last = np.uint64(first), np.uint64(first + free), np.uint64(first + n)
+        if free == 0 and up < 0:
+            for i in range(own, last):
+                values[i] = 0
             continue
-        for a in range(free, n):
-            w[a] = 0
-        for i in range(len(above)):
-            w[np.uint64(link[i] + shift)] += above[i]
-        backwards(L, free, w)
-        for a in range(n - 1, -1, -1):
-            own[order[a]] = w[a]
-            if a < free:
-                own[order[pivot[a]]] -= w[a]
+        above = range(entry_start[up], entry_start[up + 1] if up >= 0 else 0)
+        to_link, to_unknown = link_start[k] - entry_start[up], first + n - group_start[k + 1]
+        if turn < count:
+            for a in range(own, last):
+                reduced[a] = values[own + order[a]]
+            for a in range(own, pivots):
+                reduced[a] -= reduced[own + pivot[a]]
+            forwards(matrices, matrix_start[k], n, free, reduced, first)
+            for i in above:
+                values[np.uint64(i)] += reduced[
+                    np.uint64(link[np.uint64(i + to_link)] + to_unknown)
+                ]
+            continue
+        for a in range(pivots, last):
+            reduced[a] = 0
+        for i in above:
+            reduced[np.uint64(link[np.uint64(i + to_link)] + to_unknown)] += values[np.uint64(i)]
+        backwards(matrices, matrix_start[k], n, free, reduced, first)
+        for a in range(own, pivots):
+            reduced[own + pivot[a]] -= reduced[a]
+        for a in range(own, last):
+            values[own + order[a]] = reduced[a]

@@ -6,6 +6,8 @@ import numpy as np
 
 from pdgl.engines.elementary import exp, log
 from pdgl.engines.finite.solvers.certificate import judge
+from pdgl.engines.finite.solvers.riccati import DOWN, UP, Factors, Hessian, descend, factorise_tree
+from pdgl.engines.finite.solvers.systems import System
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.passes import (
     collect,
@@ -18,8 +20,21 @@ from pdgl.engines.finite.tree.passes import (
 from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Floats
 
+_TO_BOUNDARY = 0.95  # of the way to x = 0 or z = 0 that a step may go; more if it aims further
+_FASTEST = 1e-3  # the least share of x·z that a step aims to leave
 _LONGEST = 5.0  # change of a log q in one step
 _NEAR = 1e-4  # logs this close have a mean that is the arithmetic one
+_BOLDEST, _HALVINGS = (
+    30.0,
+    7,
+)  # how far a step may go past the first entry that blocks it; see `_length`
+
+Pace = tuple[float, float, int]
+"""The mean x·z, the least to aim at, and how many entries may not block the step."""
+
+Stride = tuple[Floats, Floats, float, float]
+"""The next `weights` and `dual`, the mean x·z, and the most that a full step would move what is
+unique about the optimum: μ, or at γ = 0 just the terms' conditionals."""
 
 HELD, LOG_OWN, POTENTIAL, DUAL, LINES, CELLS = range(6)
 """The rows of a point's array by cell: q or the hard share, log(y / y's line), the certificate's
@@ -72,19 +87,17 @@ def measure(
 def expand(
     layout: Layout,
     curvature: Floats,
-    gamma: float,
     x: Floats,
     logs: Floats,
     at: Floats,
     z: Floats,
     penalty: float,
     damping: float,
-    diagonal: Floats,
-    same: Floats,
-    half: Floats,
+    hessian: Hessian,
 ) -> Floats:
-    """Give the gradient, and write `Hessian.entry`, `.cell` and `.half`. A cell's residual
+    """Give the gradient, and write the Hessian. A cell's residual
     r = y − held·(y's line) costs ½·same·r². If it is curved, same·r = s·log(y / (y − r))."""
+    diagonal, gamma, same, half = hessian
     line, slope, pull = layout.line, np.empty(len(same)), np.empty(len(same))
     for c in range(len(same)):
         slope[c] = half[c] = same[c] = 0
@@ -109,62 +122,126 @@ def expand(
 
 
 @kernel
-def correct(x: Floats, z: Floats, dx: Floats, least: float, aim: Floats, gradient: Floats) -> float:
+def correct(x: Floats, z: Floats, dx: Floats, pace: Pace, aim: Floats, gradient: Floats) -> float:
     """Given the predictor's dx, which aims at x·z = 0, write the corrector's `aim` for z and take
-    it from the gradient. Gives the mean x·z aimed at: the further dx gets, the nearer `least`."""
-    primal = dual = 1.0
+    it from the gradient. The further dx gets, the lower is the mean x·z aimed at. Gives how much of
+    the way to x = 0 or z = 0 the step may go, and uses dx up."""
+    product, least, spared = pace
     for i in range(len(x)):
-        aim[i] = growth = dx[i] / x[i]
-        primal, dual = max(primal, -growth), max(dual, 1 + growth)
-    primal, dual, product, reached = 1 / primal, 1 / dual, 0.0, 0.0
+        dx[i] /= -x[i]  # the share of x that it takes away
+        aim[i] = 1 - dx[i]  # and that of z
+    for_x, for_z, reached = _length(dx, 1.0, spared), _length(aim, 1.0, spared), 0.0
     for i in range(len(x)):
-        product += x[i] * z[i]
-        reached += x[i] * z[i] * (1 + primal * aim[i]) * (1 - dual * (1 + aim[i]))
-    ratio = reached / product
-    target = max(least, product / len(x) * ratio * ratio * ratio)
-    trust = math.sqrt(primal * dual)  # A blocked predictor overstates the second-order term.
+        dx[i], aim[i] = min(dx[i], 1 / for_x), min(aim[i], 1 / for_z)
+        reached += x[i] * z[i] * (1 - for_x * dx[i]) * (1 - for_z * aim[i])
+    ratio = reached / len(x) / product
+    target = max(least, product * max(_FASTEST, ratio * ratio * ratio))
+    trust = math.sqrt(for_x * for_z)  # A blocked predictor overstates the second-order term.
     for i in range(len(x)):
-        aim[i] = target / x[i] + trust * z[i] * aim[i] * (1 + aim[i])
+        aim[i] = target / x[i] - trust * z[i] * dx[i] * aim[i]
         gradient[i] -= aim[i]
-    return target
+    return max(_TO_BOUNDARY, 1 - target / product)
+
+
+@kernel
+def _length(falls: Floats, fraction: float, spared: int) -> float:
+    """About the longest step, up to 1, in which all but `spared` of the falls stay within
+    `fraction`. Any positive weights make a μ, so those few can just stop short."""
+    high = fraction
+    for i in range(len(falls)):
+        high = max(high, falls[i])
+    low = trial = max(fraction, high / _BOLDEST)
+    for _ in range(_HALVINGS if spared else 0):
+        if high <= low:
+            break
+        count = 0
+        for i in range(len(falls)):
+            count += falls[i] > trial
+        low, high = (trial, high) if count > spared else (low, trial)
+        trial = math.sqrt(low * high)
+    return fraction / high
 
 
 @kernel
 def advance(
     layout: Layout,
     curvature: Floats,
-    gamma: float,
     x: Floats,
     at: Floats,
     z: Floats,
-    same: Floats,
+    hessian: Hessian,
     dx: Floats,
     aim: Floats,
     fraction: float,
-    dual: Floats,
-) -> tuple[float, float]:
-    """Go at most `fraction` of the way to x = 0 or z = 0. Steps z in place, turns dx into the new
-    x, and writes the new `dual`. Gives the mean x·z, and the most that a full step moves what is
-    unique about the optimum: μ, or at γ = 0 just the terms' conditionals."""
-    dy = tally(layout, dx)
-    dlines, for_x, for_z = line_sums(layout, dy), fraction, fraction
+    spared: int,
+) -> Stride:
+    """Go at most `fraction` of the way to x = 0 or z = 0. Steps z in place, and uses dx up."""
+    gamma, same, dy = hessian.gamma, hessian.cell, tally(layout, dx)
+    dlines, product, moved = line_sums(layout, dy), 0.0, 0.0
+    for i in range(len(x) if gamma > 0 else 0):
+        moved = max(moved, abs(dx[i]))
     for i in range(len(x)):
-        growth = dx[i] / x[i]
-        aim[i] -= z[i] * (1 + growth)
-        for_x, for_z = max(for_x, -growth), max(for_z, -aim[i] / z[i])
-    for_x, for_z, product, moved = fraction / for_x, fraction / for_z, 0.0, 0.0
+        dx[i] /= -x[i]
+        aim[i] = 1 - dx[i] - aim[i] / z[i]
+    for_x, for_z = _length(dx, fraction, spared), _length(aim, fraction, spared)
     for i in range(len(x)):
-        if gamma > 0:
-            moved = max(moved, abs(dx[i]))
-        z[i] += for_z * aim[i]
-        dx[i] = x[i] + for_x * dx[i]
+        z[i] *= 1 - min(for_z * aim[i], fraction)
+        dx[i] = x[i] * (1 - min(for_x * dx[i], fraction))
         product += dx[i] * z[i]
     for c in range(len(dy)):
         residual = at[CELLS, c] + dy[c] - at[HELD, c] * (at[LINES, c] + dlines[c])
         pull = for_x * same[c] * residual
         if curvature[c] > 0:
-            dual[c] = at[DUAL, c] + max(-_LONGEST, min(_LONGEST, pull / curvature[c]))
             moved = max(moved, abs(dy[c] - at[CELLS, c] / at[LINES, c] * dlines[c]))
+            dy[c] = at[DUAL, c] + max(-_LONGEST, min(_LONGEST, pull / curvature[c]))
         else:
-            dual[c] = at[DUAL, c] - pull
-    return product / len(x), moved
+            dy[c] = at[DUAL, c] - pull
+    return dx, dy, product / len(x), moved
+
+
+@kernel
+def dense_step(
+    layout: Layout,
+    curvature: Floats,
+    x: Floats,
+    logs: Floats,
+    at: Floats,
+    z: Floats,
+    penalty: float,
+    damping: float,
+    hessian: Hessian,
+    factors: Factors,
+    pace: Pace,
+) -> Stride:
+    """`step` on a `TreeSystem`, in one call: on a small tree the calls would take most time."""
+    gradient = expand(layout, curvature, x, logs, at, z, penalty, damping, hessian)
+    cliques, aim = len(layout.parent), np.empty(len(x))
+    factorise_tree(layout, x, hessian, factors, 0, cliques)
+    predicted = gradient.copy()
+    descend(layout, factors, predicted, aim, 0, cliques, UP | DOWN)
+    fraction = correct(x, z, predicted, pace, aim, gradient)
+    descend(layout, factors, gradient, predicted, 0, cliques, UP | DOWN)
+    return advance(layout, curvature, x, at, z, hessian, gradient, aim, fraction, pace[2])
+
+
+def step(
+    layout: Layout,
+    curvature: Floats,
+    x: Floats,
+    logs: Floats,
+    at: Floats,
+    z: Floats,
+    penalty: float,
+    damping: float,
+    hessian: Hessian,
+    system: System,
+    pace: Pace,
+) -> Stride:
+    """Step z in place, and give the rest."""
+    gradient = expand(layout, curvature, x, logs, at, z, penalty, damping, hessian)
+    system.factorise(x, hessian, at[HELD])
+    aim = np.empty(len(x))
+    fraction = correct(x, z, system.direction(gradient.copy()), pace, aim, gradient)
+    return advance(
+        layout, curvature, x, at, z, hessian, system.direction(gradient), aim, fraction, pace[2]
+    )

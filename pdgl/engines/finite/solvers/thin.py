@@ -54,6 +54,7 @@ class ThinClique:
         runs = np.split(self.roots, np.square(self.sides).cumsum())
         self.blocks = [run.reshape(n, n) for run, n in zip(runs, self.sides, strict=False)]
         self.pivots, self.forces = np.empty(len(self.bounds) - 1, int), np.empty(len(self.matrix))
+        self.is_lower = np.tri(len(self.pivots), dtype=bool)
         self.width, self.weight, self.counts = int(width), np.empty(count), np.diff(self.bounds)
 
     def factorise(self, mass: Floats, hessian: Hessian) -> None:
@@ -69,14 +70,14 @@ class ThinClique:
         matrix[:] = 0
         _covariance(self.columns, self.bounds, self.weight, self.pivots, matrix)
         _times_roots(matrix, len(matrix), self.roots, self.sides)
-        matrix[:width, :width] = matrix[:width, :width].T
+        matrix[:, :width] = matrix[:width].T
         _times_roots(matrix, width, self.roots, self.sides)
         diagonal = matrix.ravel()[:: len(matrix) + 1]
         diagonal[:width] += 1
         diagonal[width:] += hessian.gamma / np.add.reduceat(mass[self.entries], self.bounds[:-1])
         factorise(matrix, width)
-        lower = np.tril(matrix[width:, width:])
-        matrix[width:, width:] = -lower - np.tril(lower, -1).T
+        schur = matrix[width:, width:]
+        schur[:] = -np.where(self.is_lower, schur, schur.T)
 
     def ascend(self, values: Floats) -> None:
         forces, width, own = self.forces, self.width, values[self.entries]
@@ -86,15 +87,15 @@ class ThinClique:
         _unforced(self.bounds, self.weight, change, means)
         forces[width:] = -base - means
         forces[:width] = np.bincount(self.columns.ravel(), change.repeat(len(self.sides)), width)
-        _times_roots(forces[None], 1, self.roots, self.sides)
-        forwards(self.matrix, width, forces)
+        _times_roots(forces.reshape(-1, 1), 1, self.roots, self.sides)
+        forwards(self.matrix.ravel(), 0, len(forces), width, forces, 0)
         values[self.above] -= forces[width:][self.link]
 
     def descend(self, values: Floats) -> None:
         forces, own = self.forces, values[self.entries]
         totals = np.bincount(self.link, values[self.above], len(self.pivots)).astype(float)
         forces[self.width :] = totals
-        backwards(self.matrix, self.width, forces)
+        backwards(self.matrix.ravel(), 0, len(forces), self.width, forces, 0)
         _pull(self.columns, self.roots, self.sides, forces, own)
         _unforced(self.bounds, self.weight, own, totals)
 
@@ -134,25 +135,28 @@ def _covariance(columns: Ints, bounds: Ints, weight: Floats, pivots: Ints, out: 
         for t in range(maps):
             mean[columns[pivot, t]] += 1
         pivots[g], mean[width + g] = pivot, -1 / total
-    for a in range(width):
+    for a in range(len(out)):
         for b in range(a):
             out[b, a] = out[a, b]
 
 
 @kernel
 def _times_roots(rows: Floats, count: int, roots: Floats, sides: Ints) -> None:
-    """Multiply the first `count` rows by R in place. Its blocks are as `factorise` left them."""
-    for r in range(count):
-        first = at = 0
-        for side in sides:
-            own = rows[r, first:]
-            for a in range(side):
-                value, root = own[a], roots[at:]
-                for b in range(a if value else 0):
-                    own[b] += value * root[b]
-                own[a] = value / root[a] if root[a] else 0.0
-                at += side
-            first += side
+    """Multiply the first `count` columns by Rᵀ in place. `factorise` has made its blocks."""
+    first = at = 0
+    for side in sides:
+        for a in range(side):
+            own = np.uint64(first + a)
+            for b in range(a):
+                if roots[at + b] != 0:
+                    other, factor = np.uint64(first + b), roots[at + b]
+                    for j in range(count):
+                        rows[other, j] += factor * rows[own, j]
+            factor = 1 / roots[at + a] if roots[at + a] else 0.0
+            for j in range(count):
+                rows[own, j] *= factor
+            at += side
+        first += side
 
 
 @kernel
