@@ -52,7 +52,14 @@ def _iterate(effort: Effort, goal: Goal) -> Optimum:
     """The method that should be quicker, and then the other if that one falls short."""
 
     def by_newton() -> Optimum:
-        return newton(effort.layout, effort.objective, goal, effort.system())
+        layout, objective = effort.layout, effort.objective
+        found = newton(layout, objective, goal, effort.system())
+        if _is_final(found) or not effort.is_mixed or effort.coupling is not None:
+            return found
+        dense = Effort(layout, objective, may_thin=False)  # It is the more exact.
+        if dense.newton == math.inf:
+            return found
+        return _better(found, newton(layout, objective, goal, dense.system()))
 
     def by_sweeps(seconds: float) -> Optimum:
         budget = min(_MOST_SWEEPS, max(10, seconds / effort.sweep))

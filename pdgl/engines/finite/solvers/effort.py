@@ -27,10 +27,10 @@ _NEWTON_MEMORY = 2**27  # numbers in its matrices, where a solve has the usual M
 
 
 class Effort:
-    def __init__(self, layout: Layout, objective: Objective) -> None:
+    def __init__(self, layout: Layout, objective: Objective, may_thin: bool = True) -> None:
         self.layout, self.objective, self.nonlinear = layout, objective, objective.nonlinear
         self._times, self._thin_size, (dense, least, sweep) = _times(layout, self.nonlinear)
-        self.is_mixed = _STEPS * (dense - least) > _WORTH_THINNING
+        self.is_mixed = may_thin and _STEPS * (dense - least) > _WORTH_THINNING
         self._on_tree = _STEPS * (least if self.is_mixed else dense)
         self.sweep, self.trivial = sweep + _CALLS_OF_A_SWEEP, self._on_tree <= TRIVIAL
 

@@ -30,7 +30,7 @@ from pdgl.engines.finite.solvers.steps import (
     measure,
     step,
 )
-from pdgl.engines.finite.solvers.systems import System, TreeSystem
+from pdgl.engines.finite.solvers.systems import MixedSystem, System, TreeSystem
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.passes import collect, distribute, regrets, spread, within_groups
 from pdgl.engines.progress import report
@@ -94,7 +94,10 @@ class _Path:
         self.scale = (
             max(objective.gamma, float(objective.curvature[objective.curvature.argmax()])) or 1.0
         )
-        self.is_hard, self.damping = objective.share > 0, objective.gamma or _DAMPING * self.scale
+        self.is_hard, damping = objective.share > 0, _DAMPING
+        if isinstance(system, MixedSystem) and self.is_hard.any():
+            damping *= _PENALTY / 10  # A thin clique's rounding grows as penalty / damping.
+        self.damping = objective.gamma or damping * self.scale
         self.hessian = Hessian(
             np.empty(self.entries), objective.gamma, np.empty(cells), np.empty(cells)
         )
