@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -245,10 +246,13 @@ def _movables(
         return
     codes, rates = _last_rates(asked if leading else [(c % (count or 1), r) for c, r in asked])
     slots, problems = np.divmod(codes, count or 1)
-    for problem in np.unique(problems).tolist():
-        for chosen in _by_speed(np.where(problems == problem, rates, 0.0))[1:]:
-            if chosen.any():
-                yield problem, Movable(name, parameter, rates[chosen], slots[chosen], leading)
+    by_problem = problems.argsort(kind="stable")
+    for is_fast in _by_speed(rates[by_problem])[1:]:
+        chosen = by_problem[is_fast]
+        owners, own_rates, own_slots = problems[chosen], rates[chosen], slots[chosen]
+        for start, end in pairwise(np.flatnonzero(np.diff(owners, prepend=-1, append=-1)).tolist()):
+            part = Movable(name, parameter, own_rates[start:end], own_slots[start:end], leading)
+            yield int(owners[start]), part
 
 
 def _leading(cpd: Cpd, parameter: Tensor) -> tuple[int, ...]:

@@ -133,6 +133,8 @@ class Pull:
 
     def update(self, solution: Solution) -> float:
         """A point that nothing pulls on stays. Returns how far any number moved."""
+        from scipy.sparse import coo_array  # It is slow to import.
+
         (part,) = self.parts
         full = any(arc.cpd.is_full for arc in self._arcs.values())
         points = _double(part.parameter()).reshape(-1, self._size)
@@ -144,25 +146,31 @@ class Pull:
                 continue
             assert isinstance(arc.cpd, Gaussian)
             mean, slopes, spread = _by_cell(arc.cpd)
-            gap = mean[cases.cells] - cases.targets
-            if slopes.numel():
-                gap = gap + cases.shift(slopes)
             precision = spread.inverse() if arc.cpd.is_full else spread**-2
-            precision = (precision.diag_embed() if full > arc.cpd.is_full else precision)[
-                cases.cells
-            ]
-            pulls = (precision @ gap[..., None])[..., 0] if full else precision * gap
+            precision = precision.diag_embed() if full > arc.cpd.is_full else precision
             places = torch.from_numpy(self._places[arc.targets[cases.members, 0]] % len(force))
-            for total, terms in (force, pulls), (stiffness, precision):
-                weights = cases.weights.reshape(*cases.weights.shape, *[1] * (terms.ndim - 3))
-                total.index_add_(0, places, (weights * terms).sum((0, 1)))
+            weights, cells, places = torch.broadcast_tensors(cases.weights, cases.cells, places)
+            # Σ w over the cases of each point and cell, so that no case needs a vector of its own.
+            pairs = places.ravel().numpy(), cells.ravel().numpy()
+            totals = coo_array((weights.ravel().numpy(), pairs), (len(force), len(mean))).tocsr()
+            stiffness += torch.from_numpy(totals @ precision.flatten(1).numpy()).view_as(stiffness)
+            force += torch.from_numpy(totals @ _times(precision, mean, full).numpy())
+            if slopes.numel():
+                pulls = weights[..., None] * _times(
+                    precision[cases.cells], cases.shift(slopes), full
+                )
+                force.index_add_(0, places[0, 0], pulls.sum((0, 1)))
         if isinstance(solution, Reduced):
             force, stiffness = solution.total(force), solution.total(stiffness)
         pulled = stiffness[:-1].flatten(1).any(1)
         force, stiffness = force[:-1][pulled], stiffness[:-1][pulled]
         points = points.clone()
-        points[pulled] += torch.linalg.solve(stiffness, force) if full else force / stiffness
+        points[pulled] = torch.linalg.solve(stiffness, force) if full else force / stiffness
         return _write(part, points, pulled)
+
+
+def _times(precision: Tensor, vectors: Tensor, full: bool) -> Tensor:
+    return (precision @ vectors[..., None])[..., 0] if full else precision * vectors
 
 
 _ROLES = "mean", "weights", "std", "cov"

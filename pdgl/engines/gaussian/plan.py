@@ -19,6 +19,7 @@ from pdgl.engines.gaussian.outline import NotGaussian, Outline, check_confidence
 from pdgl.engines.gaussian.reading import Reading
 from pdgl.engines.gaussian.solution import GaussianSolution
 from pdgl.engines.interface import TOLERANCE, Sampling, Solution
+from pdgl.engines.variational.certain import is_certain
 from pdgl.engines.variational.lowering.datasets import DataSet, data_sets
 from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.engines.variational.plan import GeneralPlan, Recent, structure_of
@@ -94,7 +95,11 @@ class GaussianPlan:
         key = structure_of(model, sets), sampling.purpose
         # If nothing hidden bears on the value, a step's closed forms need the other engine.
         if not self._takes.recall(
-            key, lambda: sampling.purpose == "report" or Survey(model).hides_reals
+            key,
+            lambda: (
+                sampling.purpose == "report"
+                or (not is_certain(model, sets, {}) and Survey(model).hides_reals)
+            ),
         ):
             return None
         most_work = limits.NEWTON_WORK["forced" if self._forced else sampling.purpose]
