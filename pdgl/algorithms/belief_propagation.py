@@ -2,14 +2,15 @@
 
 import math
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from torch import Tensor
 
-from pdgl import PDG, Error, InfiniteError, run
+from pdgl import PDG, Error, Focus, InfiniteError, cycle, run
 from pdgl.algorithms.cluster_graphs import Clusters, Edge, factor_graph, joined
 from pdgl.algorithms.families import Families, Member, Update, in_stages
 from pdgl.algorithms.message_schedules import SCHEDULES, Sender
@@ -150,6 +151,10 @@ class Messages:
             return Beliefs(marginals, "unconverged", sender.sent)
         is_exact = self.is_exact and not self._has_underflowed()
         return Beliefs(marginals, "exact" if is_exact else "approximate", sender.sent)
+
+    def sweep(self) -> Iterable[Any]:
+        """Flooding without end. A pass is one step, or three with damping."""
+        return cycle(*in_stages(map(self.send, self.messages)) or [Focus([])])
 
     def marginals(self) -> dict[str, Tensor]:
         """Each variable's, by name, as the messages now have it."""

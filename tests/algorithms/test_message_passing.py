@@ -145,6 +145,24 @@ def test_a_forest_is_exact_whatever_the_tolerance(schedule, damping):
     assert_marginals(found, forest)
 
 
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("clusters", [None, [*TRIANGLE, [A], [C], [C]]])
+def test_direct_messages_reach_the_same_beliefs_with_fewer(schedule, clusters):
+    usual, direct = (
+        belief_propagation(LOOPY, schedule, clusters=clusters, direct=direct, tol=1e-9, seed=0)
+        for direct in (False, True)
+    )
+    assert direct.sent <= (usual.sent if clusters else usual.sent / 2)
+    for name, expected in usual.marginals.items():
+        assert direct.marginals[name].numpy() == approx(expected.numpy(), abs=1e-8)
+    lone = belief_propagation(Factor([1, 3]) >> A, schedule, direct=True)
+    assert (lone.kind, lone.sent, lone.marginals["A"].tolist()) == (
+        "exact",
+        0,
+        approx([0.25, 0.75]),
+    )
+
+
 def test_one_sequential_pass_solves_a_tree():
     S = Var("S", 3).array(8)
     tree = Factor(log=RANDOM.normal(size=(7, 3, 3))) >> (

@@ -1,8 +1,11 @@
 """Sum-product belief propagation on a grid, beside PGMax.
 
-In a sweep, each pair's factor sends both its messages, all from those of the sweep before. Every
-round starts from uniform messages, and takes the same number of sweeps.
-PGMax works in float32, which is its default, and pdgl in float64.
+In a sweep, each pair's factor sends both its messages, all from those of the sweep before. A round
+starts from uniform messages and takes a fixed number of sweeps. The first, in which PGMax compiles
+and pdgl reads its focus, is not timed. PGMax works in float32, its default, and pdgl in float64.
+
+Under a generator, as in `belief_propagation`, the user's code may read or edit any table between
+two sweeps, so each sweep must write the messages' logs and check the factors.
 """
 
 from functools import partial
@@ -23,21 +26,20 @@ def grid(side, states):
     return random.normal(0, 0.5, (side * side, states)), left, right, pairs
 
 
-def with_pdgl(side, states, sweeps, clock):
+def with_pdgl(side, states, sweeps, clock, is_watched=False):
     from pdgl import Factor, Var, run
     from pdgl.algorithms.belief_propagation import Messages
-    from pdgl.algorithms.families import in_stages
 
     fields, left, right, pairs = grid(side, states)
     S = Var("S", states).array(len(fields))
     model = (Factor(log=fields) >> S) + (Factor(log=pairs) >> (S[left], S[right]))
     messages = Messages(model, direct=True)
-    (sweep,) = in_stages(map(messages.send, messages.messages))
+    sweep, families = messages.sweep(), {message.cpd for message in messages.messages.values()}
     while True:
-        for family in {message.cpd for message in messages.messages.values()}:
+        for family in families:
             family.logits.zero_()
         with clock(sweeps):
-            run(messages.model, sweep, steps=sweeps)
+            run(messages.model, (focus for focus in sweep) if is_watched else sweep, steps=sweeps)
         yield np.stack(list(messages.marginals().values()))
 
 
@@ -64,10 +66,11 @@ def with_pgmax(side, states, sweeps, clock):
 
 def race(work, target, *shape):
     ours, theirs = partial(with_pdgl, *shape), partial(with_pgmax, *shape)
-    return Race(work, "PGMax, compiled", target, ours, theirs, tolerance=1e-5, rounds=5)
+    others = {"pdgl under a generator": partial(ours, is_watched=True)}
+    return Race(work, "PGMax, compiled", target, ours, theirs, 1e-5, rounds=3, others=others)
 
 
 RACES = [
     race("Belief propagation, 100×100 Ising grid, per sweep", 2, 100, 2, 200),
-    race("Belief propagation, 30×30 grid of 16 states, per sweep", 10, 30, 16, 100),
+    race("Belief propagation, 30×30 grid of 16 states, per sweep", 10, 30, 16, 200),
 ]
