@@ -94,18 +94,18 @@ def trajectories(
     if not (isinstance(starts, Tensor) and starts.ndim and len(starts)):
         raise Error("trajectories needs a tensor with a first state for each, and at least one.")
     visited, taken, owners = _walked(forward, move, starts)
-    order = torch.as_tensor(np.argsort(owners, kind="stable"), device=starts.device)
-    states, actions = (torch.cat(steps).index_select(0, order) for steps in (visited, taken))
-    return Trajectories(states.detach(), actions, np.bincount(owners))
+    order = np.argsort(owners, kind="stable")
+    states = torch.cat(visited).detach().index_select(0, _indices(order, starts))
+    return Trajectories(states, _indices(np.array(taken)[order], starts), np.bincount(owners))
 
 
 @torch.inference_mode()
 def _walked(
     forward: Callable[[Tensor], Tensor], move: Callable[[Tensor, Tensor], Tensor], starts: Tensor
-) -> tuple[list[Tensor], list[Tensor], list[int]]:
-    """At each time, the states and actions of those still going; and whose each row is."""
+) -> tuple[list[Tensor], list[int], list[int]]:
+    """At each time the states of those still going; and for each such row, its action and owner."""
     states, going = starts, list(range(len(starts)))
-    visited, taken, owners = [], [], []
+    visited, taken, owners = list[Tensor](), list[int](), list[int]()
     while True:
         logits = forward(states)
         if not (isinstance(logits, Tensor) and logits.ndim == 2 and logits.shape[0] == len(going)):
@@ -114,20 +114,22 @@ def _walked(
         best, actions = (logits - torch.empty_like(logits).exponential_().log_()).max(1)
         if not math.isfinite(sum(best.tolist())):
             raise Error("The policy gave logits that are NaN or inf, or that allow no action.")
+        chosen, stop = actions.tolist(), logits.shape[1] - 1
         visited.append(states)
-        taken.append(actions)
+        taken += chosen
         owners += going
-        stop = logits.shape[1] - 1
-        kept = [i for i, action in enumerate(actions.tolist()) if action != stop]
-        if not kept:
-            return visited, taken, owners
-        if len(kept) < len(going):
-            going, places = (
-                [going[i] for i in kept],
-                torch.as_tensor(np.array(kept), device=states.device),
-            )
-            states, actions = states.index_select(0, places), actions.index_select(0, places)
+        if stop in chosen:
+            if not (kept := [i for i, action in enumerate(chosen) if action != stop]):
+                return visited, taken, owners
+            going, states = [going[i] for i in kept], states.index_select(0, _indices(kept, states))
+            actions = _indices([chosen[i] for i in kept], states)
         states = move(states, actions)
+
+
+def _indices(numbers: list[int] | np.ndarray, like: Tensor) -> Tensor:
+    """Through NumPy, which is several times as quick as `torch.tensor`."""
+    found = torch.from_numpy(np.asarray(numbers))
+    return found if like.is_cpu else found.to(like.device)
 
 
 def balance(

@@ -23,13 +23,13 @@ class _Envelope(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, value: float, slopes: list[Callable[[], Floats]], *inputs: Tensor) -> Any:
         ctx.slopes, ctx.shapes = slopes, [(t.shape, t.dtype, t.device) for t in inputs]
-        return torch.tensor(value, dtype=torch.float64)
+        return torch.scalar_tensor(value, dtype=torch.float64)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, outer: Tensor) -> Any:
         gradients = [
-            (outer * torch.tensor(slope())).sum_to_size(shape).to(device, dtype)
+            (outer * torch.from_numpy(np.array(slope()))).sum_to_size(shape).to(device, dtype)
             for slope, (shape, dtype, device) in zip(ctx.slopes, ctx.shapes, strict=True)
         ]
         return None, None, *gradients

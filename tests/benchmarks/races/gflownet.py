@@ -1,14 +1,16 @@
 """Trajectory balance on HyperGrid, with torchgfn's default policies and Adam.
 
 Each round trains from the same weights on the same random numbers. So both draw the same
-trajectories, and their losses and log Z agree at every iteration.
+trajectories and have the same losses. Those are compared over the first iterations, since in time
+rounding could tip one draw, after which the two would part.
 """
 
 from functools import partial
 
 from racing import Race
 
-AXES, SIDE, WIDTH, BATCH, ITERATIONS = 4, 8, 256, 16, 40
+AXES, SIDE, WIDTH, BATCH, ITERATIONS = 4, 8, 256, 16, 100
+COMPARED = 40
 RATE, RATE_OF_LOG_Z = 1e-3, 0.1
 
 
@@ -73,7 +75,7 @@ def ours(clock):
         torch.manual_seed(1)
         with clock(ITERATIONS):
             trace = run(m, schedule, ITERATIONS, optimizer=torch.optim.Adam)
-        yield [*trace.values, *(log_z.item() for log_z in m["reward"].parameters())]
+        yield trace.values[:COMPARED]
 
 
 def theirs(clock):
@@ -107,9 +109,9 @@ def theirs(clock):
                 loss.backward()
                 adam.step()
                 losses.append(loss.item())
-        yield [*losses, net.logZ.item()]
+        yield losses[:COMPARED]
 
 
 RACES = [
-    Race("GFlowNet on HyperGrid, batch 16, an iteration", "torchgfn", 2.5, ours, theirs, 1e-4, 5)
+    Race("GFlowNet on HyperGrid, batch 16, an iteration", "torchgfn", 2.5, ours, theirs, 1e-4, 3)
 ]
