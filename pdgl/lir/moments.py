@@ -45,8 +45,9 @@ class Moments(NamedTuple):
     @staticmethod
     def _of_mixture(weights: Tensor, targets: Tensor, full: bool) -> "Moments":
         """Of groups that weigh the same `targets`, by [case, number]."""
-        given = (np.ascontiguousarray(part.numpy())[None] for part in (targets, weights.T))
-        weight, target, scatter = (torch.from_numpy(part[0]) for part in moments(*given, full))
+        cases, shares = (np.ascontiguousarray(part.numpy())[None] for part in (targets, weights.T))
+        found = moments(cases, shares, full)
+        weight, target, scatter = (torch.from_numpy(part[0]) for part in found)
         spread = _shares(scatter, weight.reshape(-1, *[1] * (scatter.ndim - 1)))
         none = target[:, :0]
         return Moments(weight, none, target, _outer(none, none), _outer(target, none), spread)

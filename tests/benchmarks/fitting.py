@@ -1,4 +1,4 @@
-"""`pdgl fit` and `pdgl check` on alarm with 20% of cells missing, and pyAgrum's EM beside them.
+"""`pdgl fit` and `pdgl check` on alarm with 20% of cells missing.
 
 OMP_NUM_THREADS=1 PYTHONPATH=tests python tests/benchmarks/fitting.py
 """
@@ -8,7 +8,6 @@ import io
 import json
 import tempfile
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from shared import DATA
 
 from pdgl import cli, formats
 
-ALARM, ITERATIONS, PEER_ROWS = DATA / "bif/alarm.bif.gz", 5, 5_000
+ALARM, ITERATIONS = DATA / "bif/alarm.bif.gz", 5
 
 
 def write_rows(path, count):
@@ -47,21 +46,6 @@ def iteration(rows):
     return (time.process_time() - start) / ITERATIONS
 
 
-def peer_iteration(rows):
-    import pyagrum
-
-    formats.write(formats.read(ALARM), rows.with_suffix(".bif"))
-    network = pyagrum.loadBN(str(rows.with_suffix(".bif")))
-    learner = pyagrum.BNLearner(str(rows), network, [""])
-    learner.setNumberOfThreads(1)
-    learner.useEMWithDiffCriterion(1e-9, 0.0)
-    learner.useSmoothingPrior(1e-6)
-    learner.EMsetMaxIter(2)
-    start = time.process_time()
-    learner.learnParameters(network)
-    return (time.process_time() - start) / learner.EMnbrIterations()
-
-
 def main():
     if not ALARM.exists():
         print("Skipped: ../shared is absent.")
@@ -69,7 +53,7 @@ def main():
     titles = "rows", "fit, s", "fit, MB", "steps", "step, ms", "check, s", "check, MB"
     print("".join(f"{title:>11}" for title in titles))
     with tempfile.TemporaryDirectory() as folder:
-        for count in PEER_ROWS, 100_000, 1_000_000:
+        for count in 5_000, 100_000, 1_000_000:
             rows = Path(folder, f"{count}.csv")
             in_new_process(write_rows, rows, count)
             seconds, megabytes, answer = in_new_process(command, "fit", rows)
@@ -79,9 +63,6 @@ def main():
                 f"{count:>11,}{seconds:>11.1f}{megabytes:>11.0f}{answer['steps']:>11}{step:>11.0f}"
                 f"{check[0]:>11.1f}{check[1]:>11.0f}"
             )
-        if find_spec("pyagrum"):
-            peer = in_new_process(peer_iteration, Path(folder, f"{PEER_ROWS}.csv"))
-            print(f"pyAgrum's EM on {PEER_ROWS:,} rows: {1e3 * peer:,.0f} ms a step")
 
 
 if __name__ == "__main__":

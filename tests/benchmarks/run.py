@@ -8,10 +8,10 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 SUBJECTS = [
-    *("peers", "scaling", "training", "em", "gaussian", "distributed", "finite", "commands"),
+    *("peers", "scaling", "training", "gaussian", "distributed", "finite", "commands"),
     *("policies", "networks", "fitting", "calibration", "wide"),
 ]
-SELF_CONTAINED = {"training", "em", "gaussian", "distributed"}
+SELF_CONTAINED = {"training", "gaussian", "distributed"}
 
 sys.path.append(str(HERE.parent))
 

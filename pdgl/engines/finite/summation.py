@@ -61,10 +61,10 @@ class Summation:
             if step < len(rows):
                 report("Solving rows", min(first + step, len(rows)), len(rows))
         if len(left := np.flatnonzero(np.isnan(found))):
-            given, again = (program.buckets, write()[0], shifts, self._cells), found[left]
+            in_logs, again = (program.buckets, write()[0], shifts, self._cells), found[left]
             for first in range(0, len(left), step):
                 run = slice(first, first + step)
-                sum_in_logs(*given, rows[left[run]], weights[left[run]], mass, again[run])
+                sum_in_logs(*in_logs, rows[left[run]], weights[left[run]], mass, again[run])
             found[left] = again
         found += shifts[program.constant] @ program.uses + self._idle
         if not math.isfinite(mean := float(found @ weights)):
@@ -149,6 +149,6 @@ def _shares_much(seen: Observed, families: list[Family], is_hidden: Bools, colum
     is_near, members = np.zeros(len(column), dtype=bool), 0
     for scopes, _, _ in families:
         is_near[scopes[hides := is_hidden[scopes].any(axis=1)]] = True
-        members += 2 * hides.sum() - len(hides)
+        members += 2 * hides.sum() - len(scopes)
     patterns = np.log(seen.sizes[is_near & (column >= 0)]).sum()
     return bool(members < 0 or patterns < math.log(len(seen.rows.mass) / 8))

@@ -202,9 +202,9 @@ def _fill_maps(
         middle, end, at = np.int64(steps[b, 1]), np.int64(steps[b, 2]), np.int64(steps[b, 8])
         for o in range(middle, end if end - middle > 1 else middle):
             first, axis = axis_start[order[o]], axis_start[order[o] + 1] - 2
-            stride, count = np.int64(steps[b, 4]), 1
+            stride, count = int(np.int64(steps[b, 4])), 1
             for i in range(near_start[b + 1] - 1, near_start[b] - 1, -1):
-                size, step = np.int64(steps[near[i], 3]), 0
+                size, step = int(np.int64(steps[near[i], 3])), 0
                 if axis >= first and ranks[axis] == near[i]:
                     step, stride, axis = stride, stride * size, axis - 1
                 for j in range(at, at + count * (size - 1)):

@@ -6,6 +6,7 @@ its digits. A row with any smaller entry that is not a true zero is left to `sum
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def sum_scaled(
     ones, joint, product = buckets.ones, buckets.joint, buckets.product
     scales = np.empty(len(steps))
 
-    def matrix_of(middle: int, end: int, mapped: int, states: int, width: int) -> int:
+    def matrix_of(middle: int, end: int, mapped: int, states: int, width: int) -> Any:
         """Where the product of a bucket's matrices is. It has a run for each separator state."""
         if end - middle < 2:
             return np.int64(start[middle]) if end > middle else ones
@@ -247,7 +248,7 @@ def _read_row(reads: Ints, base: Ints, start: Ints, shifts: Floats, cells: Ints,
 
 
 @kernel
-def _step(steps: Ints, b: int) -> tuple[int, ...]:
+def _step(steps: Ints, b: int) -> tuple[Any, ...]:
     at = np.uint64(b)
     return (
         np.int64(steps[at, 0]), np.int64(steps[at, 1]), np.int64(steps[at, 2]),
@@ -265,7 +266,7 @@ def _entry(state: int, inner: int) -> int:
 
 
 @kernel
-def _offset(steps: Ints, b: int, maps: Ints, operand: int, state: int) -> int:
+def _offset(steps: Ints, b: int, maps: Ints, operand: int, state: int) -> Any:
     """Where an operand has its run for a state of the separator."""
     _, middle, end, _, width, states, _, _, mapped = _step(steps, b)
     if operand < middle:

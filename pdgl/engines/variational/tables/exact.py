@@ -35,7 +35,7 @@ class Exact:
                 f"The real variable {survey.names(reals)} is hidden, so the finite engine cannot "
                 "take this model. Observe it, or use the variational engine."
             )
-        self._idle = np.array(sorted(survey.hidden), np.int64)
+        self._idle: Ints = np.array(sorted(survey.hidden), np.int64)
         """The hidden variables that the tables may leave out."""
         self._recipes = Recipes()
         self._last: Remembered | None = None
@@ -212,9 +212,15 @@ class ExactSolution:
             self.loss = None if gradient is None else gradient + self.value
             values.blocks = [block.detach() for block in values.blocks]
 
-    @cached_property
+    @property
     def loss(self) -> Any:
-        return self._afresh and self._afresh().loss
+        if self._afresh is not None:
+            self.loss = self._afresh().loss
+        return self._loss
+
+    @loss.setter
+    def loss(self, loss: Any) -> None:
+        self._loss, self._afresh = loss, None
 
     def blame(self) -> dict[str, float]:
         found = self._found.blame()
