@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from numbers import Real
 from typing import Any, Protocol, runtime_checkable
@@ -234,18 +233,18 @@ class Result:
         if len(variables) == 1 and isinstance(array := variables[0], VarArray) and len(array):
             belief, evidence = self._belief, self._evidence(given)
             positions, are_own = self._positions(array)
-            if self._variable(positions[0]).space:
+            if self._variable(int(positions[0])).space:
                 if isinstance(belief, _Normals):
-                    return belief.each(np.array(positions), evidence)
-                return [belief.marginal([position], evidence) for position in positions]
-            members = list(map(belief.marginals(evidence).__getitem__, positions))
+                    return belief.each(positions, evidence)
+                return [belief.marginal([position], evidence) for position in positions.tolist()]
+            members = list(map(belief.marginals(evidence).__getitem__, positions.tolist()))
             if not are_own:
                 members = [self._in_order(p, [v]) for p, v in zip(members, array, strict=True)]
             return torch.from_numpy(np.array(members)).reshape(*array.shape, -1)
-        positions = [self._position(variable) for variable in variables]
-        if not positions or len(set(positions)) < len(positions):
+        asked = [self._position(variable) for variable in variables]
+        if not asked or len(set(asked)) < len(asked):
             raise Error("marginal takes one or more variables, each named once.")
-        found = self._belief.marginal(positions, self._evidence(given))
+        found = self._belief.marginal(asked, self._evidence(given))
         return _as_tensor(self._in_order(found, variables))
 
     def marginals(self, given: Evidence | None = None) -> dict[str, Any]:
@@ -263,7 +262,7 @@ class Result:
         if not isinstance(belief := self._belief, _Normals):
             raise Error("moments takes a linear-Gaussian model with hidden reals. Use marginal.")
         positions, shape = self._positions(array)[0], array.members[0].space.shape
-        mean, covariance = belief.moments(np.array(positions), self._evidence(given))
+        mean, covariance = belief.moments(positions, self._evidence(given))
         return mean.reshape(array.shape + shape), covariance.reshape(array.shape + shape + shape)
 
     def sample(self, count: int) -> dict[str, Tensor]:
@@ -334,15 +333,15 @@ class Result:
             raise Error(f"The model's {name} has the states {listed(states)}, unlike {variable!r}.")
         return position
 
-    def _positions(self, array: VarArray) -> tuple[list[int], bool]:
+    def _positions(self, array: VarArray) -> tuple[Ints, bool]:
         """Of its members, and whether those are the model's own, which need no checks."""
-        members = list(map(array.members.__getitem__, array.picks.ravel().tolist()))
-        known = self._solution.model.variables
-        with suppress(KeyError, IndexError):
-            positions = [self._layout.positions[member.name] for member in members]
-            if list(map(known.__getitem__, positions)) == members:
-                return positions, True
-        return [self._position(v) for v in array], False
+        known, first = (
+            self._solution.model.variables,
+            self._layout.positions.get(array.members[0].name),
+        )
+        if first is not None and known[first : first + len(array.members)] == array.members:
+            return first + array.picks.ravel(), True
+        return np.array([self._position(v) for v in array]), False
 
     def _order(self, variable: object) -> Ints | None:
         """The model's position for each state, where a `Var` lists them in its own order."""

@@ -58,7 +58,8 @@ def test_each_query_in_a_series_is_right_however_small_its_evidence(seed, by_anc
     (model, total), random = harsh_model(seed), np.random.default_rng(seed)
     belief = engines.solve(model).belief()
     if by_ancestors:
-        belief._overhead = 0
+        belief._is_whole_quicker = lambda: False
+        belief._overhead, belief._work = 30, lambda graph, _: 1e9 * (graph is belief.graph)
     for _ in range(8):
         observed = random.permutation(9)[: random.integers(5)].tolist()
         evidence = {v: int(random.integers(total.shape[v])) for v in observed}
@@ -158,13 +159,14 @@ def test_single_marginals_in_turn_end_on_the_whole_tree(monkeypatch):
     made, of = [], junction.Junction.of
     monkeypatch.setattr(junction.Junction, "of", lambda *parts: made.append(1) or of(*parts))
     monkeypatch.setattr(ancestors, "_PER_TREE", 0)
+    monkeypatch.setattr(ancestors, "_PER_MEMBER", 0)
     random, pairs = np.random.default_rng(0), [[i, j] for i in range(12) for j in range(i)]
     arcs = [table(f"r{v}", [0.3, 0.7], [], [v]) for v in range(12)]
     for v, pair in enumerate(pairs, 12):
         arcs.append(table(f"c{v}", random.dirichlet([1, 1], (2, 2)), pair, [v]))
     belief = engines.solve(model_of([2] * len(arcs), arcs)).belief()
     singles = [belief.marginal([v], {20: 1}) for v in range(len(arcs))]
-    assert 2 < len(made) < 10
+    assert 2 < len(made) < len(arcs) / 4
     assert np.array(singles) == approx(np.array(list(belief.marginals({20: 1}).values())))
 
 

@@ -329,3 +329,17 @@ def test_a_model_past_a_limit_gets_a_bound(monkeypatch):
     with pytest.raises(pdgl.LimitError, match="too large for the Gaussian engine"):
         inconsistency(model, engine="gaussian")
     assert inconsistency(model, seed=0).kind == "variational"
+
+
+def test_a_slope_that_leaves_or_reaches_zero_gets_a_new_tree():
+    def chain(weight):
+        states = Real("S").array(4)
+        steps = states[:-1] >> Gaussian(weights=weight, name="step") >> states[1:]
+        return steps + (Gaussian(1.0) >> states)
+
+    model = chain(0.0)
+    for weight in 0.0, 0.7, 0.0, -2.0:
+        model.load_state_dict(chain(weight).state_dict())
+        for gamma in 0.3, 1:
+            found, expected = (inconsistency(m, gamma).value.item() for m in (model, chain(weight)))
+            assert found == approx(expected, rel=1e-12)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from pdgl.engines.gaussian.cliques import Local, homes, localised
+from pdgl.engines.gaussian.cliques import Cliques, Local, cliques_for, homes, localised
 from pdgl.engines.gaussian.constraints import Reduction
 from pdgl.engines.gaussian.roots import roots_of, spreads
 from pdgl.engines.gaussian.squares import Squares, diagonal
 from pdgl.engines.gaussian.system import CANCELLED, Matrix, System, product, scaled
-from pdgl.engines.gaussian.terms import split
+from pdgl.engines.gaussian.terms import Split, split
 from pdgl.ir.arrays import Bools, Floats, Ints
 
 
@@ -27,7 +27,8 @@ class Coordinates:
     def __init__(self, system: System, weights: Floats) -> None:
         self.exact = reduction(system, system.exact)
         self.basis, self.numbers = self.exact.basis, self.exact.free
-        self.runs, self._scopes, self._groups = split(system, self.basis)
+        groups, self.tree, self._homes = self._structure(system)
+        self.runs, self._groups = groups.runs(system), groups.of_line
         self._factorise(system, weights)
         if len(self.exact.pivots):  # A number that others decide has the entropy 0.
             unit = np.zeros(self.tree.square[-1])
@@ -54,7 +55,7 @@ class Coordinates:
                 directions[:, 0],
             )
             self.basis, self.numbers = self.basis[:, ~flat], self.numbers[~flat]
-            self._scopes = self._scopes[:, ~flat]
+            self.tree, self._homes = _tree(groups.scopes[:, ~flat], system.common[self.numbers])
             self._factorise(system, weights)
             self.runs = self.runs.keeping(np.diff(product(self.runs.rows, self.basis).indptr) > 0)
 
@@ -67,8 +68,23 @@ class Coordinates:
         roots = np.sqrt(weights)
         rows = product(scaled(roots, system.matrix), self.basis, system.precision)
         offset = roots * (system.lines.offset + system.matrix @ self.exact.origin)
-        self.squares = Squares(
-            rows, offset, self._scopes, system.common[self.numbers], system.precision
-        )
-        self.tree = self.squares.tree
-        self._homes = np.append(homes(self.tree, self._scopes), -1)
+        self.squares = Squares(rows, offset, self.tree, system.precision)
+
+    def _structure(self, system: System) -> tuple[Split, Cliques, Ints]:
+        """With no exact lines, whose numbers decide what cancels, it serves the next solve too."""
+
+        def found() -> tuple[Split, Cliques, Ints]:
+            groups = split(system, self.basis)
+            return groups, *_tree(groups.scopes, system.common[self.numbers])
+
+        if system.members.exact.any():
+            return found()
+        matrix, lines = system.matrix, system.lines
+        arrays = matrix.indptr, matrix.indices, *system.sources, *lines[:2], system.common
+        return system.memo.recall("structure", [array.tobytes() for array in arrays], found)
+
+
+def _tree(scopes: Matrix, late: Bools) -> tuple[Cliques, Ints]:
+    """With each group's home, and last −1 for no group."""
+    tree = cliques_for(scopes, late)
+    return tree, np.append(homes(tree, scopes), -1)

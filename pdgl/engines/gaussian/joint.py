@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import spsolve_triangular
 
-from pdgl.engines.gaussian.cliques import Cliques, homes, localised, place_in
+from pdgl.engines.gaussian.cliques import Cliques, cliques_for, homes, localised, place_in
 from pdgl.engines.gaussian.constraints import Reduction
 from pdgl.engines.gaussian.groups import by_key, grouped
 from pdgl.engines.gaussian.limits import FACTOR_WORK, NUMBERS_AT_ONCE, TooLarge
@@ -118,8 +118,9 @@ class Joint:
         rows = product(triangle[noisy], reduction.basis)
         owners = np.concatenate([row, len(numbers) + np.arange(rows.shape[0])])
         group, scopes = grouped(stacked(wanted, rows), owners)
-        squares = Squares(rows, np.zeros(rows.shape[0]), scopes, common[reduction.free], None)
-        tree, placed = squares.tree, np.flatnonzero(group[: len(row)] >= 0)
+        tree = cliques_for(scopes, common[reduction.free])
+        squares = Squares(rows, np.zeros(rows.shape[0]), tree, None)
+        placed = np.flatnonzero(group[: len(row)] >= 0)
         among = incidence(placed, group[placed], (len(row), scopes.shape[0]))
         i, j = (among @ among.T).nonzero()
         left = localised(tree, wanted, np.append(homes(tree, scopes), -1)[group[: len(row)]])

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdgl.engines.gaussian.cliques import cliques_for
 from pdgl.engines.gaussian.coordinates import Coordinates, reduction
 from pdgl.engines.gaussian.newton import Covariance, check_work
 from pdgl.engines.gaussian.riccati import Terms
@@ -151,7 +152,8 @@ class Optimum:
         roots = np.sqrt(np.where(system.hard, 0.0, self.weight))
         rows = product(scaled(roots, system.matrix), held.basis, system.precision)
         offset = roots * (system.lines.offset + system.matrix @ held.origin)
-        squares = Squares(rows, offset, abs(rows), system.common[held.free], system.precision)
+        tree = cliques_for(abs(rows), system.common[held.free])
+        squares = Squares(rows, offset, tree, system.precision)
         return held.origin + held.basis @ squares.minimiser()
 
     @cached_property

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pdgl.engines.finite.memo import Memo
 from pdgl.engines.variational.evaluation.values import Recipes
 from pdgl.engines.variational.lowering.datasets import DataSet
 from pdgl.engines.variational.lowering.members import Refusal
@@ -52,6 +53,7 @@ class Outline:
         self.others = [i for i in range(len(arcs)) if i not in self.varying]
         self.sizes = self._by_variable(lambda space: math.prod(space.shape))
         self.recipes: Recipes = {}
+        self.memo = Memo()
 
         shared = self._by_variable(lambda space: bool(sets) and space.shared) > 0
         self.common, self.once = shared & self.hidden, set[int]()

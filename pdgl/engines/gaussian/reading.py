@@ -63,6 +63,7 @@ class Reading:
             (sources[0], sources[1]),
             np.where(common, self._once, self.shares[self.row_of]),
             common,
+            outline.memo,
         )
 
     def numbers(self, variables: Ints, rows: Ints) -> Ints:

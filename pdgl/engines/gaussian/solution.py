@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +40,7 @@ class GaussianSolution:
     ) -> None:
         self.model, self._reading = reading.model, reading
         self._optimum, self._effort = optimum, effort
-        self._solve_rest, outline = rest, reading.outline
+        self._solve_rest, outline = cache(rest), reading.outline
         self._places = {arc: i for i, arc in enumerate(outline.others)}
         self.value = lower = upper = math.inf
         if optimum.is_possible:
@@ -108,7 +108,7 @@ class GaussianSolution:
     def belief(self) -> Belief:
         return self._belief
 
-    @cached_property
+    @property
     def _rest(self) -> Solution:
         return self._solve_rest()
 
@@ -131,7 +131,8 @@ class GaussianSolution:
                 "leave a variable no spread, state that by a Point or std=0."
             )
         joint = Joint(optimum, covariance.at, self._reading.row_of)
-        return GaussianBelief(self._reading, joint, lambda: self._rest.belief())
+        rest = self._solve_rest  # To hold `self` would leave its arrays to the cycle collector.
+        return GaussianBelief(self._reading, joint, lambda: rest().belief())
 
     def _own_loss(self) -> Any:
         reading, core = self._reading, self._optimum.core

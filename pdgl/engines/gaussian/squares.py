@@ -5,15 +5,15 @@ import math
 import numpy as np
 from scipy import sparse
 
-from pdgl.engines.gaussian.cliques import Cliques, cliques_for, in_turn
+from pdgl.engines.gaussian.cliques import Cliques, in_turn
 from pdgl.engines.gaussian.groups import by_key
 from pdgl.engines.gaussian.system import CANCELLED, Matrix, arrays_of, scaled
 from pdgl.engines.kernel import kernel
-from pdgl.ir.arrays import Bools, Floats, Ints
+from pdgl.ir.arrays import Floats, Ints
 
 
 class Squares:
-    """‖rows·z + offset‖² as ‖R·z − c‖² and a constant. Each row lies within one of the `groups`.
+    """‖rows·z + offset‖² as ‖R·z − c‖² and a constant. Each row lies within a clique of `tree`.
 
     A *factor*, such as R, is blocks that hold a row for each clique's own coordinates, up to the
     diagonal. A `flat` coordinate has no row: it can move, with earlier ones, at no cost. That is
@@ -21,9 +21,9 @@ class Squares:
     """
 
     def __init__(
-        self, rows: Matrix, offset: Floats, groups: Matrix, late: Bools, precision: float | None
+        self, rows: Matrix, offset: Floats, tree: Cliques, precision: float | None
     ) -> None:
-        self.tree, self._precision = cliques_for(groups, late), max(CANCELLED, precision or 0)
+        self.tree, self._precision = tree, max(CANCELLED, precision or 0)
         self.order, lengths = by_key(self.tree.rank), _lengths(rows)
         self._units = np.where(lengths > 0, lengths, 1.0)[:, None]
         least = lengths * (0 if precision is None else CANCELLED)

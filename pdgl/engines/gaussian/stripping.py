@@ -56,5 +56,6 @@ def core_of(system: System, gamma: float) -> Core:
         (readers[kept[readers]], renumbered[read[kept[readers]]]),
         system.share[numbers],
         system.common[numbers],
+        system.memo,
     )
     return Core(smaller, left, entries, numbers, others)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from pdgl.engines.finite.memo import Memo
 from pdgl.ir.arrays import Bools, Floats, Ints
 
 Matrix = Any
@@ -66,6 +67,8 @@ class System:
     """The weight of each number's entropy."""
     common: Bools
     """Whether all the rows of data share the number."""
+    memo: Memo
+    """Of the plan, for what depends only on where the coefficients are."""
 
     @cached_property
     def matrix(self) -> Matrix:

@@ -1,7 +1,9 @@
 """What each member's conditional entropy is taken over."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -26,16 +28,16 @@ class Runs:
     H(T|S) is the entropy of the lines given the sources, and the lines' log scales.
     """
 
-    among: Matrix
+    among: Callable[[Ints], Matrix]
     picks: Ints
-    """Which of the rows of `among` they are."""
+    """What `among` makes the rows from, which many solves never need."""
     group: Ints
     line: Ints
     """−1 for a source."""
 
     @cached_property
     def rows(self) -> Matrix:
-        return self.among[self.picks]
+        return self.among(self.picks)
 
     @cached_property
     def start(self) -> Ints:
@@ -67,19 +69,39 @@ class Runs:
                 rows[np.ix_(some[: len(still)], some)] = still
                 kept[some[: len(still)]] = True
         combined = rows.tocsr() @ self.rows
-        return Runs(combined, np.arange(len(kept)), self.group, self.line).keeping(kept)
+        return Runs(combined.__getitem__, np.arange(len(kept)), self.group, self.line).keeping(kept)
 
 
-def split(system: System, basis: Matrix) -> tuple[Runs, Matrix, Ints]:
-    """The runs, each group's coordinates, and each line's group, for x = basis·z + a constant.
+class Split(NamedTuple):
+    """The arrays of the runs, each group's coordinates, and each line's group."""
+
+    picks: Ints
+    group: Ints
+    line: Ints
+    scopes: Matrix
+    of_line: Ints
+
+    def runs(self, system: System) -> Runs:
+        return Runs(partial(_functions, system), self.picks, self.group, self.line)
+
+
+def _functions(system: System, picks: Ints | None = None) -> Matrix:
+    """Of the members' hidden sources, the lines, and the lines' hidden targets: those picked."""
+    targets, width = system.lines.target, len(system.share)
+    if picks is not None:
+        return _functions(system)[picks] if len(picks) else picking(picks, width)
+    sources = picking(system.sources[1], width)
+    return stacked(sources, system.matrix, picking(targets[targets >= 0], width))
+
+
+def split(system: System, basis: Matrix) -> Split:
+    """For x = basis·z + a constant.
 
     The members own the groups. Changing the sign of a set of coordinates that no line joins to the
     rest leaves F alone, so by convexity it is independent of them at an optimum.
     """
-    lines, width = system.lines, len(system.share)
-    members, numbers = system.sources
+    lines, members, rows = system.lines, system.sources[0], _functions(system)
     hidden = np.flatnonzero(lines.target >= 0)
-    rows = stacked(picking(numbers, width), system.matrix, picking(lines.target[hidden], width))
     member = np.concatenate([members, lines.member, lines.member[hidden]])
     is_line = slice(len(members), len(members) + len(lines.member))
     group, scopes = grouped(
@@ -93,7 +115,7 @@ def split(system: System, basis: Matrix) -> tuple[Runs, Matrix, Ints]:
     counted[is_line] &= lines.target >= 0
     counted[is_line.stop :] = False
     order = by_key(np.where(_with_lines(counted, group, line), group, -1))
-    return Runs(rows, order, group[order], line[order]), scopes, group[is_line]
+    return Split(order, group[order], line[order], scopes, group[is_line])
 
 
 def _with_lines(kept: Bools, group: Ints, line: Ints) -> Bools:

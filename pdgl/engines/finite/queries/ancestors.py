@@ -15,39 +15,52 @@ from pdgl.engines.finite.tree.elimination import Elimination
 from pdgl.engines.finite.tree.junction import Graph, Junction, fits, widest
 from pdgl.ir.arrays import Floats, Ints
 
-# The work of making a tree, in entries: a fixed part, and a part for each variable of the model.
-_PER_TREE, _PER_VARIABLE = 50_000, 20
-_AGAIN = 0.4  # the work of new evidence on a tree, as a share of that of making it
+# The work of making a tree is counted in entries. It has a fixed part, a part for each variable of
+# the model, and a larger one for each variable of the tree.
+_PER_TREE, _PER_VARIABLE, _PER_MEMBER = 30_000, 10, 400
+_AGAIN = 0.3  # the work of new evidence on a tree, as a share of that of making it
 
 
 class GraphBelief:
     """See `pdgl.engines.interface.Belief`. The terms that `problem` stripped come first in `graph`,
     and sum to 1 over their targets.
 
-    A question is put to a tree of just its own ancestors, until such trees have cost as much, under
-    one set of evidence, as the whole tree would. Then that is made, and kept.
+    A question is put to a tree of just its own ancestors, until such trees have lost as much work
+    as the whole tree would take. Then that is made, and kept.
     """
 
     def __init__(self, problem: Problem, graph: Graph, local: bool) -> None:
         self.problem, self.graph, self.local = problem, graph, local
         self._overhead = _PER_TREE + _PER_VARIABLE * len(graph.sizes)
-        self._recent = _Recent({})
+        self._given: Mapping[int, int] = {}
+        self._last: TreeBelief | None = None
+        self._lost = 0.0
 
     def marginal(self, variables: Sequence[int], given: Mapping[int, int]) -> Floats:
         check_query(self.problem, [*variables, *given])
-        return self._tree_for(variables, self._under(given)).marginal(variables, given)
+        self._note(given)
+        tree = self._last
+        if tree is None or not all(tree.present[v] for v in [*variables, *given]):
+            tree = self._tree_for([*variables, *given])
+        return tree.marginal(variables, given)
 
     def marginals(self, given: Mapping[int, int]) -> dict[int, Floats]:
         check_query(self.problem, given)
-        recent, work = self._under(given), self._whole_work
-        if work > self._overhead and work > recent.work + self._overhead * len(self._leaves):
-            found: dict[int, Floats] = {}
-            for v in [*self._leaves, *self.graph.present.nonzero()[0].tolist()]:
-                if v not in found:
-                    found |= self._tree_for([v], recent).marginals(given)
-            return dict(sorted(found.items()))
-        recent.tree = self._whole
-        return self._whole.marginals(given)
+        self._note(given)
+        if not len(self.problem.stripping) or self._is_whole_quicker():
+            self._last = self._whole
+            return self._whole.marginals(given)
+        # Leaves go in batches, which grow until their trees cost more than their overhead saves.
+        found, leaves, size, most = dict[int, Floats](), self._leaves, 1, math.inf
+        while leaves := [v for v in leaves if v not in found]:
+            batch = leaves[:size]
+            entries = math.inf if len(batch) == 1 else self._overhead * math.sqrt(len(batch))
+            try:
+                found |= self._tree_for([*batch, *given], entries).marginals(given)
+                size = int(min(2 * size, most))
+            except _TooManyError:
+                size = most = len(batch) // 2
+        return dict(sorted(found.items()))
 
     def sample(self, count: int, random: np.random.Generator) -> dict[int, Ints]:
         return extended(self.problem, self._core.states(count, random), random)
@@ -55,29 +68,46 @@ class GraphBelief:
     def mode(self, given: Mapping[int, int]) -> dict[int, int]:
         return self._whole.mode(given)
 
-    def _under(self, given: Mapping[int, int]) -> "_Recent":
-        recent = self._recent
-        if recent.given != given:
-            recent = self._recent = _Recent(given)
-        return recent
+    def _note(self, given: Mapping[int, int]) -> None:
+        """New evidence would have cost the whole tree some work too."""
+        if given != self._given:
+            self._given, self._last = dict(given), None
+            if self._lost:
+                again = _AGAIN * self._work(self.graph, self._elimination.entries)
+                self._lost = 0.0 if "_whole" in vars(self) else max(0.0, self._lost - again)
 
-    def _tree_for(self, variables: Sequence[int], recent: "_Recent") -> TreeBelief:
-        tree = recent.tree
-        if tree is not None and all(tree.present[v] for v in variables):
-            return tree
-        asked = [*variables, *recent.given]
-        if len(self.problem.stripping) and all(self.problem.forest.present[v] for v in asked):
+    def _tree_for(self, asked: Sequence[int], most_entries: float = math.inf) -> TreeBelief:
+        if all(self.problem.forest.present[v] for v in asked):
             return self._core
-        recent.work += self._overhead
-        if self._whole_work > recent.work:
+        tree = None
+        if self._whole_work > self._lost + self._overhead:
             graph = self._ancestors(asked)
-            elimination = graph.eliminated()
-            recent.work += elimination.entries
-            if self._whole_work > recent.work or self._whole_work == math.inf:
-                recent.tree = tree = self._tree(graph, elimination)
-                return tree
-        recent.tree = self._whole
-        return self._whole
+            if self._whole_work > self._lost + self._work(graph, 0):
+                elimination = graph.eliminated(most_entries)
+                if most_entries < math.inf and not fits(elimination, most_entries):
+                    raise _TooManyError
+                work = self._work(graph, elimination.entries)
+                if self._whole_work > self._lost + work or self._whole_work == math.inf:
+                    tree, self._lost = self._tree(graph, elimination), self._lost + work
+        self._last = tree = tree or self._whole
+        return tree
+
+    def _work(self, graph: Graph, entries: float) -> float:
+        return self._overhead + _PER_MEMBER * int(np.count_nonzero(graph.present)) + entries
+
+    @property
+    def _whole_work(self) -> float:
+        """Of answering new evidence on the whole tree, which may first have to be made."""
+        work = self._work(self.graph, self._elimination.entries)
+        if "_whole" in vars(self):
+            return _AGAIN * work
+        return work if fits(self._elimination) else math.inf
+
+    def _is_whole_quicker(self) -> bool:
+        """Than trees for the leaves, which between them hold every variable too."""
+        entries = self._elimination.entries
+        is_small = entries < self._overhead or entries < self._overhead * len(self._leaves)
+        return is_small and fits(self._elimination)
 
     @cached_property
     def _leaves(self) -> list[int]:
@@ -87,29 +117,24 @@ class GraphBelief:
         last = scopes.scope[scopes.start[stripped + 1] - 1]
         return list(last[uses[last] == 1].tolist())
 
-    @property
-    def _whole_work(self) -> float:
-        """Of answering new evidence on the whole tree; 0 if there is no other."""
-        if not len(self.problem.stripping):
-            return 0.0
-        if "_whole" in vars(self):
-            return _AGAIN * self._elimination.entries
-        return self._elimination.entries if fits(self._elimination) else math.inf
-
     @cached_property
     def _elimination(self) -> Elimination:
         return self.graph.eliminated()
 
     @cached_property
     def _whole(self) -> TreeBelief:
+        if not len(self.problem.stripping):
+            return self._core
         return self._tree(self.graph, self._elimination)
 
     @cached_property
+    @shielded()
     def _core(self) -> TreeBelief:
-        if not len(self.problem.stripping):
-            return self._whole
-        graph = self._ancestors([])
-        return self._tree(graph, graph.eliminated())
+        graph = self._ancestors([]) if len(self.problem.stripping) else self.graph
+        if graph.scopes is not self.problem.terms.scopes:
+            return self._tree(graph, graph.eliminated())
+        junction = Junction.of(graph, self.problem.forest.tree)
+        return TreeBelief(self.problem, [junction], graph.present, self.local)
 
     @shielded()
     def _ancestors(self, variables: Iterable[int]) -> Graph:
@@ -128,12 +153,8 @@ class GraphBelief:
         return TreeBelief(self.problem, [junction], graph.present, self.local)
 
 
-class _Recent:
-    """The evidence of the latest question, the work done under it, and the last tree used."""
-
-    def __init__(self, given: Mapping[int, int]) -> None:
-        self.given, self.work = dict(given), 0.0
-        self.tree: TreeBelief | None = None
+class _TooManyError(Exception):
+    """The tree of a batch of leaves would be too large."""
 
 
 def extended(problem: Problem, states: Ints, random: np.random.Generator) -> dict[int, Ints]:

@@ -39,9 +39,9 @@ class Graph(NamedTuple):
     sizes: Ints
     fixed: Ints
 
-    def eliminated(self) -> Elimination:
+    def eliminated(self, most_entries: float = math.inf) -> Elimination:
         start, scope, hidden = self.scopes.start, self.scopes.scope, self.present & (self.fixed < 0)
-        limit = math.log(allowance().memory / _BYTES_PER_ENTRY)
+        limit = math.log(min(allowance().memory / _BYTES_PER_ENTRY, most_entries))
         return best_elimination(start, scope, self.placed, hidden, np.log(self.sizes), limit)
 
     def tree(self, elimination: Elimination) -> Tree:
@@ -49,8 +49,8 @@ class Graph(NamedTuple):
         return join(*elimination[:3], start, scope, self.placed, len(self.sizes))
 
 
-def fits(elimination: Elimination) -> bool:
-    return elimination.entries * _BYTES_PER_ENTRY <= allowance().memory
+def fits(elimination: Elimination, most_entries: float = math.inf) -> bool:
+    return elimination.entries <= min(allowance().memory / _BYTES_PER_ENTRY, most_entries)
 
 
 def widest(elimination: Elimination, sizes: Ints) -> Ints:

@@ -23,6 +23,9 @@ DEEPEST = 650.0
 UNSEEN = -1
 ASSIGN, MULTIPLY, ADD, MAXIMISE = np.arange(4)
 
+Maps = tuple[Ints, Ints, Ints]
+"""The `shapes`, `patterns` and `blocks` of a wiring."""
+
 
 class Wiring(NamedTuple):
     """Cliques are in post-order, and the last has one group. A row of `shapes` has where a
@@ -56,21 +59,21 @@ class Tables(NamedTuple):
 
 @kernel
 def scatter(
-    wiring: Wiring, projection: int, values: Floats, how: int, table: Floats, row: Floats
+    maps: Maps, projection: int, values: Floats, how: int, table: Floats, row: Floats
 ) -> None:
     """ASSIGN to each entry of `table`, MULTIPLY it by or ADD to it the value at its address."""
-    shape, blocks = wiring.shapes[projection], wiring.blocks
-    pattern, runs, repeat = wiring.patterns[shape[0] : shape[0] + shape[1]], shape[3], shape[4]
-    length = np.uint64(len(pattern))
+    shapes, patterns, blocks = maps
+    pattern, length = np.uint64(shapes[projection, 0]), np.uint64(shapes[projection, 1])
+    offsets, runs, repeat = shapes[projection, 2], shapes[projection, 3], shapes[projection, 4]
     for run in range(runs):
-        offset, first = np.uint64(blocks[shape[2] + run]), shape[2] + runs + run * repeat
+        offset, first = np.uint64(blocks[offsets + run]), offsets + runs + run * repeat
         if repeat == 1 and how == MULTIPLY:
             at = np.uint64(blocks[first])
             for i in range(length):
-                table[at + i] *= values[offset + pattern[i]]
+                table[at + i] *= values[offset + patterns[pattern + i]]
             continue
         for i in range(length):
-            row[i] = values[offset + pattern[i]]
+            row[i] = values[offset + patterns[pattern + i]]
         for block in range(first, first + repeat):
             at = np.uint64(blocks[block])
             if how == MULTIPLY:
@@ -86,23 +89,25 @@ def scatter(
 
 @kernel
 def gather(
-    wiring: Wiring, projection: int, table: Floats, how: int, values: Floats, row: Floats
+    maps: Maps, projection: int, table: Floats, how: int, values: Floats, row: Floats
 ) -> None:
     """ADD each entry of `table` to the value at its address, or MAXIMISE over them."""
-    shape, blocks = wiring.shapes[projection], wiring.blocks
-    pattern, runs, repeat = wiring.patterns[shape[0] : shape[0] + shape[1]], shape[3], shape[4]
-    length = np.uint64(len(pattern))
+    shapes, patterns, blocks = maps
+    pattern, length = np.uint64(shapes[projection, 0]), np.uint64(shapes[projection, 1])
+    offsets, runs, repeat = shapes[projection, 2], shapes[projection, 3], shapes[projection, 4]
     for run in range(runs):
-        offset, first = np.uint64(blocks[shape[2] + run]), shape[2] + runs + run * repeat
+        offset, first = np.uint64(blocks[offsets + run]), offsets + runs + run * repeat
         at = np.uint64(blocks[first])
         if how == MAXIMISE:
             for block in range(first, first + repeat):
                 at = np.uint64(blocks[block])
                 for i in range(length):
-                    values[offset + pattern[i]] = max(values[offset + pattern[i]], table[at + i])
+                    values[offset + patterns[pattern + i]] = max(
+                        values[offset + patterns[pattern + i]], table[at + i]
+                    )
         elif repeat == 1:
             for i in range(length):
-                values[offset + pattern[i]] += table[at + i]
+                values[offset + patterns[pattern + i]] += table[at + i]
         else:
             second = np.uint64(blocks[first + 1])
             for i in range(length):
@@ -112,7 +117,7 @@ def gather(
                 for i in range(length):
                     row[i] += table[at + i]
             for i in range(length):
-                values[offset + pattern[i]] += row[i]
+                values[offset + patterns[pattern + i]] += row[i]
 
 
 @kernel
@@ -133,7 +138,8 @@ def rise(wiring: Wiring, tables: Tables, given: Ints, how: int) -> float:
 
     Returns the log of the product of all factors, summed (ADD) or maximised over the joint states.
     """
-    start, home, cliques = wiring.factor_start, wiring.home, len(tables.stale)
+    (entry_start, input_start, all_inputs, start, home), maps = wiring[:5], wiring[5:]
+    cliques = len(tables.stale)
     values, depth, scale, seen, stale, products, totals, logs, _, row = tables
     for v in range(len(given)):
         f = cliques + v
@@ -145,8 +151,8 @@ def rise(wiring: Wiring, tables: Tables, given: Ints, how: int) -> float:
         if not stale[k]:
             continue
         stale[k], stale[home[k]] = 0, k < cliques - 1
-        table, own = products[wiring.entry_start[k] : wiring.entry_start[k + 1]], len(home) + k
-        inputs, deep = wiring.inputs[wiring.input_start[k] : wiring.input_start[k + 1]], 0.0
+        table, own = products[entry_start[k] : entry_start[k + 1]], len(home) + k
+        inputs, deep = all_inputs[input_start[k] : input_start[k + 1]], 0.0
         for f in inputs:
             deep += depth[f]
         in_logs, step = deep > DEEPEST, ASSIGN
@@ -156,9 +162,9 @@ def rise(wiring: Wiring, tables: Tables, given: Ints, how: int) -> float:
             if in_logs:
                 for i in range(start[f], start[f + 1]):
                     logs[i] = values[i] if depth[f] == math.inf else math.log(values[i])
-                scatter(wiring, f, logs, step, table, row)
+                scatter(maps, f, logs, step, table, row)
             else:
-                scatter(wiring, f, values, step, table, row)
+                scatter(maps, f, values, step, table, row)
             step = ADD if in_logs else MULTIPLY
         if step == ASSIGN:
             for i in range(len(table)):
@@ -168,13 +174,13 @@ def rise(wiring: Wiring, tables: Tables, given: Ints, how: int) -> float:
         for g in range(len(message)):
             message[g], total[g] = -math.inf, 0.0
         if in_logs:
-            gather(wiring, own, table, MAXIMISE, values, row)
+            gather(maps, own, table, MAXIMISE, values, row)
             for g in range(len(message)):
                 message[g] = -message[g] if message[g] > -math.inf else 0.0
-            scatter(wiring, own, values, ADD, table, row)
+            scatter(maps, own, values, ADD, table, row)
             for i in range(len(table)):
                 table[i] = math.exp(table[i])
-        gather(wiring, own, table, how, totals, row)
+        gather(maps, own, table, how, totals, row)
         if in_logs:
             for g in range(len(message)):
                 message[g] = math.log(total[g]) - message[g]
@@ -196,23 +202,24 @@ def rise(wiring: Wiring, tables: Tables, given: Ints, how: int) -> float:
 @kernel
 def fall(wiring: Wiring, tables: Tables, factors: int) -> None:
     """After `rise`, find the masses of the first so many factors: messages, variables, terms."""
-    start, masses, totals, row = wiring.factor_start, tables.masses, tables.totals, tables.row
-    cliques = len(tables.stale)
+    (entry_start, input_start, all_inputs, start, home), maps = wiring[:5], wiring[5:]
+    _, _, _, seen, stale, products, totals, masses, spare, row = tables
+    cliques = len(stale)
     for i in range(np.uint64(start[factors])):
         masses[i] = 0.0
     masses[start[cliques - 1]] = 1.0
     for k in range(cliques - 1, -1, -1):
         for g in range(np.uint64(start[k]), np.uint64(start[k + 1])):
             masses[g] = masses[g] / totals[g] if totals[g] > 0 else 0.0
-        table = tables.products[wiring.entry_start[k] : wiring.entry_start[k + 1]]
-        mass = tables.spare[: len(table)]
-        scatter(wiring, len(wiring.home) + k, masses, ASSIGN, mass, row)
+        table = products[entry_start[k] : entry_start[k + 1]]
+        mass = spare[: len(table)]
+        scatter(maps, len(home) + k, masses, ASSIGN, mass, row)
         for i in range(len(table)):
             mass[i] *= table[i]
-        for f in wiring.inputs[wiring.input_start[k] : wiring.input_start[k + 1]]:
+        for f in all_inputs[input_start[k] : input_start[k + 1]]:
             if f < factors:
-                gather(wiring, f, mass, ADD, masses, row)
-    for f in range(cliques, cliques + len(tables.seen)):  # A certain state then has exactly 1.
+                gather(maps, f, mass, ADD, masses, row)
+    for f in range(cliques, cliques + len(seen)):  # A certain state then has exactly 1.
         total = 0.0
         for i in range(start[f], start[f + 1]):
             total += masses[i]
