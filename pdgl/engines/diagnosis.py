@@ -1,5 +1,7 @@
 """Which arcs are at fault. These solve the model again without some arcs, on any engine."""
 
+import heapq
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -9,6 +11,9 @@ import numpy as np
 
 from pdgl.engines import TOLERANCE, Budget, Solution, is_approximate, plan, solve, solve_within
 from pdgl.engines.budget import WIDE_SECONDS, TooWideError, allowance
+from pdgl.engines.finite.plan import FinitePlan
+from pdgl.engines.finite.solution import FiniteSolution
+from pdgl.engines.graph import connected_parts
 from pdgl.engines.objective import by_row
 from pdgl.engines.progress import report
 from pdgl.ir import Arc, Error, Factor, Guide, LimitError, Model, Rows, Table
@@ -25,7 +30,7 @@ def relief(solution: Solution, name: str) -> float:
         names = (arc.name for arc in model.arcs)
         raise Error(f"The model has no arc {name!r} in view. {suggestion(name, names)}")
     with _exactly(solution, "Relief needs"):
-        without = _value(_with(model, rest, model.effective_gamma))
+        without = _value(_with(model, rest, model.effective_gamma), solution)
     return 0.0 if without == math.inf else solution.value - without
 
 
@@ -77,8 +82,12 @@ def _exactly(solution: Solution, needs: str) -> AbstractContextManager[None]:
     return _budget(solution).spending()
 
 
-def _value(model: Model) -> float:
-    value = solve(model).value
+def _value(model: Model, whole: Solution) -> float:
+    """Of some of the arcs of `whole`."""
+    planned = plan(model)
+    if isinstance(planned, FinitePlan) and isinstance(whole, FiniteSolution):
+        planned.borrow_rows(whole.problem)
+    value = planned.solve(model).value
     if allowance().seconds <= 0:
         raise LimitError("The time ran out while solving without some arcs. Allow more seconds.")
     return value
@@ -96,14 +105,54 @@ def _suspects(solution: Solution) -> list[str]:
     kept.sort(key=lambda arc: -round(blame[arc.name], 4))
     kept[1:] = sorted(kept[1:], key=lambda arc: not isinstance(arc.cpd, Rows))
 
+    is_whole = model.effective_gamma == 0 and set(kept) == set(model.arcs)
+    if is_whole and solution.value <= TOLERANCE:
+        return []
+    solves = itertools.count(1)
+
+    def value(some: Model) -> float:
+        report("Finding suspects", next(solves))
+        return _value(some, solution)
+
+    parts = _independent_parts(_with(model, kept, 0.0))
+    found = [
+        _dropped(part, solution.value if is_whole and len(parts) == 1 else value(part), value)
+        for part in parts
+    ]
+    return [name for name, _ in heapq.merge(*found, key=lambda suspect: -suspect[1])]
+
+
+def _independent_parts(model: Model) -> list[Model]:
+    """Models whose values add up to this one's, each over just its own variables."""
+    has_rows = any(isinstance(arc.cpd, Rows) for arc in model.arcs)  # They may weigh any arc.
+    if has_rows or not model.is_tabular or len(parts := connected_parts(model.arcs)) < 2:
+        return [model]
+
+    def alone(arcs: list[Arc]) -> Model:
+        used = np.unique(np.concatenate([e for a in arcs for e in (a.sources, a.targets)], None))
+        moved = (
+            replace(a, sources=used.searchsorted(a.sources), targets=used.searchsorted(a.targets))
+            for a in arcs
+        )
+        return Model(tuple(model.variables[v] for v in used), tuple(moved), model.gamma)
+
+    return [alone(arcs) for arcs in parts]
+
+
+def _dropped(
+    model: Model, left: float, value_of: Callable[[Model], float]
+) -> list[tuple[str, float]]:
+    """The suspects of a model whose value is `left`, in turn, each with the relief that it gave."""
+    kept = list(model.arcs)
+
     def value(arcs: Sequence[Arc]) -> float:
-        return _value(_with(model, arcs, 0.0))
+        return value_of(_with(model, arcs, 0.0))
 
     def without(arc: Arc) -> list[Arc]:
         return [other for other in kept if other is not arc]
 
-    dropped: list[Arc] = []
-    left, reliefs, solves = value(kept), dict.fromkeys(kept, math.inf), 0
+    dropped: dict[Arc, float] = {}
+    reliefs = dict.fromkeys(kept, math.inf)
     while left > TOLERANCE:
         after: dict[Arc, float] = {}
         if left == math.inf:
@@ -113,17 +162,14 @@ def _suspects(solution: Solution) -> list[str]:
             while (worst := max(kept, key=reliefs.__getitem__)) not in after:
                 after[worst] = value(without(worst))
                 reliefs[worst] = round((left - after[worst]) / TOLERANCE / 10)  # so that ties tie
-                solves += 1
-                report("Finding suspects", solves)
                 if after[worst] <= TOLERANCE:  # No relief could be greater.
                     break
-        kept, left = without(worst), after[worst]
-        dropped.append(worst)
-    for arc in dropped[-2::-1]:
+        kept, left, dropped[worst] = without(worst), after[worst], reliefs[worst]
+    for arc in list(dropped)[-2::-1]:
         if value([*kept, arc]) <= TOLERANCE:
             kept.append(arc)
-            dropped.remove(arc)
-    return [arc.name for arc in dropped]
+            del dropped[arc]
+    return [(arc.name, relief) for arc, relief in dropped.items()]
 
 
 def _with(model: Model, arcs: Sequence[Arc], gamma: float) -> Model:

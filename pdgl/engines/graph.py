@@ -1,6 +1,6 @@
 """The directed graph of some arcs, over variables by position."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from pdgl.ir import Arc
 
@@ -26,3 +26,18 @@ def reachable(starts: Iterable[int], along: Edges) -> Iterator[int]:
         yield v
         queue += (new := [other for other in along.get(v, ()) if other not in met])
         met.update(new)
+
+
+def connected_parts(arcs: Sequence[Arc]) -> list[list[Arc]]:
+    """The arcs, in order, in the most groups that share no variable."""
+    touching: Edges = {}  # Arc i stands as ~i among the variables.
+    for i, arc in enumerate(arcs):
+        touching[~i] = dict.fromkeys([*arc.sources.ravel().tolist(), *arc.targets.ravel().tolist()])
+        for v in touching[~i]:
+            touching.setdefault(v, {})[~i] = None
+    parts, met = [], set[int]()
+    for i in range(len(arcs)):
+        if i not in met:
+            met.update(part := sorted(~node for node in reachable([~i], touching) if node < 0))
+            parts.append([arcs[j] for j in part])
+    return parts

@@ -9,7 +9,7 @@ import math
 import time
 
 import numpy as np
-from finite import build
+from races.inconsistency import build
 from shared import reference
 
 from pdgl import Focus, LimitError, engines, focus, inconsistency, run

@@ -8,7 +8,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 SUBJECTS = [
-    *("peers", "scaling", "training", "gaussian", "distributed", "finite", "commands"),
+    *("peers", "scaling", "training", "gaussian", "distributed", "commands"),
     *("policies", "networks", "fitting", "calibration", "wide"),
 ]
 SELF_CONTAINED = {"training", "gaussian", "distributed"}

@@ -11,7 +11,9 @@ from pytest import approx
 from random_models import model_of, random_model, table
 
 from pdgl import engines, ir
+from pdgl.engines import diagnosis
 from pdgl.engines.diagnosis import conflict, relief, suspects
+from pdgl.engines.finite.lowering import observations
 from pdgl.engines.significance import chance
 
 seeds = st.integers(0, 10**6)
@@ -48,6 +50,28 @@ def test_the_odd_one_out_is_the_suspect():
     assert relief(solution, "odd") == approx(solution.value, abs=1e-6)
     with pytest.raises(ir.Error, match="Did you mean odd"):
         relief(solution, "od")
+
+
+def test_independent_parts_are_searched_apart_and_the_worst_comes_first(monkeypatch):
+    arcs = [
+        table(f"{name}{v}", [p, 1 - p], [], [v])
+        for v, odd in enumerate([0.7, 0.5, 0.9])
+        for name, p in (("a", 0.5), ("odd", odd), ("b", 0.5))
+    ]
+    solution, sizes, value = engines.solve(model_of([2] * 3, arcs)), [], diagnosis._value
+    monkeypatch.setattr(diagnosis, "_value", lambda m, s: sizes.append(len(m.arcs)) or value(m, s))
+    assert suspects(solution) == ["odd2", "odd0"]
+    assert max(sizes) == 3
+
+
+def test_suspects_merge_no_rows_again(monkeypatch):
+    data = ir.Arc.lone(
+        "data", ir.Rows(np.array([[0, 0], [0, 1], [1, 0], [1, 1]])), [2], [0, 1], math.inf
+    )
+    arcs = [table("fair", [0.5, 0.5], [], [0]), table("bent", [0.9, 0.1], [], [1]), data]
+    solution = engines.solve(model_of([2, 2, 4], arcs))
+    monkeypatch.setattr(observations, "data_set", pytest.fail)
+    assert suspects(solution) == ["bent"]
 
 
 def test_a_factor_is_judged_whatever_its_scale():

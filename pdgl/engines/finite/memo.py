@@ -33,3 +33,7 @@ class Memo:
         del recent[:-1]
         recent.append((key, compute()))
         return recent[-1][1]
+
+    def borrow(self, other: "Memo", stage: Hashable) -> None:
+        """Share `other`'s results of a stage whose keys say all that they depend on."""
+        self._recent[stage] = other._recent.setdefault(stage, [])

@@ -55,6 +55,11 @@ class FinitePlan:
         starts = None if kept is None else Starts(kept, self._label)
         return Request(float(tol), bool(precise), seed, starts=starts)
 
+    def borrow_rows(self, problem: Problem) -> None:
+        """Take the data sets as another problem over the same variables has merged them."""
+        for index in problem.seen.sets:
+            self._memo.borrow(problem.memo, ("data", index))
+
     def problem(self, model: Model) -> Problem:
         return Problem(model, self._memo)
 

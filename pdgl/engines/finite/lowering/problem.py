@@ -86,7 +86,7 @@ class Problem:
         present = self.touched if whole else self.touched & ~gone
         grow = partial(Forest, seen, terms, ~self.stripped, present, self.by_row, model.variables)
         self.forest = memo.recall("forest", (key, flags), grow)
-        self._memo = memo
+        self.memo = memo
 
     @property
     def nonnegative(self) -> bool:
@@ -118,7 +118,7 @@ class Problem:
         weight, curvature = weight[term] * claims, curvature[term] * claims
         forbidden = (stated.log == -math.inf) & (self._beta[term] > 0) & claims
         cost = curvature * np.nan_to_num(self._counted) - times(weight, stated.log)
-        sharing = self._memo.recall("sharing", Same(forest), partial(Sharing, forest))
+        sharing = self.memo.recall("sharing", Same(forest), partial(Sharing, forest))
         return sharing, weight, np.where(forbidden, math.inf, cost)
 
     def _block_rows(self) -> int:
