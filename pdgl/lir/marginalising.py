@@ -53,18 +53,18 @@ class Marginalising:
 
     def take(self, seed: int) -> Outcome:
         self._is_writing, products = False, self.products
-        value, moved, new, _ = products.solve()
-        if not math.isfinite(value):
+        found = products.solve()
+        if not math.isfinite(found.value):
             self._general = self._general or self._make_general(self.problems)
             return self._general.take(seed)
-        self._is_writing = True
-        products.write(new)
-        for source in products.moving:
-            if source.memory is None:
-                moved = max(each.moved() for each in products.moving)
-                break
+        logs, self._is_writing = products.logs_of(found), True
+        products.write(logs)
+        if any(source.memory is None for source in products.moving):
+            moved = max(source.moved() for source in products.moving)
+        else:
+            moved = products.moved(found, logs)
         before = _Before(self, [source.rows for source in products.sources])
-        return Outcome(value, moved, products.work, before)
+        return Outcome(found.value, moved, products.work, before)
 
     def take_unseen(self, seed: int) -> Outcome:
         """The same, where nothing reads or changes the model, or asks for blame, until `release`.
@@ -75,14 +75,14 @@ class Marginalising:
             products, held = self.products, self._held
             found = products.solve() if held is None else products.solve_after(held)
             if products.is_whole(found):
-                self._held = found
-                return Outcome(found[0], found[1], products.work, _UNSEEN)
+                moved, self._held = found.moved if held else products.moved(found), found
+                return Outcome(found.value, moved, products.work, _UNSEEN)
             self.release()
         return self.take(seed)
 
     def release(self) -> None:
         if self._held is not None:
-            self.products.write(self._held[2])
+            self.products.write(self.products.logs_of(self._held))
             self._held = None
 
     @cached_property

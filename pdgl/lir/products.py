@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -12,19 +12,29 @@ from torch.autograd.graph import increment_version
 from pdgl.dsl.arcs import Arc, fixed
 from pdgl.dsl.tables import Table
 from pdgl.dsl.tabular import Tabular
-from pdgl.engines.products.layout import CPD, MOVES, PROBLEM, SCOPE, SLOT, Layout, laid_out
+from pdgl.engines.interface import MEMORY
+from pdgl.engines.products.layout import CPD, LINE, MOVES, PROBLEM, SCOPE, SLOT, Layout, laid_out
 from pdgl.engines.products.marginals import EMPTY, FAINT, TINY, marginals
 from pdgl.engines.products.tiles import differ, fill, take_logs, transfer
 from pdgl.ir.arrays import Floats, Ints
 from pdgl.lir.control import Seen
 
-Found = tuple[float, float, Floats, int]
-"""The value, which is not finite if it is out of reach; `moved`; the new probabilities; flags."""
+
+class Found(NamedTuple):
+    value: float
+    """It is not finite if it is out of reach."""
+    moved: float
+    probabilities: Floats
+    flags: int
+
 
 _DEEPEST = -690.0
 """No product whose log is above this underflows."""
 
 _ROUNDING = 1e-13
+
+_COPIES = 4
+"""Of the tiles, at most: as probabilities and as logs, and the rows before and after."""
 
 _NOTHING = np.zeros(0)
 
@@ -105,7 +115,8 @@ class Products:
             for half in (records[: len(cpds)], records[len(cpds) :])
         )
         self.sources = self.moving + self._resting
-        self._tiles = np.empty(layout.size)
+        room = np.empty(layout.size + LINE)
+        self._tiles = room[-room.ctypes.data // room.itemsize % LINE :]
         self._old, self._new = np.empty(layout.moving_size), np.empty(layout.moving_size)
         self._faint = math.exp(_DEEPEST / layout.depth)
 
@@ -128,23 +139,20 @@ class Products:
                 for source in sources:
                     source.fill(source.rows, into, True)
             value, moved, flags = self._marginals(logs, shared, old, new, 0.0)
-        is_still = moved < _ROUNDING and all(  # exp(log p) is not quite p.
-            source.logs_of(new).tobytes() == source.rows.tobytes() for source in self.moving
-        )
-        return value, 0.0 if is_still else moved, new, flags
+        return Found(value, moved, new, flags)
 
     def solve_after(self, last: Found) -> Found:
         """As `solve` would, if what was `last` found were written and nothing else had changed."""
-        old, is_faint = last[2], self._is_rest_faint or last[3] & FAINT
+        old, is_faint = last.probabilities, self._is_rest_faint or last.flags & FAINT
         new = self._old if old is self._new else self._new
         value, moved, flags = self._marginals(self._tiles, old, old, new, self._scale)
         is_lost = is_faint and (flags & TINY or self._share != 0.5)
-        return math.nan if is_lost else value, moved, new, flags
+        return Found(math.nan if is_lost else value, moved, new, flags)
 
     @staticmethod
     def is_whole(found: Found) -> bool:
         """Whether `solve_after` can go on from it."""
-        return math.isfinite(found[0]) and not found[3] & EMPTY
+        return math.isfinite(found.value) and not found.flags & EMPTY
 
     def can_wait(self) -> bool:
         """Whether writing the rows that move would neither round them nor change any others."""
@@ -159,11 +167,21 @@ class Products:
                 homes[address] = source
         return all(source.cpd.flat_logs() is not None for source in self.moving)
 
-    def write(self, probabilities: Floats) -> None:
+    def logs_of(self, found: Found) -> list[Floats]:
+        return [source.logs_of(found.probabilities) for source in self.moving]
+
+    def moved(self, found: Found, logs: list[Floats] | None = None) -> float:
+        """0 if the new `logs` are those that were read, though exp(log p) is not quite p."""
+        if found.moved > _ROUNDING:
+            return found.moved
+        pairs = zip(self.moving, logs or self.logs_of(found), strict=True)
+        return found.moved if any((source.rows != new).any() for source, new in pairs) else 0.0
+
+    def write(self, logs: list[Floats]) -> None:
         """All of them, or none."""
         try:
-            for source in self.moving:
-                source.write(source.logs_of(probabilities))
+            for source, new in zip(self.moving, logs, strict=True):
+                source.write(new)
         except BaseException:
             for source in self.moving:
                 source.write(source.rows)
@@ -200,6 +218,8 @@ def products_of(seen: list[Seen], gamma: float) -> Products | None:
     axes = np.array([cpd.sizes + (1,) * (arity - len(cpd.sizes)) for cpd in cpds])
     columns = np.array([0 if p.is_factor else math.prod(p.sizes[p.source_count :]) for p in cpds])
     if (layout := laid_out(members, confidences, gamma, axes, columns)) is None:
+        return None
+    if _COPIES * 8 * (layout.size + layout.moving_size) > MEMORY:
         return None
     if any(isinstance(c, Tensor) for arc in arcs for c in (arc.beta, arc.alpha)):
         seen = [Seen(a.but(beta=fixed(a.beta), alpha=fixed(a.alpha)), rates) for a, rates in seen]

@@ -52,7 +52,7 @@ def _mask(mask: Mask | None) -> Hashable:
     return Mapping, *[(_word(key), _word(weight)) for key, weight in mask.items()]
 
 
-def _word(part: Any) -> Hashable:
+def _word(part: Any) -> Any:
     kind = type(part)
     if kind in _PLAIN:
         return kind, part

@@ -237,6 +237,12 @@ def test_a_variable_with_a_thousand_neighbours(solved):
     assert not solved
 
 
+def test_tiles_that_would_not_fit_are_left_to_the_engine(monkeypatch, solved):
+    monkeypatch.setattr(products, "MEMORY", 100)
+    run(model := message(), send(model))
+    assert solved
+
+
 def test_an_infinite_value_is_left_to_the_engine():
     zeros = {"link": [[0, 0, 0], [-math.inf] * 3], "sent": [-math.inf, 0]}
     first, second = assert_as_the_engine(message(**zeros), lambda model: send(model, 2))

@@ -36,6 +36,9 @@ _MOST_VARIABLES = 32
 _FEW_STATES, _STATES_FOR_EACH_ENTRY = 2**14, 32
 """Joint states are enumerated if they are few, or not many more than the entries of the tables."""
 
+LINE = 8
+"""The numbers in a cache line. A tile that stays still starts on one."""
+
 _MOST_LANES, _SCRATCH = 256, 3072
 """A block's partial products and sums should be about so many numbers, to stay in the cache."""
 
@@ -275,7 +278,8 @@ def _blocks(
                 )
                 is_still = i > 0 and not is_shared
                 if is_still:
-                    term.base, term.stride, size = size, lanes, size + lanes * source.width
+                    term.base, term.stride = -(-size // LINE) * LINE, lanes
+                    size = term.base + lanes * source.width
                 else:
                     term.base, term.stride = source.base + (0 if i else places[m]), source.rows
                 if not is_shared:

@@ -101,21 +101,16 @@ def _sum(
             before, after, taken = partials[t - first - 1], unsigned(t - first) * lanes, 1
             if in_logs:
                 for lane in range(lanes):
-                    number = (
-                        shared[at + picks[own + lane]] if terms[t].is_shared else tiles[at + lane]
-                    )
+                    pick = unsigned(picks[own + lane])
+                    number = shared[at + pick] if terms[t].is_shared else tiles[at + lane]
                     tiles[after + lane] = tiles[before + lane] + number
             elif terms[t].is_shared and t + 2 < end and terms[t + 2].level == terms[t].level:
-                second, third = (
-                    _start(terms, steps, states, t + 1),
-                    _start(terms, steps, states, t + 2),
-                )
+                second = _start(terms, steps, states, t + 1)
+                third = _start(terms, steps, states, t + 2)
                 for lane in range(lanes):
-                    i = own + lane
-                    pair = (
-                        shared[second + picks[i + lanes]] * shared[third + picks[i + lanes + lanes]]
-                    )
-                    tiles[after + lane] = tiles[before + lane] * shared[at + picks[i]] * pair
+                    number = tiles[before + lane] * shared[at + picks[own + lane]]
+                    number *= shared[second + picks[own + lanes + lane]]
+                    tiles[after + lane] = number * shared[third + picks[own + lanes + lanes + lane]]
                 taken = 3
             elif terms[t].is_shared:
                 for lane in range(lanes):
@@ -204,7 +199,7 @@ def _normalise(
                 number = sums[g + lane]
                 overlap[lane] += math.sqrt(number * old[m + lane])
                 total[lane] += number
-                is_tiny |= np.int64(number < _TINY)
+                is_tiny |= int(number < _TINY)
         for lane in range(unsigned(0) if share == 0.5 else lanes):
             found = 0.0
             for entry in range(row, row + columns):
@@ -213,7 +208,7 @@ def _normalise(
             overlap[lane] = math.pow(found, 0.5 / share)
         for lane in range(lanes):
             whole[lane] += overlap[lane] * overlap[lane]
-            is_empty |= np.int64(total[lane] == 0)
+            is_empty |= int(total[lane] == 0)
             total[lane] = 1 / total[lane]
         for entry in range(row, row + columns):
             g, m = entry * lanes, base + entry * stride
@@ -221,7 +216,7 @@ def _normalise(
                 probability, most = sums[g + lane] * total[lane], moved[lane]
                 change = abs(probability - old[m + lane])
                 new[m + lane], moved[lane] = probability, change if change > most else most
-                is_faint |= np.int64((probability < faint) & (probability > 0))
+                is_faint |= int((probability < faint) & (probability > 0))
     return is_tiny * TINY + is_faint * FAINT + is_empty * EMPTY
 
 
@@ -232,7 +227,7 @@ def _multiply(product: Floats, numbers: Floats, lanes: Any) -> float:
     twos, is_lost = 0, 0
     for lane in range(lanes):
         bits = np.float64(product[lane] * numbers[lane]).view(np.int64)
-        is_lost |= np.int64(not numbers[lane] > _TINY)
-        twos += np.int64(unsigned(bits) >> unsigned(52)) - 1023
+        is_lost |= int(not numbers[lane] > _TINY)
+        twos += int(np.int64(unsigned(bits) >> unsigned(52))) - 1023
         product[lane] = np.int64(bits & (2**52 - 1) | 1023 << 52).view(np.float64)
     return math.nan if is_lost else twos * math.log(2)

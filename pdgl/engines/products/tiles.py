@@ -18,11 +18,10 @@ def differ(stored: Floats, rows: Floats, runs: Ints, width: int) -> bool:
     for run in range(len(runs)):
         start, count = unsigned(runs[run, 0] * width), unsigned(runs[run, 1] * width)
         for chunk in range(unsigned(0), count, unsigned(2048)):
-            changes = 0
+            changes = np.int64(0)
             for i in range(chunk, min(count, chunk + unsigned(2048))):
-                changes |= np.float64(stored[start + i]).view(np.int64) ^ np.float64(
-                    rows[at + i]
-                ).view(np.int64)
+                now, then = np.float64(stored[start + i]), np.float64(rows[at + i])
+                changes |= now.view(np.int64) ^ then.view(np.int64)
             if changes:
                 return True
         at += count
@@ -126,7 +125,7 @@ def _exponentiate(
     for at in range(start, start + entries * lanes, lanes):
         for lane in range(lanes):
             shifted = numbers[at + lane] - top[lane]
-            is_faint |= np.int64((shifted < faint) & (shifted > -math.inf))
+            is_faint |= int((shifted < faint) & (shifted > -math.inf))
             numbers[at + lane] = exp(shifted)
             total[lane] += numbers[at + lane]
     return is_faint
@@ -163,7 +162,7 @@ def take_logs(
         for entry in range(size):
             at, is_lost = unsigned(term.base) + entry * unsigned(term.stride), 0
             for lane in range(lanes):
-                is_lost |= np.int64(tiles[at + lane] != tiles[at + lane])
+                is_lost |= int(tiles[at + lane] != tiles[at + lane])
                 logs[lane] = log(tiles[at + lane])
             for lane in range(lanes):
                 new[picks[own + lane] * size + entry] = logs[lane]

@@ -51,7 +51,8 @@ def passing(make, count, method=belief_propagation, **options):
 def clustered(count):
     S = Var("S", 2).array(4, count // 4)
     squares = [S[i : i + 2, j : j + 2] for i in range(3) for j in range(count // 4 - 1)]
-    pairs = [*zip(S[:3], S[1:], strict=True), *zip(S[:, :-1], S[:, 1:], strict=True)]
+    neighbours = (S[:-1], S[1:]), (S[:, :-1], S[:, 1:])
+    pairs = [pair for a, b in neighbours for pair in zip(a, b, strict=True)]
     return passing(lambda _: factors(pairs), count, clusters=squares, passes=20)
 
 
