@@ -14,6 +14,8 @@ from numba.core.compiler import Compiler
 
 
 class _Library(JITCodeLibrary):  # type: ignore[misc]
+    _final_module: Any
+
     def _optimize_functions(self, module: Any) -> None:
         """numba would build a pipeline for each declaration too."""
         module.data_layout = self._codegen._data_layout
