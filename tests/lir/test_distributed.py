@@ -24,7 +24,7 @@ from .workers import SHARDED, WHOLE
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 LAUNCH = {
-    "cwd": Path(__file__).parents[2],
+    "cwd": Path(__file__).parents[1],  # Some packages install a `tests` of their own.
     "env": os.environ | LOOPBACK | {"OMP_NUM_THREADS": "1"},
     "stderr": subprocess.PIPE,
     "text": True,
@@ -34,7 +34,7 @@ LAUNCH = {
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
-    command = [sys.executable, "-m", "tests.lir.workers", str(folder)]
+    command = [sys.executable, "-m", "lir.workers", str(folder)]
     workers = [subprocess.Popen([*command, rank, "2"], **LAUNCH) for rank in "01"]
     try:
         errors = [worker.communicate(timeout=500)[1] for worker in workers]
@@ -110,7 +110,7 @@ def test_a_killed_worker_ends_the_job_and_torchrun_resumes_it(job):
         port = probe.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
-    command = [*torchrun, "-m", "tests.lir.workers", str(job.folder)]
+    command = [*torchrun, "-m", "lir.workers", str(job.folder)]
     done = subprocess.run(command, timeout=300, **LAUNCH)
     assert done.returncode == 0, done.stderr
     for rank in "01":

@@ -1,4 +1,4 @@
-"""What each process of a distributed test does: `python -m tests.lir.workers FOLDER RANK SIZE`."""
+"""What each process of a distributed test does: `python -m lir.workers FOLDER RANK SIZE`."""
 
 import os
 import signal
