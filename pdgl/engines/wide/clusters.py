@@ -5,14 +5,17 @@ dealt into several clusters instead, and each eliminates the variable alone. The
 form a tree, and *ties* ask those of one variable to agree on what they share.
 """
 
+import math
 from heapq import heapify, heappop, heappush
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from pdgl.engines.finite.tree.elimination import Tree
-from pdgl.engines.wide.parts import Loose, flattened
-from pdgl.ir.arrays import Ints
+from pdgl.engines.kernel import kernel
+from pdgl.engines.wide.parts import Loose
+from pdgl.ir.arrays import Floats, Ints
 
 _HUB = 32  # A variable in more scopes than this has its priority renewed only when its turn comes.
 _REACH = 8  # how many of a variable's clusters a scope or a tie is tried against
@@ -35,85 +38,166 @@ class Clusters(NamedTuple):
 def mini_buckets(loose: Loose, limit: float) -> Clusters:
     """Clusters of at most exp(`limit`) joint states, or else of one term's. The next variable is
     the one whose scopes have the fewest joint states."""
-    log_size = loose.log_size.tolist()
-    scopes = [frozenset(scope) for scope in loose.scopes]  # and then each cluster's message
-    terms = len(scopes)
-    holding: dict[int, set[int]] = {v: set() for v in loose.hidden.tolist()}
-    for i, scope in enumerate(scopes):
-        for v in scope:
-            holding[v].add(i)
+    terms, scope = len(loose.tree.parent) - 1, loose.tree.scope
+    ascending = scope[np.lexsort((scope, loose.clique))]
+    start, flat, above, bucket, pairs, tie_start, tied = _deal(
+        loose.tree.scope_start[:-1], ascending, loose.hidden, loose.log_size, limit
+    )
+    home = np.append(above[:terms], [len(bucket) - 1, -1])[loose.tree.home]
+    shared = np.maximum(np.diff(start) - 1, 0)
+    ends, common = pairs.reshape(-1, 2).tolist(), tied.tolist()
+    runs = zip(ends, pairwise(tie_start.tolist()), strict=True)
+    ties = [Tie(first, second, common[i:j]) for (first, second), (i, j) in runs]
+    return Clusters(Tree(np.append(above[terms:], -1), start, flat, shared, home), bucket, ties)
 
-    def size(scope: frozenset[int]) -> float:
-        return sum(map(log_size.__getitem__, scope))
 
-    def priority(v: int) -> float:
-        return round(size(frozenset().union(*map(scopes.__getitem__, holding[v]))), 6)
-
-    def dealt(v: int) -> list[tuple[frozenset[int], list[int]]]:
-        """Each scope, largest first, joins the cluster that it enlarges least."""
-        hands: list[tuple[frozenset[int], list[int]]] = []
-        for i in sorted(holding[v], key=lambda i: (-size(scopes[i]), i)):
-            recent = range(max(0, len(hands) - _REACH), len(hands))
-            growth = [(size(scopes[i] - hands[j][0]), j) for j in recent]
-            fits = [(by, j) for by, j in growth if not by or size(hands[j][0]) + by <= limit + 1e-9]
-            if fits:
-                _, j = min(fits)
-                hands[j][1].append(i)
-                hands[j] = hands[j][0] | scopes[i], hands[j][1]
-            else:
-                hands.append((scopes[i], [i]))
-        return hands or [(frozenset([v]), [])]
-
-    latest = {v: priority(v) for v in holding}
-    heap = [(key, v) for v, key in latest.items()]
+@kernel
+def _deal(
+    term_start: Ints, term_scope: Ints, hidden: Ints, log_size: Floats, limit: float
+) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints, Ints]:
+    """The clusters' variables, in runs; the cluster that takes each term and then each cluster's
+    message; each cluster's turn; and the ties' pairs of clusters, and their variables in runs."""
+    n, terms = len(log_size), len(term_start) - 1
+    scopes = [term_scope[term_start[t] : term_start[t + 1]] for t in range(terms)]
+    taken_by = [-1] * terms  # Each cluster's message is one more scope.
+    holding, held = [[0][:0] for _ in range(n)], np.full(n, 0)  # The lists drop scopes late.
+    for i in range(terms):
+        for v in scopes[i]:
+            holding[v].append(i)
+            held[v] += 1
+    latest, met = np.full(n, -1.0), np.full(n, 0)
+    for v in hidden:
+        latest[v] = _priority(holding[v], scopes, taken_by, log_size, met)
+    heap = [(latest[v], v) for v in hidden]
     heapify(heap)
-    clusters: list[list[int]] = []
-    taken_by: dict[int, int] = {}
-    bucket, ties, turn = [], [], 0
+
+    start, flat, bucket, pairs, tie_start, tied = [0], [0][:0], [0][:0], [0][:0], [0], [0][:0]
+    turn = 0
     while heap:
         key, v = heappop(heap)
-        if latest.get(v) != key:
+        if latest[v] != key:
             continue
-        if len(holding[v]) > _HUB and (now := priority(v)) > key:
+        now = _priority(holding[v], scopes, taken_by, log_size, met)
+        if held[v] > _HUB and now > key:
             latest[v] = now
             heappush(heap, (now, v))
             continue
-        hands = dealt(v)
-        ties += _ties([joint for joint, _ in hands], len(clusters))
-        del latest[v]
-        for joint, members in hands:
-            for i in members:
-                taken_by[i] = len(clusters)
-                for u in scopes[i]:
-                    holding[u].remove(i)
-            for u in (message := joint - {v}):
-                holding[u].add(len(scopes))
+        latest[v], first = -1.0, len(bucket)
+
+        # Each scope, largest first, joins the cluster that it enlarges least.
+        hands, waiting = [hidden][:0], [(-_size(scopes[i], log_size), i) for i in holding[v]]
+        heapify(waiting)
+        while waiting:
+            i = heappop(waiting)[1]
+            best, least = len(hands), math.inf
+            for j in range(max(0, len(hands) - _REACH), len(hands)):
+                by = _size(_among(scopes[i], hands[j], False), log_size)
+                if by < least and (not by or _size(hands[j], log_size) + by <= limit + 1e-9):
+                    best, least = j, by
+            if best == len(hands):
+                hands.append(scopes[i])
+            else:
+                hands[best] = _merged(hands[best], _among(scopes[i], hands[best], False))
+            taken_by[i] = first + best
+            for u in scopes[i]:
+                held[u] -= 1
+        if not hands:
+            hands.append(np.full(1, v))
+
+        for i, joint in enumerate(hands):
+            # Tie each cluster to the earlier ones, but for what a larger tie of its own covers.
+            covered = [hidden][:0]
+            for j in range(max(0, i - _REACH), i):
+                heappush(waiting, (-float(len(_among(joint, hands[j], True))), j))
+            while waiting:
+                j = heappop(waiting)[1]
+                common, is_new = _among(joint, hands[j], True), True
+                for larger in covered:
+                    is_new &= len(_among(common, larger, False)) > 0
+                if is_new:
+                    covered.append(common)
+                    pairs.append(first + j)
+                    pairs.append(first + i)
+                    for u in common:
+                        tied.append(u)
+                    tie_start.append(len(tied))
+            message = _among(joint, np.full(1, v), False)
+            for u in message:
+                holding[u].append(len(scopes))
+                held[u] += 1
+                flat.append(u)
             scopes.append(message)
-            clusters.append([*sorted(message), v])
+            taken_by.append(-1)
+            flat.append(v)
+            start.append(len(flat))
             bucket.append(turn)
-        for u in frozenset().union(*scopes[-len(hands) :]):
-            if len(holding[u]) <= _HUB and (now := priority(u)) != latest[u]:
-                latest[u] = now
-                heappush(heap, (now, u))
+        for u in flat[start[first] :]:
+            if u != v and held[u] <= _HUB:
+                now = _priority(holding[u], scopes, taken_by, log_size, met)
+                if now != latest[u]:
+                    latest[u] = now
+                    heappush(heap, (now, u))
         turn += 1
 
-    top = len(clusters)
-    above = np.array([taken_by.get(i, top) for i in range(len(scopes))], np.int64)
-    home = np.append(above[:terms], [top, -1])[loose.tree.home]
-    start, flat = flattened([*clusters, []])
-    shared = np.maximum(np.diff(start) - 1, 0)
-    tree = Tree(np.append(above[terms:], -1), start, flat, shared, home)
-    return Clusters(tree, np.array([*bucket, turn]), ties)
+    above = np.array([len(bucket) if k < 0 else k for k in taken_by])
+    start.append(len(flat))
+    bucket.append(turn)
+    return (
+        np.array(start), np.array(flat), above, np.array(bucket),
+        np.array(pairs), np.array(tie_start), np.array(tied),
+    )  # fmt: skip
 
 
-def _ties(joints: list[frozenset[int]], first: int) -> list[Tie]:
-    """Tie each cluster to the earlier ones, but for what a larger tie of its own covers."""
-    ties = []
-    for i in range(1, len(joints)):
-        covered: list[frozenset[int]] = []
-        common = [(joints[i] & joints[j], j) for j in range(max(0, i - _REACH), i)]
-        for scope, j in sorted(common, key=lambda pair: -len(pair[0])):
-            if not any(scope <= larger for larger in covered):
-                covered.append(scope)
-                ties.append(Tie(first + j, first + i, sorted(scope)))
-    return ties
+@kernel
+def _priority(
+    own: list[int], scopes: list[Ints], taken_by: list[int], log_size: Floats, met: Ints
+) -> float:
+    """The log size of all these scopes together, once those that are taken have been dropped from
+    the list. `met` is scratch: zeros, one for each variable."""
+    kept, total = 0, 0.0
+    for at in range(len(own)):
+        if taken_by[own[at]] < 0:
+            own[kept] = own[at]
+            kept += 1
+    while len(own) > kept:
+        own.pop()
+    for i in own:
+        for v in scopes[i]:
+            total += 0.0 if met[v] else log_size[v]
+            met[v] = 1
+    for i in own:
+        for v in scopes[i]:
+            met[v] = 0
+    return math.floor(total * 1e6 + 0.5) / 1e6
+
+
+@kernel
+def _size(scope: Ints, log_size: Floats) -> float:
+    total = 0.0
+    for v in scope:
+        total += log_size[v]
+    return total
+
+
+@kernel
+def _merged(left: Ints, right: Ints) -> Ints:
+    """Of two sorted scopes with nothing in common."""
+    found, i = np.empty(len(left) + len(right), np.int64), 0
+    for at in range(len(found)):
+        is_left = at - i == len(right) or (i < len(left) and left[i] < right[at - i])
+        found[at] = left[i] if is_left else right[at - i]
+        i += is_left
+    return found
+
+
+@kernel
+def _among(scope: Ints, other: Ints, inside: bool) -> Ints:
+    """The variables of a sorted scope that are `inside` another, or those that are not."""
+    found, count, at = np.empty(len(scope), np.int64), 0, 0
+    for v in scope:
+        while at < len(other) and other[at] < v:
+            at += 1
+        if (at < len(other) and other[at] == v) == inside:
+            found[count] = v
+            count += 1
+    return found[:count]

@@ -8,12 +8,12 @@ from itertools import islice
 import numpy as np
 
 from pdgl.engines.budget import SECONDS_PER_BYTE, UNHURRIED
-from pdgl.engines.finite.tree.layout import hidden_states
+from pdgl.engines.finite.tree.layout import clique_sizes
 from pdgl.engines.wide.blocks import Cut, Mixture, Product, cut
 from pdgl.engines.wide.clusters import Clusters, mini_buckets
 from pdgl.engines.wide.particles import Particles
 from pdgl.engines.wide.partition import Couplings, couplings, partition
-from pdgl.engines.wide.parts import Part
+from pdgl.engines.wide.parts import Part, flattened
 from pdgl.engines.wide.relaxation import Relaxation
 from pdgl.engines.wide.search import LEAP, Search
 from pdgl.ir.arrays import Bools
@@ -71,7 +71,9 @@ def _measure(part: Part, clusters: Clusters) -> tuple[float, float]:
     """Entries and bytes."""
     ends = [end for tie in clusters.ties for end in tie[:2]]
     entries, size = part.measure(clusters.tree, np.array([*clusters.tree.home, *ends], int))
-    cells = 2 * sum(hidden_states(part.evidence, np.array(t.scope)).sum() for t in clusters.ties)
+    start, scope = flattened([tie.scope for tie in clusters.ties])
+    as_cliques = clusters.tree._replace(parent=start[1:], scope_start=start, scope=scope)
+    cells = 2 * clique_sizes(as_cliques, part.evidence).sum()
     return entries, size + _BYTES_PER_TIE * float(cells)
 
 

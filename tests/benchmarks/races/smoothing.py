@@ -1,4 +1,7 @@
-"""A state-space model's likelihood and smoothed states, beside statsmodels' Kalman smoother."""
+"""A state-space model's likelihood and smoothed states, beside statsmodels' Kalman smoother.
+
+Each keeps its model from round to round, as it would while the parameters are fitted.
+"""
 
 from functools import partial
 
