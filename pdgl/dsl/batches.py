@@ -39,7 +39,7 @@ class Batch:
     def size(self) -> int:
         """A loader's batches may differ in size."""
         stream = self.parts[0].stream if self.is_loaded else None
-        return self._size if stream is None else len(stream.at(self._done())[0][1])
+        return self._size if stream is None else len(stream.at(self.done())[0][1])
 
     def rows(self) -> Ints:
         """The numbers of the rows at hand. A loader's have none, and count from 0."""
@@ -55,6 +55,12 @@ class Batch:
         weights = self._weights()
         total = self.count if weights is None else weights.sum()
         return ir.Part(self._located()[2], self.count, float(total))
+
+    def ahead(self, most: int) -> slice | None:
+        """The rows of the next batches, as far as they go without wrapping round."""
+        start = self.done() * self._size % self.count
+        count = min(most, (self.count - start) // self._size)
+        return slice(start, start + count * self._size) if count else None
 
     def check_total(self, variables: Sequence[Variable]) -> None:
         """A shared variable's prior is weighed against all the rows, so they must be counted."""
@@ -72,13 +78,13 @@ class Batch:
         return 1.0 if weights is None else float(weights[self.rows()].mean() / weights.mean())
 
     def advance(self) -> None:
-        done = self._done() + 1
+        done = self.done() + 1
         for buffers in self._buffers:
             buffers["batches_done"].fill_(done)
 
     def _located(self) -> tuple[int, slice | Ints, Ints]:
         """How many batches are done, the window, and the numbers of its rows."""
-        if (done := self._done()) != self._location[0]:
+        if (done := self.done()) != self._location[0]:
             start = done * self._size % self.count
             rows, window = np.arange(start, stop := start + self._size), slice(start, stop)
             if stop > self.count:
@@ -89,5 +95,5 @@ class Batch:
     def _weights(self) -> Floats | None:
         return as_array(self._weighted[0].weights) if self._weighted else None
 
-    def _done(self) -> int:
+    def done(self) -> int:
         return max([buffers["batches_done"].item() for buffers in self._buffers])

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -31,7 +30,7 @@ from pdgl.dsl.tensors import (
 from pdgl.dsl.variables import End, Scope, Var
 from pdgl.engines.variational.evaluation.heads import log_keeping_zeros
 from pdgl.ir import Error, Variable
-from pdgl.ir.arrays import Ints
+from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.errors import suggestion
 from pdgl.ir.states import relabelled
 
@@ -168,11 +167,14 @@ class Data(Cpd):
                         f"The weights of {arc.name}{', in the batch at hand,' if batch else ''} "
                         "must be finite, 0 or more, and not all 0."
                     )
-            cells = whole.cells if batch is None else whole.cells[rows]
-            reals = tuple(map(partial(_reals, rows, len(cells)), arc.reading or (), tensors))
-            made = ir.Rows(cells, weights, whole.plate, reals, batch.part() if batch else None)
+            made = self._rows(arc, rows, weights, batch.part() if batch else None)
             self._at_hand[key] = stamp, made, tensors  # The tensors, so that their ids stay theirs.
         return self._at_hand[key][1]
+
+    def rows_in(self, arc: Arc, window: slice) -> ir.Rows:
+        """Some rows of data that has no weights, whichever are at hand."""
+        part = ir.Part(np.arange(window.start, window.stop), self.count, float(self.count))
+        return self._rows(arc, window, None, part)
 
     def stated(self, arc: Arc) -> ir.Cpd:
         """All the rows, which for a DataLoader are one pass over it."""
@@ -212,6 +214,15 @@ class Data(Cpd):
 
     def extra_repr(self) -> str:
         return ", ".join(filter(None, [f"{self.count} rows", super().extra_repr()]))
+
+    def _rows(
+        self, arc: Arc, rows: slice | Ints, weights: Floats | None, part: ir.Part | None
+    ) -> ir.Rows:
+        whole = arc.observed
+        assert isinstance(whole, ir.Rows)
+        cells = whole.cells if part is None else whole.cells[rows]
+        reals = [_reals(rows, len(cells), k, self._buffers[k.buffer]) for k in arc.reading or ()]
+        return ir.Rows(cells, weights, whole.plate, tuple(reals), part)
 
     def _loaded(self, arc: Arc, stream: Stream) -> ir.Rows:
         """The loader's batch at hand."""
@@ -305,7 +316,7 @@ def _stamp(tensor: Tensor) -> object:
     return id(tensor), tensor._version, torch.is_inference_mode_enabled()
 
 
-def _reals(rows: slice | Ints, count: int, kept: _Kept, tensor: Tensor) -> ir.Reals:
+def _reals(rows: slice | Ints, count: int, kept: _Kept, tensor: Any) -> ir.Reals:
     cut = kept.cut
     values = tensor[rows] if cut.span is None else tensor[rows, cut.span]
     values = cut.shaped(floating(values), count)

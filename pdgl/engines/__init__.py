@@ -7,11 +7,14 @@ from pdgl.engines.interface import (
     Belief,
     Compiling,
     Guides,
+    Interruption,
     Learner,
     Plan,
+    Rerun,
     Sampling,
     Solution,
     is_approximate,
+    rerun_of,
 )
 from pdgl.engines.objective import Kind
 from pdgl.engines.wide.anytime import solve_within
@@ -24,14 +27,17 @@ __all__ = [
     "Budget",
     "Compiling",
     "Guides",
+    "Interruption",
     "Kind",
     "Learner",
     "Plan",
+    "Rerun",
     "Sampling",
     "Solution",
     "is_approximate",
     "location_and_spread",
     "plan",
+    "rerun_of",
     "solve",
     "solve_within",
 ]

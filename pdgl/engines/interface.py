@@ -1,6 +1,7 @@
 """What every engine offers: `plan(model)`, a plan's `solve`, and a solution's statistics."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -128,15 +129,23 @@ class Solution(Protocol):
 
     model: Model
     value: float
-    lower: float
-    upper: float
-    kind: Kind
     loss: Any
     """None, or a torch scalar with the value's gradient in all that the model's functions and
     tensors depend on. It holds no gradient for tables or confidences, which `slope` and the rest
     give. Ask for those before going backwards through it."""
-    is_forced: bool
-    """Whether observations and guides are known to decide μ, whatever the soft arcs say."""
+
+    @property
+    def lower(self) -> float: ...
+
+    @property
+    def upper(self) -> float: ...
+
+    @property
+    def kind(self) -> Kind: ...
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether observations and guides are known to decide μ, whatever the soft arcs say."""
 
     @property
     def learner(self) -> Learner | None: ...
@@ -183,6 +192,28 @@ def is_approximate(answer: Solution | Belief) -> bool:
     """Whether a solution's statistics, or what a belief has said, come from a μ that stands in for
     an optimum which was out of reach. The bounds are proven all the same."""
     return bool(getattr(answer, "approximate", False))
+
+
+class Interruption(Exception):
+    """A rerun could not go on. The step must solve in full, within `resumed`."""
+
+    def __init__(self, resumed: AbstractContextManager[None]) -> None:
+        self.resumed = resumed
+
+
+class Rerun(Protocol):
+    """A step's solve again, where nothing is new but the rows at hand and what functions read."""
+
+    def feeds(self, ahead: Model, size: int | None) -> Sequence[Any] | None:
+        """One for each batch of `size` rows of the data, or with None one for all. It gives None
+        if they need a full solve."""
+
+    def solve_again(self, feed: Any) -> Solution:
+        """It has the value, loss, learner and blame of those rows, but an earlier `model`."""
+
+
+def rerun_of(solution: Solution) -> Rerun | None:
+    return getattr(solution, "rerun", None)
 
 
 class Plan(Protocol):

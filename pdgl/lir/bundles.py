@@ -43,8 +43,10 @@ class Bundle(Changing):
             parameter.detach().copy_(torch.from_numpy(piece))
 
     def _distance_from(self, start: Any) -> float:
-        change = torch.from_numpy(self._remembered()).sub_(torch.from_numpy(start))
-        if (quick := change.abs_().max().item()) < math.inf:
+        change = self._remembered()
+        with np.errstate(invalid="ignore", over="ignore"):
+            change -= start
+        if (quick := float(np.abs(change, change).max())) < math.inf:
             return quick
         return largest_change(start, self._remembered())
 

@@ -34,6 +34,13 @@ def _flipping(flags: list[tuple[Tensor, bool]]) -> Iterator[None]:
             parameter.requires_grad = not flag
 
 
+def gradients_of(value: Tensor, leaves: list[Tensor], keeps_graph: bool) -> list[Tensor | None]:
+    """`torch.autograd.grad` of a scalar, without its checks: they cost a tenth of a small step."""
+    backward = torch.autograd.Variable._execution_engine.run_backward
+    seeds = (torch.ones_like(value),)
+    return list(backward((value,), seeds, keeps_graph, False, tuple(leaves), True, False))
+
+
 class Buffers:
     """The buffers of some cpds, such as BatchNorm's statistics, however often a step calls them.
 
@@ -52,6 +59,9 @@ class Buffers:
         self._learnt: _Saved | None = None
         self.were_changed = False
         """Whether the last call changed any."""
+
+    def __bool__(self) -> bool:
+        return bool(self._learns)
 
     def begin(self) -> None:
         self._learnt = None

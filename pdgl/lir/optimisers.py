@@ -66,8 +66,8 @@ class Stepper:
         self.changing = bundled(list(parts.values()))
         self.is_bare = optimizer is torch.optim.SGD
         """Whether it only subtracts χ times the gradient, and so has no state to spoil."""
-        self._recipe = recipe = recipe_of(optimizer)
-        self._keys = self._present_keys()
+        recipe = recipe_of(optimizer)
+        self._keys = tuple([(recipe, id(p), p.dtype, p.device) for p in self._parameters])
         is_new = self._keys not in states
         if is_new:
             states[self._keys] = _make(optimizer, self._parameters, self._rate)
@@ -82,11 +82,14 @@ class Stepper:
 
     def is_current(self) -> bool:
         """Whether its parameters are of the same type, and its optimiser is still the model's."""
-        return self._states.get(self._present_keys()) is self._optimiser
-
-    def _present_keys(self) -> tuple[Hashable, ...]:
-        parameters = [part.parameter() for part in self._parts.values()]
-        return tuple([(self._recipe, id(p), p.dtype, p.device) for p in parameters])
+        for part, (_, number, dtype, device) in zip(self._parts.values(), self._keys, strict=True):
+            if (
+                id(now := part.parameter()) != number
+                or now.dtype is not dtype
+                or now.device != device
+            ):
+                return False
+        return self.is_bare or self._states.get(self._keys) is self._optimiser
 
     def _restore(self, recipe: str) -> None:
         def restored(kind: str, *parameters: Tensor) -> Any:
@@ -128,9 +131,10 @@ class Stepper:
     def _update(self, problem: Problem, gradients: Gradients) -> None:
         """The user's `grad` is put back."""
         if self.is_bare and not self._partial:
-            for position, parameter in zip(self._parts, self._parameters, strict=True):
-                if (gradient := gradients[position]) is not None:
-                    parameter.detach().add_(gradient, alpha=-self._rate)
+            pairs = zip(self._parameters, map(gradients.__getitem__, self._parts), strict=True)
+            if moving := [pair for pair in pairs if pair[1] is not None]:
+                with torch.set_grad_enabled(False):
+                    torch._foreach_add_(*zip(*moving, strict=True), alpha=-self._rate)  # type: ignore[call-overload]
             return
 
         def evaluate() -> float:

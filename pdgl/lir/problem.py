@@ -30,7 +30,7 @@ from pdgl.ir.errors import InfiniteError, listed
 from pdgl.lir.control import Seen, is_live
 from pdgl.lir.distributed.sharding import Sharding
 from pdgl.lir.distributed.solution import Reduced
-from pdgl.lir.modules import Buffers, following
+from pdgl.lir.modules import Buffers, following, gradients_of
 from pdgl.lir.parameters import Changing, Movable, Part, Slots
 from pdgl.lir.windows import Window
 
@@ -150,12 +150,16 @@ class Problem:
         self.buffers.begin()
         for window in self.windows:
             window.load()
-        with following(self._unfollowed | {part.parameter(): True for part in self.moving}):
+        with following(self.followed()):
             try:
                 self.lower()
                 yield
             finally:
                 self._last, self._model = None, _NO_MODEL  # They may hold an autograd graph.
+
+    def followed(self) -> dict[Tensor, bool]:
+        """For each parameter of the problem, whether it moves."""
+        return self._unfollowed | {part.parameter(): True for part in self.moving}
 
     def lower(self) -> None:
         """Read every arc afresh, and the attention too if it follows the parameters."""
@@ -213,24 +217,24 @@ class Problem:
             positions = range(len(self.selection.arcs))
         solution = self.solve(self.current())
         if isinstance(solution, Reduced):
-            own = partial(self._backward, solution.own, parts, positions)
+            own = partial(self.backward, solution.own, parts, positions)
             found = solution.gradients(own, [part.parameter() for part in parts])
             self._changes = self._changes if positions else -1  # On all shards alike.
         else:
-            found = self._backward(solution, parts, positions)
+            found = self.backward(solution, parts, positions)
         if checked:
             check_gradients(parts, found)
         return solution, found
 
-    def _backward(self, solution: Solution, parts: Sequence[Part], positions: Any) -> Gradients:
+    def backward(self, solution: Solution, parts: Sequence[Part], positions: Any = ()) -> Gradients:
+        """`positions` are those of the arcs whose tables or confidences lead to the parts."""
         value = value_of(solution, self.selection.arcs, positions) if positions else solution.loss
         if value is None or not value.requires_grad or math.isinf(solution.value):
             return [None] * len(parts)
         if not positions:  # Nothing else needs the graph, so it is freed on the way.
             self._changes = -1
-        parameters, retain = [part.parameter() for part in parts], bool(positions)
         try:
-            return list(torch.autograd.grad(value, parameters, None, retain, allow_unused=True))
+            return gradients_of(value, [part.parameter() for part in parts], bool(positions))
         except RuntimeError as error:
             names = listed(dict.fromkeys(part.name for part in parts))
             raise Error(f"The gradient in {names} failed: {error}") from error

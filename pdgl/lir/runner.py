@@ -27,6 +27,7 @@ from pdgl.lir.problem import Problem
 from pdgl.lir.products import Products, products_of
 from pdgl.lir.repeats import keep, wording
 from pdgl.lir.step import Move
+from pdgl.lir.stride import StridingMove
 from pdgl.lir.succession import Succession
 from pdgl.lir.trace import Step, Trace
 
@@ -108,7 +109,7 @@ class Runner:
             if self.team is not None and self._turns is not None:
                 cpds = dict.fromkeys(arc.cpd for p in move.problems for arc in p.live.values())
                 self.team.topic += tuple(cpd_code(cpd, FLOATS) for cpd in cpds)
-            if move is last and self.is_unseen and isinstance(move, Marginalising):
+            if move is last and self.is_unseen:
                 value, moved, work, details = move.take_unseen(self.seed or 0)
             else:
                 value, moved, work, details = move.take(self.seed or 0)
@@ -156,7 +157,7 @@ class Runner:
     @property
     def _general(self) -> Callable[[list[Problem]], Move]:
         states = self.model.optimisers
-        return partial(Move, optimizer=self.optimizer, states=states, sampling=self.sampling)
+        return partial(StridingMove, optimizer=self.optimizer, states=states, sampling=self.sampling)
 
     def _marginalising(self, products: Products, layout: Layout) -> Marginalising:
         move = Marginalising(products, layout, self.model.layout, self._general)

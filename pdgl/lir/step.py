@@ -19,7 +19,7 @@ from pdgl.lir.flow import flow
 from pdgl.lir.modules import copied_guides
 from pdgl.lir.optimisers import Stepper, steppers
 from pdgl.lir.posteriors import freeze_guides, posterior_now, refit_distance
-from pdgl.lir.problem import Problem, check_gradients
+from pdgl.lir.problem import Gradients, Problem, check_gradients
 from pdgl.lir.trace import Outcome, Solved
 
 
@@ -68,7 +68,7 @@ class Move:
                 part.write(end)
             distances = [part.moved() for problem in self.problems for part in problem.changing]
             self.is_past_undoing = True
-            distances += [_teach_guides(problem) for problem in self.problems]
+            distances += [teach_guides(problem) for problem in self.problems]
             distances += [refit_distance(old_fits[guide], fit) for guide, fit in fits.items()]
             for guide, fit in fits.items():
                 guide.posterior = fit
@@ -118,7 +118,7 @@ class Move:
                 problem.fit_guides()
             if optimisers:
                 argmin.move()
-                self._optimise(problem, optimisers)
+                self._optimise(problem, optimisers, problem.velocity(checked=False)[1])
             elif averages:
                 argmin.move()
                 self.is_past_undoing = True
@@ -141,10 +141,11 @@ class Move:
             known = self._steppers[problem] = steppers(problem, optimizer, self._states)
         return known
 
-    def _optimise(self, problem: Problem, optimisers: list[Stepper]) -> None:
+    def _optimise(self, problem: Problem, optimisers: list[Stepper], gradients: Gradients) -> None:
         """With no state to spoil, the gradient need only be looked at if the step goes wrong."""
-        gradients = problem.velocity(checked=not optimisers[0].is_bare)[1]
-        self.is_past_undoing |= not optimisers[0].is_bare
+        if not optimisers[0].is_bare:
+            check_gradients(problem.finite, gradients)
+            self.is_past_undoing = True
         try:
             for optimiser in optimisers:
                 optimiser.step(problem, gradients)
@@ -176,7 +177,7 @@ def _start(problem: Problem, precise: bool) -> Solution:
     return before
 
 
-def _teach_guides(problem: Problem) -> float:
+def teach_guides(problem: Problem) -> float:
     """Step the automatic guides, if nothing has fitted them. Returns how far they have moved."""
     if problem.learner is None or problem.lesson is None:
         return max((part.moved() for part in problem.learnt), default=0.0)

@@ -7,10 +7,10 @@ from typing import Any, Literal, Protocol, TypeVar
 
 Result = TypeVar("Result")
 
-Role = Literal["reading", "code", "aside"]
-"""A *reading* makes tensors of the model's numbers. *Code*, above all the user's, may do anything;
-only compiling looks into it. Work that is set *aside* has no bearing on the tensors that come after
-it, so a replay leaves it out."""
+Role = Literal["reading", "rows", "code", "aside"]
+"""A *reading* makes tensors of the model's numbers; one of *rows* has those of the data along each
+tensor's second axis. *Code*, above all the user's, may do anything, and only compiling looks into
+it. Work that is set *aside* has no bearing on later tensors, so a replay leaves it out."""
 
 
 class Listener(Protocol):
@@ -27,6 +27,10 @@ def listening(listener: Listener | None) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+def has_listener() -> bool:
+    return _listener.get() is not None
 
 
 def afresh(role: Role, function: Callable[..., Result], *arguments: Any) -> Result:

@@ -11,12 +11,12 @@ from torch.distributions import Distribution
 from pdgl.engines.interface import Compiling
 from pdgl.engines.progress import report
 from pdgl.engines.replay.forms import Unrepeatable, form_of
+from pdgl.engines.replay.readings import Readings
 from pdgl.engines.replay.routine import Calls
 from pdgl.engines.replay.script import Diverged, Script
-from pdgl.engines.replay.tape import Check, Fresh, Line, Operation, Same, Slot, Tape
+from pdgl.engines.replay.tape import Check, Line, Operation, Slot, Tape
 from pdgl.engines.seeds import seeded
 from pdgl.engines.variational.plan import Recent
-from pdgl.ir import Model
 
 _OPTIONS: dict[str, Any] = {"fallback_random": True}
 """The draws are those that torch makes without compiling."""
@@ -39,14 +39,12 @@ _kernels = Recent[Kernel]()
 
 
 class Draft:
-    """A tape in two parts: the `reading` of the model, and a `body` of nothing but operations."""
+    """A tape in two parts: the `readings` of the model, and a `body` of nothing but operations."""
 
     def __init__(self, tape: Tape, outputs: Sequence[Slot], compiling: Compiling) -> None:
-        self.draws, self.compiling, self.stamp = tape.draws, compiling, compiling.stamp(tape.model)
+        self.model, self.compiling, self.stamp = tape.model, compiling, compiling.stamp(tape.model)
+        self.draws, self.readings = tape.draws, Readings(tape.lines)
         self.outside = list(tape.outside.values())
-        fresh = [line for line in tape.lines if isinstance(line, Fresh | Same)]
-        read = [slot for line in fresh if isinstance(line, Fresh) for slot in line.results]
-        self.reading = Script(fresh, (), read, tape.outside)
         lines: list[Line] = []
         flags: list[Slot] = []
         for line in tape.lines:
@@ -55,7 +53,7 @@ class Draft:
                 lines.append(Operation(_holds, tuple(line), {}, flags[-1], False))
             elif isinstance(line, Operation):
                 lines.append(line)
-        inputs = [*read, *tape.outside]
+        inputs = [*self.readings.slots, *tape.outside]
         made = [slot for slot in dict.fromkeys(outputs) if slot not in inputs]
         if outputs[0] in inputs:
             raise Unrepeatable("it has nothing to compute")
@@ -75,22 +73,19 @@ class Compiled:
     """It compiles at its first call, unless a like draft has been compiled before."""
 
     def __init__(self, draft: Draft) -> None:
-        self.draws, self._draft, self._read = draft.draws, draft, draft.reading.function()
+        self.draws, self.readings, self._draft = draft.draws, draft.readings, draft
         self._kernel: Kernel | None = None
         self._forms: list[Hashable] = []
 
-    def __call__(self, model: Model, calls: Calls) -> Sequence[Tensor]:
+    def run(self, feed: Sequence[Tensor], calls: Calls) -> Sequence[Tensor]:
         draft = self._draft
-        try:
-            inputs = [*self._read(model, calls.make), *draft.outside]
-        finally:
-            calls.forget()  # The engine would make the user's calls among these.
+        inputs = [*feed, *draft.outside]
         forms = [(t.shape, t.dtype, t.requires_grad) for t in draft.outside]
         if self._kernel is None:
             key = draft.body.signature(), *(form_of(tensor, []) for tensor in inputs)
             self._kernel = _kernels.recall(key, lambda: _compiled(draft, inputs))
             self._forms = list(forms)
-        if forms != self._forms or not draft.compiling.holds(model, draft.stamp):
+        if forms != self._forms or not draft.compiling.holds(draft.model, draft.stamp):
             raise Diverged
         function, followed, changed = self._kernel
         befores = [inputs[i].clone() for i in changed]
@@ -134,7 +129,7 @@ def _compiled(draft: Draft, inputs: list[Tensor]) -> Kernel:
     body, followed = draft.body.function(), list[int]()
 
     def with_gradients(*tensors: Tensor) -> list[Tensor]:
-        found = body(None, None, *tensors)
+        found = body(None, *tensors)
         made, flags = found[: draft.count], found[draft.count :]
         wanted = [i for i, t in enumerate(tensors) if t.requires_grad and made[0].requires_grad]
         leaves = [tensors[i] for i in wanted]

@@ -1,47 +1,54 @@
 """One replay, and the way back to the engine when it diverges."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pdgl.engines.replay.afresh import Role
+from pdgl.engines.replay.afresh import Role, listening
 from pdgl.engines.replay.forms import form_of
+from pdgl.engines.replay.readings import Readings, is_reading
 from pdgl.engines.replay.script import Diverged, Script
 from pdgl.engines.replay.tape import Slot, Tape
 from pdgl.engines.seeds import generators
-from pdgl.ir import Model
+
+_States = Sequence[Tensor]
 
 
 class Calls:
-    """The fresh calls of one replay. If it diverges, the engine solves from the start, and is given
-    their outcomes with the same random numbers in between. So no function is ever called twice."""
+    """The calls of code in one replay. If it diverges, the engine solves from the start, and is
+    given their outcomes with the same random numbers in between. So no call is made twice."""
 
     def __init__(self, draws: bool) -> None:
         self._generators: Sequence[torch.Generator] = generators() if draws else ()
-        self._start = [each.get_state() for each in self._generators]
-        self._made: deque[tuple[Any, Exception | None, list[Tensor]]] = deque()
+        self._start = self._generators and self._states()
+        self._made: deque[tuple[Any, Exception | None, _States]] = deque()
 
     def make(self, function: Callable[..., Any], form: Hashable, *arguments: Any) -> list[Tensor]:
         try:
             result = function(*arguments)
         except Exception as error:
-            self._made.append((None, error, []))
+            self._made.append((None, error, ()))
             raise
-        self._made.append((result, None, [each.get_state() for each in self._generators]))
+        self._made.append((result, None, self._states() if self._generators else ()))
         tensors: list[Tensor] = []
         if form_of(result, tensors) != form:
             raise Diverged
         return tensors
 
-    def rewind(self) -> None:
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Around the engine's own solve."""
         self._restore(self._start)
+        with listening(self):
+            yield
 
     def call(self, role: Role, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         """See `Listener`."""
-        if role == "aside" or not self._made:
+        if role != "code" or not self._made:
             return function(*arguments)
         result, error, states = self._made.popleft()
         if error is not None:
@@ -49,10 +56,10 @@ class Calls:
         self._restore(states)
         return result
 
-    def forget(self) -> None:
-        self._made.clear()
+    def _states(self) -> _States:
+        return [generator.get_state() for generator in self._generators]
 
-    def _restore(self, states: list[Tensor]) -> None:
+    def _restore(self, states: Sequence[Any]) -> None:
         for generator, state in zip(self._generators, states, strict=True):
             generator.set_state(state)
 
@@ -61,9 +68,10 @@ class Routine:
     """The tape's operations around the user's functions. It gives the engine's very bits."""
 
     def __init__(self, tape: Tape, outputs: Sequence[Slot]) -> None:
-        self.draws = tape.draws
         lines, given = tape.folded()
-        self._function = Script(lines, (), outputs, given).function()
+        self.draws, self.readings = tape.draws, Readings(lines)
+        body = [line for line in lines if not is_reading(line)]
+        self._function = Script(body, self.readings.slots, outputs, given).function()
 
-    def __call__(self, model: Model, calls: Calls) -> Sequence[Tensor]:
-        return self._function(model, calls.make)
+    def run(self, feed: Sequence[Tensor], calls: Calls) -> Sequence[Tensor]:
+        return self._function(calls.make, *feed)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pdgl.engines.replay.tape import MODEL, Check, Fresh, Line, Operation, Same, Slot
+from pdgl.engines.replay.tape import Check, Fresh, Line, Operation, Same, Slot
 
 
 class Diverged(Exception):
@@ -15,7 +15,7 @@ class Diverged(Exception):
 
 
 class Script:
-    """`function(model, call, *inputs)` gives the `outputs`, where `call(function, form, …)` gives
+    """`function(call, *inputs)` gives the `outputs`, where `call(function, form, …)` gives
     the tensors of a fresh call. It holds the `bound` values, and frees others after their last use.
 
     The source has only numbers and names of its own making: all else is passed by reference.
@@ -30,7 +30,7 @@ class Script:
     ) -> None:
         self._constants: list[Any] = []
         self._used: list[Slot] = []
-        body, needed = [f"return {self._text(tuple(outputs))}"], {MODEL, *outputs, *bound}
+        body, needed = [f"return {self._text(tuple(outputs))}"], {*outputs, *bound}
         for line in reversed(lines):
             self._used = []
             text = self._statement(line)
@@ -38,7 +38,7 @@ class Script:
                 body.append(f"del {', '.join(map(_name, last))}")
             body.append(text)
             needed.update(last)
-        header = f"def replay(model, call, {', '.join(map(_name, inputs))}):"
+        header = f"def replay(call, {', '.join(map(_name, inputs))}):"
         self._source = "\n    ".join([header, *reversed(body)])
         self._bound = bound
 
@@ -94,4 +94,4 @@ class Script:
 
 
 def _name(slot: Slot) -> str:
-    return "model" if slot == MODEL else f"v{slot.number}"
+    return f"v{slot.number}"

@@ -62,6 +62,7 @@ class Operation(NamedTuple):
 class Fresh(NamedTuple):
     """A call through `afresh`, whose result must have this form."""
 
+    role: Role
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     results: list[Slot]
@@ -145,7 +146,7 @@ class Tape(TorchFunctionMode):
         try:
             result = function(*arguments)
             if role != "aside":
-                self._try(self._note_call, function, arguments, result)
+                self._try(self._note_call, role, function, arguments, result)
         finally:
             self._is_paused = False
         return result
@@ -188,12 +189,14 @@ class Tape(TorchFunctionMode):
             return (list if isinstance(value, list) else tuple)(map(self._stated, value))
         return MODEL if value is self.model else value
 
-    def _note_call(self, function: Any, arguments: tuple[Any, ...], result: Any) -> None:
+    def _note_call(
+        self, role: Role, function: Any, arguments: tuple[Any, ...], result: Any
+    ) -> None:
         tensors: list[Tensor] = []
         stated, form = self._stated(arguments), form_of(result, tensors)
         known = [self._slots.get(tensor, (None,))[0] for tensor in tensors]
         slots = [self._new(tensor) for tensor in tensors]
-        self.lines.append(Fresh(function, stated, slots, form, torch.is_grad_enabled()))
+        self.lines.append(Fresh(role, function, stated, slots, form, torch.is_grad_enabled()))
         self.lines += [Same(old, new) for old, new in zip(known, slots, strict=True) if old]
 
     def _note(self, name: str, operation: Operation, operands: Sequence[Any], result: Any) -> None:

@@ -175,7 +175,9 @@ def _round(
     because they had outgrown their units."""
     rows = [found.rows(context) for found in fits]
     origins = [found.parameters.detach()[at].clone() for found, at in zip(fits, rows, strict=True)]
-    units = [torch.as_tensor(found.units(at)) for found, at in zip(fits, rows, strict=True)]
+    units = [
+        found.parameters.new_tensor(found.units(at)) for found, at in zip(fits, rows, strict=True)
+    ]
     offset = origins[0].new_zeros(sum(origin.numel() for origin in origins))
     best, best_offset = start, offset.clone()
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from torch import Tensor
 
+from pdgl.engines.interface import Rerun
 from pdgl.engines.variational.evaluation.costs import Costs
 from pdgl.engines.variational.evaluation.cpds import Arcs
 from pdgl.engines.variational.guides.fitted import Context
@@ -19,12 +20,14 @@ class Template:
     """A solution without its loss, whose graph it must not keep alive."""
 
     def __init__(self, solution: VariationalSolution) -> None:
-        self._solution = copy.copy(solution)
+        self.model, self._solution = solution.model, copy.copy(solution)
         self._solution.loss = None
 
-    def filled(self, model: Model, value: float, tensors: Sequence[Tensor]) -> VariationalSolution:
+    def filled(
+        self, model: Model, value: float, tensors: Sequence[Tensor], rerun: Rerun
+    ) -> VariationalSolution:
         """`tensors` are in the order of `tensors_of`."""
-        return Replayed(self._solution, model, value, tensors)
+        return Replayed(self._solution, model, value, tensors, rerun)
 
 
 def tensors_of(solution: VariationalSolution) -> list[Tensor]:
@@ -44,17 +47,21 @@ class Replayed(VariationalSolution):
     """A step seldom asks for statistics, so what they need is put together on demand."""
 
     def __init__(
-        self, first: VariationalSolution, model: Model, value: float, tensors: Sequence[Tensor]
+        self,
+        first: VariationalSolution,
+        model: Model,
+        value: float,
+        tensors: Sequence[Tensor],
+        rerun: Rerun,
     ) -> None:
-        count, has_places = 1 + len(first.leaves), first.sampler.context.places is not None
         self.model, self.loss, self.value, self.learner = model, tensors[0], value, first.learner
-        self.leaves = dict(zip(first.leaves, tensors[1:count], strict=True))
-        self.program, self.tol, self._first = first.program, first.tol, first
-        self._kept, self._context = tensors[count + has_places :], first.sampler.context
-        if has_places:
-            self._context = Context(tensors[count])
+        self.program, self.tol, self.rerun, self._first = first.program, first.tol, rerun, first
+        count, self._context = 1 + len(first.leaves), first.sampler.context
+        self.leaves = dict(zip(first.leaves, tensors[1:count], strict=True)) if count > 1 else {}
+        if self._context.places is not None:
+            self._context, count = Context(tensors[count]), count + 1
             self.learner = first.learner and first.learner.in_context(self._context)
-        self._bound()
+        self._kept = tensors[count:]
 
     @cached_property
     def sampler(self) -> Sampler:  # type: ignore[override]

@@ -45,7 +45,7 @@ class Sampler:
         self.fits = {shape: self._fit_of(shape) for shape in program.shapes}
         self.context = Context()
         if sets and sets[0].part.places is not None and any(shape.rows for shape in self.fits):
-            self.context = Context(afresh("reading", _places, model))
+            self.context = Context(afresh("rows", _places, model)[0])
 
     def solve(self, slopes: bool) -> tuple[Costs, Learner | None]:
         sampling, learner = self.sampling, self.prepare()
@@ -173,7 +173,7 @@ class Sampler:
 
 
 def _places(model: Model) -> Tensor:
-    """Of the rows at hand, among all the rows of the first data set."""
+    """Of the rows at hand, among all the rows of the first data set, by [1, row]."""
     places = data_sets(model)[0].part.places
     assert places is not None
-    return Arcs(model).states(places)
+    return Arcs(model).states(places[None])

@@ -39,17 +39,25 @@ class VariationalSolution:
         if not self.value > -math.inf:
             raise costs.fault()
         self.costs, self.leaves = costs.mapped(Tensor.detach), costs.arcs.leaves
-        self._bound()
 
-    def _bound(self) -> None:
-        program = self.program
-        self.is_forced = program.is_exact
-        self.kind: Kind = "certified" if self.is_forced else "variational"
-        self.lower, self.upper, _ = bracket(self.value, self.value, True, self.tol)
-        if not self.is_forced:
-            self.lower = 0.0 if program.is_nonnegative else -math.inf
-        if program.graph.is_sampled:
-            self.upper = math.inf
+    @property
+    def is_forced(self) -> bool:
+        return self.program.is_exact
+
+    @property
+    def kind(self) -> Kind:
+        return "certified" if self.program.is_exact else "variational"
+
+    @property
+    def lower(self) -> float:
+        if self.program.is_exact:
+            return bracket(self.value, self.value, True, self.tol)[0]
+        return 0.0 if self.program.is_nonnegative else -math.inf
+
+    @property
+    def upper(self) -> float:
+        is_sampled = self.program.graph.is_sampled
+        return math.inf if is_sampled else bracket(self.value, self.value, True, self.tol)[1]
 
     @cached_property
     def stderr(self) -> float:

@@ -233,7 +233,8 @@ class Costs:
 
     def _sum(self) -> Tensor:
         if 0 < len(self._terms) == len(self._weights) <= _MOST_CHAINED:
-            (first, weight), *rest = zip(aligned(*self._terms), self._weights, strict=True)
+            pairs = zip(aligned(*self._terms), self._weights, strict=True)
+            (first, weight), *rest = sorted(pairs, key=lambda pair: pair[0].requires_grad)
             total = first if weight == 1 else first * weight
             for term, weight in rest:
                 total = torch.add(total, term, alpha=weight)

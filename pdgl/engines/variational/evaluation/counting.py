@@ -37,11 +37,8 @@ def surprise(targets: Sequence[Tensor], given: Sequence[Tensor], mass: Tensor) -
 
     It carries no gradient: the entropy's is that of the mass, since μ sums to 1.
     """
-    for value in given:  # One number of one real is most often enough to tell the rows apart.
-        if value.is_floating_point() and value.shape[:3] == mass.shape:
-            width = value.numel() // mass.numel()
-            if _differ(value.reshape(-1, width).select(1, width // 2)):
-                return torch.zeros_like(mass)
+    if any(value.shape[:3] == mass.shape and _tells_apart(value) for value in given):
+        return torch.zeros_like(mass)
     mass = mass.detach()
     if not given:
         return -_log_mass(joint_codes(targets), mass)
@@ -49,9 +46,18 @@ def surprise(targets: Sequence[Tensor], given: Sequence[Tensor], mass: Tensor) -
     return _log_mass(groups, mass) - _log_mass(joint_codes([groups, *targets]), mass)
 
 
+def _tells_apart(value: Tensor) -> bool:
+    """Whether one number of a real differs throughout, as it most often does."""
+    if not value.is_floating_point():
+        return False
+    count = value.shape[0] * value.shape[1]
+    width = value.numel() // count
+    if count > _MOST_LISTED or value.element_size() < 4 or has_torch_function_unary(value):
+        return _differ(value.reshape(count, width).select(1, width // 2))  # As a tape needs it.
+    return len(set(value.numpy(force=True).reshape(count, width)[:, width // 2].tolist())) == count
+
+
 def _differ(numbers: Tensor) -> bool:
-    if len(numbers) <= _MOST_LISTED and not has_torch_function_unary(numbers):  # Not on a tape.
-        return len(set(listed := numbers.tolist())) == len(listed)
     return bool(numbers.detach().sort().values.diff().all())
 
 

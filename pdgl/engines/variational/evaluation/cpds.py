@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdgl.engines.replay.afresh import afresh
+from pdgl.engines.replay.afresh import Role, afresh
 from pdgl.engines.variational.evaluation.heads import Certain, Continuous
 from pdgl.engines.variational.evaluation.laws import Law, blaming, law_of, log_potential, table_law
 from pdgl.engines.variational.evaluation.values import Values, Window
@@ -43,14 +43,14 @@ class Arcs:
         self.compute(survey.computed_from(None), values)
 
     def observe_points(self, points: Iterable[int], values: Values) -> None:
-        for variables, block in self._observed(tuple(points)):
+        for variables, block in self._observed("reading", tuple(points)):
             values[variables] = block
 
     def blocks(self, data: DataSet) -> Iterable[tuple[Ints, Tensor]]:
         """A data set's columns, its row variable first, each by [1, row, column, …]."""
         count = len(rows_of(self.model, data)[0].cells)
         yield np.array([data.index]), self.states(np.arange(count)[None, :, None])
-        yield from self._observed(tuple(data.arcs))
+        yield from self._observed("rows", tuple(data.arcs))
 
     def cells(self, data: DataSet) -> Iterable[tuple[Ints, Tensor]]:
         """The same by [row, column, …]."""
@@ -139,7 +139,7 @@ class Arcs:
             self.leaves[position] = log
         return log
 
-    def _observed(self, arcs: tuple[int, ...]) -> Iterable[tuple[Ints, Tensor]]:
+    def _observed(self, role: Role, arcs: tuple[int, ...]) -> Iterable[tuple[Ints, Tensor]]:
         variables = []
         for i in arcs:
             cpd, targets = self.model.arcs[i].cpd, self.model.arcs[i].targets[0]
@@ -147,7 +147,7 @@ class Arcs:
             variables += [targets[reals.columns] for reals in cpd.reals]
             if (finite := _finite_columns(cpd, len(targets))) is not None:
                 variables.append(targets[finite])
-        blocks = afresh("reading", _blocks, self.model, arcs) if arcs else ()
+        blocks = afresh(role, _blocks, self.model, arcs) if arcs else ()
         return zip(variables, blocks, strict=True)
 
 

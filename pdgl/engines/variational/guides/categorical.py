@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pdgl.engines.variational.evaluation.heads import Finite
 from pdgl.engines.variational.evaluation.values import aligned
-from pdgl.engines.variational.guides.fitted import Context, Fitted
+from pdgl.engines.variational.guides.fitted import Context, Fitted, rows_as_array
 from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.ir import Variable
+from pdgl.ir.arrays import Floats
 
 
 class FittedCategorical(Fitted):
@@ -58,10 +59,9 @@ class FittedCategorical(Fitted):
         if allowed_mass is not None:
             self.barred = (allowed_mass == 0) & (allowed_mass > 0).any(2, keepdim=True)
 
-    def units(self, rows: Any) -> Any:
-        spread = self.spread[rows]
-        by_line = torch.cat([spread.new_ones(len(spread), self.lines), 1 / spread], 1)
-        return self.arrays(by_line.repeat_interleave(self.states, 1))[1][0]
+    def units(self, rows: Tensor | slice) -> Floats:
+        spread = rows_as_array(self.spread, rows)
+        return np.hstack([np.ones((len(spread), self.lines)), 1 / spread]).repeat(self.states, 1)
 
     def _split(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
         by_line = parameters.unflatten(1, (-1, self.states))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +11,13 @@ from torch.distributions.transforms import ExpTransform, Transform, identity_tra
 from torch.nn.functional import one_hot
 
 from pdgl.engines.variational.evaluation.values import side_by_side
+from pdgl.engines.variational.guides.adam import adam_step
 from pdgl.engines.variational.lowering.members import Refusal
 from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.ir import Variable
+from pdgl.ir.arrays import Floats
 
-_FIRST_RATE, _LAST_RATE, _RATE_DECAYS_AFTER = 0.05, 0.005, 100
 _LEARNT = "parameters", "centre", "spread", "adam", "barred"
-_MOMENTUM, _MEMORY, _STEADY = 0.9, 0.99, 0.7
 
 
 @dataclass(frozen=True)
@@ -49,9 +48,8 @@ class Fitted:
         self.parameters = torch.zeros(rows, count, dtype=torch.float64)
         self.centre = torch.zeros(rows, features, dtype=torch.float64)
         self.spread = torch.ones(rows, features, dtype=torch.float64)
-        self.most_boost = torch.full((count,), 10.0, dtype=torch.float64)
-        self.pace = torch.ones(count, dtype=torch.float64)
-        """Slows Adam on parameters that act together."""
+        self.paces = np.array([[1.0], [10.0]]).repeat(count, 1)
+        """For each parameter: what slows Adam where several act together, and its most boost."""
         self.adam: Tensor | None = None
 
     def to(self, device: torch.device) -> None:
@@ -72,7 +70,7 @@ class Fitted:
     def restore(self, state: Mapping[str, Tensor]) -> None:
         device = self.parameters.device
         vars(self).update(
-            {name: t.to(device, copy=True) for name, t in state.items()}, is_new=False
+            {name: t.to(device, copy=True).contiguous() for name, t in state.items()}, is_new=False
         )
 
     def rows(self, context: Context) -> Tensor | slice:
@@ -82,8 +80,7 @@ class Fitted:
         rows = self.rows(context)
         return self.parameters if isinstance(rows, slice) else self.parameters[rows]
 
-    def units(self, rows: Any) -> Any:
-        """For the library of `arrays`."""
+    def units(self, rows: Tensor | slice) -> Floats:
         raise NotImplementedError
 
     def scatter(self, reach: float) -> None:
@@ -98,40 +95,21 @@ class Fitted:
     def diverged(self) -> bool:
         return False
 
-    def arrays(self, *tensors: Any) -> tuple[Any, list[Any]]:
-        """A library, and views for it. On few numbers NumPy is much quicker than torch."""
-        if not self.parameters.is_cpu:
-            return torch, [t.detach() if isinstance(t, Tensor) else t for t in tensors]
-        return np, [t.detach().numpy() if isinstance(t, Tensor) else t for t in tensors]
-
     def step(self, gradient: Tensor, context: Context, rate: float | None) -> float:
-        """Adam in `units`, on the rows at hand, each with its own count of steps.
-
-        By default the rate decays, but grows for a parameter while its gradient keeps one sign, so
-        that a narrow guide can follow a model that is still moving.
-        """
+        """Adam in `units`, on the rows at hand, each with its own count of steps."""
         if self.adam is None:
             self.adam = self.parameters.new_zeros(4, *self.parameters.shape)
-        arrays, (parameters, slope, adam, most_boost, pace, rows) = self.arrays(
-            self.parameters, gradient, self.adam, self.most_boost, self.pace, self.rows(context)
-        )
-        slope, state = slope[rows], adam[:, rows]
-        mean, square, steps, boost = state
-        steps += 1
-        mean += (1 - _MOMENTUM) * (slope - mean)
-        square += (1 - _MEMORY) * (slope * slope - square)
-        move = mean / (1 - _MOMENTUM**steps) / ((square / (1 - _MEMORY**steps)) ** 0.5 + 1e-100)
-        if rate is None:
-            boost *= arrays.where(abs(move) > _STEADY, 1.1, 0.8)
-            boost[:] = arrays.minimum(arrays.where(boost > 1, boost, 1.0), most_boost)
-            move *= boost * (_FIRST_RATE / (1 + steps / _RATE_DECAYS_AFTER) ** 0.5).clip(
-                min=_LAST_RATE
-            )
-        move *= self.units(rows) * pace * (rate or 1)
-        parameters[rows] -= move
-        adam[:, rows] = state
+        rows, whole = self.rows(context), self.parameters.detach()
+        in_place = isinstance(rows, slice) and whole.is_cpu
+        tensors = whole, gradient, self.adam
+        if not in_place:
+            tensors = whole[rows].cpu(), gradient[rows].cpu(), self.adam[:, rows].cpu()
+        parameters, slope, state = (tensor.contiguous().numpy() for tensor in tensors)
+        moved = adam_step(parameters, slope, state, self.units(rows), self.paces, rate or 0.0)
+        if not in_place:
+            whole[rows], self.adam[:, rows] = (whole.new_tensor(a) for a in (parameters, state))
         self.confine()
-        return float(abs(move).max())
+        return moved
 
     def _centred(self, features: list[Tensor], context: Context) -> Tensor:
         """The features, each [draw, row, number], side by side and less their centre."""
@@ -146,6 +124,11 @@ class Fitted:
     def _shift(self, change: Tensor, rows: Tensor | slice) -> None:
         """Keep the distribution as it is when the centre moves by `change`."""
         raise NotImplementedError
+
+
+def rows_as_array(tensor: Tensor, rows: Tensor | slice) -> Floats:
+    """On few numbers NumPy is much quicker than torch."""
+    return (tensor if isinstance(rows, slice) else tensor.detach()[rows]).numpy(force=True)
 
 
 def moments(values: Tensor, by_row: bool) -> tuple[Tensor, Tensor]:

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, MultivariateNormal, Normal
@@ -18,11 +19,13 @@ from pdgl.engines.variational.guides.fitted import (
     Fitted,
     features_of,
     moments,
+    rows_as_array,
     transform_of,
 )
 from pdgl.engines.variational.guides.pushforward import Pushforward
 from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.ir import Variable
+from pdgl.ir.arrays import Floats
 
 _FIRST_LOG_SCALE, _LEAST_LOG_SCALE, _DIVERGED_LOG_SCALE = math.log(0.1), -30.0, 35.0
 _STALE_LOG_SCALE = 3.0
@@ -73,15 +76,15 @@ class FittedGaussian(Fitted):
         inputs = [variables[v] for v in shape.inputs]
         super().__init__(shape, inputs, 2 * size + self.links.shape[1], sum(sizes) - size)
         self.parameters[:, size : 2 * size] = _FIRST_LOG_SCALE
-        self.most_boost[:size] = 1e6
-        self.pace[2 * size :] = self.links[0].bincount()[self.links[0]].double().rsqrt()
+        self.paces[1, :size] = 1e6
+        self.paces[0, 2 * size :] = self.links[0].bincount()[self.links[0]].numpy() ** -0.5
         # A unit is a ratio of two of: the entries' scales, the features' spreads, and lastly 1.
         ones = torch.full((size,), sum(sizes))
         own = torch.cat([torch.arange(size), ones])
         self.unit_ratios = torch.cat(
             [torch.stack([own, ones.repeat(2)]), torch.stack([own[self.links[0]], self.links[1]])],
             1,
-        )
+        ).numpy()
         self.places = self.links[0] * sum(sizes) + self.links[1]
 
     def draw(
@@ -173,13 +176,13 @@ class FittedGaussian(Fitted):
                     )
         return found if run.transform == identity_transform else Pushforward(found, run.transform)
 
-    def units(self, rows: Any) -> Any:
-        arrays, (parameters, spread, ratios, rows) = self.arrays(
-            self.parameters, self.spread, self.unit_ratios, rows
-        )
-        scale = arrays.exp(parameters[rows, self.size : 2 * self.size])
-        known = arrays.concatenate([scale, spread[rows], arrays.ones_like(scale[:, :1])], axis=1)
-        return known[:, ratios[0]] / known[:, ratios[1]]
+    def units(self, rows: Tensor | slice) -> Floats:
+        log_scale = rows_as_array(self.parameters, rows)[:, self.size : 2 * self.size]
+        known = np.ones((len(log_scale), self.size + self.spread.shape[1] + 1))
+        np.exp(log_scale, known[:, : self.size])
+        if self.inputs:
+            known[:, self.size : -1] = rows_as_array(self.spread, rows)
+        return np.divide(*known.take(self.unit_ratios, 1).swapaxes(0, 1))
 
     def scatter(self, reach: float) -> None:
         for run in () if self.by_row else self.runs:
@@ -187,8 +190,7 @@ class FittedGaussian(Fitted):
             self.parameters.detach()[:, run.entries].uniform_(-width, width)
 
     def confine(self) -> None:
-        log_scale = self.arrays(self.parameters)[1][0][:, self.size : 2 * self.size]
-        log_scale[log_scale < _LEAST_LOG_SCALE] = _LEAST_LOG_SCALE
+        self.parameters.detach().narrow(1, self.size, self.size).clamp_(min=_LEAST_LOG_SCALE)
 
     def outgrows_units(self, displacement: Tensor) -> bool:
         return bool(displacement[:, self.size : 2 * self.size].abs().max() > _STALE_LOG_SCALE)

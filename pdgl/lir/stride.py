@@ -1,0 +1,166 @@
+"""A step that is repeated with nothing new but its parameters and its batch needs no new model.
+
+Its rows are read many batches ahead, as views of the data, and the engine reruns its solve.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from pdgl import ir
+from pdgl.dsl.data import Data
+from pdgl.dsl.functional import Functional
+from pdgl.dsl.points import Point
+from pdgl.engines import Interruption, Rerun, Solution, rerun_of
+from pdgl.lir.modules import following
+from pdgl.lir.optimisers import Stepper
+from pdgl.lir.problem import Problem
+from pdgl.lir.step import Move, teach_guides
+from pdgl.lir.trace import Outcome, Solved
+
+_BATCHES_AHEAD, _LONGEST_WAIT = 256, 256
+
+
+class Stride:
+    """What the engine is to be fed, for as long as the model `is_unchanged`."""
+
+    def __init__(self, problem: Problem, rerun: Rerun) -> None:
+        self.rerun, self._selection = rerun, problem.selection
+        self._batch = problem.batches[0] if problem.batches else None
+        self._model = self._selection.lower()
+        arcs = list(zip(self._selection.arcs, self._model.arcs, strict=True))
+        self._tables = [(a, b) for a, b in arcs if not isinstance(a.cpd, Functional | Data | Point)]
+        modules = (m for a, _ in arcs if isinstance(a.cpd, Data | Point) for m in a.cpd.modules())
+        self._holders = [held for m in modules for held in (m._parameters, m._buffers) if held]
+        self._stamp: list[Any] | None = None
+        self._first, self._feeds = 0, list[Any]()
+        if all(self._is_view(arc.cpd) for arc in self._model.arcs):
+            self._stamp = self._present_stamp()
+
+    def feed(self) -> Any | None:
+        """For the rows at hand."""
+        done = 0 if self._batch is None else self._batch.done()
+        if not 0 <= done - self._first < len(self._feeds):
+            self._first, self._feeds = done, list(self._read_ahead() or ())
+        return self._feeds[done - self._first] if self._feeds else None
+
+    def is_unchanged(self) -> bool:
+        return (
+            self._stamp is not None
+            and self._stamp == self._present_stamp()
+            and self._selection.layout.like() is self._model.like
+            and (not self._tables or all(arc.lower() is known for arc, known in self._tables))
+        )
+
+    def _read_ahead(self) -> Sequence[Any] | None:
+        if self._batch is None:
+            return self.rerun.feeds(self._model, None)
+        if (window := self._batch.ahead(_BATCHES_AHEAD)) is None:
+            return None
+        arcs = [
+            replace(known, cpd=arc.cpd.rows_in(arc, window)) if isinstance(arc.cpd, Data) else known
+            for arc, known in zip(self._selection.arcs, self._model.arcs, strict=True)
+        ]
+        return self.rerun.feeds(replace(self._model, arcs=tuple(arcs)), self._batch.size)
+
+    def _held(self) -> list[Tensor]:
+        items = [item for holder in self._holders for item in holder.items()]
+        return [tensor for name, tensor in items if tensor is not None and name != "batches_done"]
+
+    def _present_stamp(self) -> list[Any]:
+        return [(tensor.data_ptr(), tensor._version) for tensor in self._held()]
+
+    def _is_view(self, cpd: ir.Cpd) -> bool:
+        """Whether what it observes would show even a change that torch does not count."""
+        if not isinstance(cpd, ir.Rows | ir.Point):
+            return True
+        memories = {t.untyped_storage().data_ptr() for t in self._held() if not t.is_inference()}
+        return getattr(cpd, "weights", None) is None and all(
+            values.device == self._model.like.device
+            and values.untyped_storage().data_ptr() in memories
+            for _, values, _ in cpd.reals
+        )
+
+
+class StridingMove(Move):
+    """It gives what a `Move` gives, bit for bit. After a stride has come to nothing, it waits
+    longer before the next."""
+
+    _stride: Stride | None = None
+    _wait = _patience = 0
+
+    def take(self, seed: int) -> Outcome:
+        if self._stride is not None and not (
+            self._stride.is_unchanged() and all(map(Stepper.is_current, self._own_steppers))
+        ):
+            self._stride = None
+        return self.take_unseen(seed)
+
+    def take_unseen(self, seed: int) -> Outcome:
+        """The same, where nothing has happened since its last step."""
+        if (stride := self._stride) is None:
+            return self._take_in_full(seed)
+        with following(self._followed):
+            try:
+                if (feed := stride.feed()) is not None:
+                    return self._stride_on(stride.rerun.solve_again(feed))
+                resumed = None
+            except Interruption as interruption:
+                resumed = interruption.resumed
+        self._stride = None
+        if resumed is None:
+            return self._take_in_full(seed)
+        with resumed:
+            return self._take_in_full(seed)
+
+    def _take_in_full(self, seed: int) -> Outcome:
+        outcome, problem = super().take(seed), self.problems[0]
+        assert isinstance(outcome.details, Solved)
+        if self._wait:
+            self._wait -= 1
+        elif (rerun := rerun_of(outcome.details.solutions[0])) and self._can_stride(problem):
+            self._wait = self._patience = min(2 * self._patience + 1, _LONGEST_WAIT)
+            self._stride, self._followed = Stride(problem, rerun), problem.followed()
+            self._own_steppers = self._steppers.get(problem, [])
+            self._parts, self._names = [*problem.finite, *problem.learnt], [problem.selection.names]
+        return outcome
+
+    def _can_stride(self, problem: Problem) -> bool:
+        """Whether all that moves is read by functions alone, and takes one step of an optimiser."""
+        steppers, batches = self._steppers.get(problem, []), problem.batches
+        if batches and (len(problem.data) > 1 or batches[0].is_loaded):
+            return False
+        return (
+            len(self.problems) == 1
+            and not (problem.full or problem.tables or problem.guides or problem.per_row)
+            and not (problem.restate or problem.sharding or problem.windows or problem.buffers)
+            and bool(steppers) == bool(problem.finite)
+            and not any(stepper.needs_closure for stepper in steppers)
+        )
+
+    def _stride_on(self, solution: Solution) -> Outcome:
+        problem, steppers = self.problems[0], self._own_steppers
+        self._wait = self._patience = 0
+        self.is_past_undoing, count = False, len(problem.finite)
+        gradients = problem.backward(solution, self._parts) if self._parts else []
+        solution.loss, moved = None, 0.0
+        try:
+            if steppers:
+                self._optimise(problem, steppers, gradients[:count])
+                moved = max([part.moved() for part in problem.changing])
+            self.is_past_undoing = True
+            if problem.learnt:
+                problem.learner, problem.lesson = solution.learner, gradients[count:]
+                moved = max(moved, teach_guides(problem))
+        except BaseException:
+            for part in *problem.changing, *problem.learnt:
+                part.undo()
+            raise
+        finally:
+            for part in *problem.changing, *problem.learnt:
+                part.commit()
+        for batch in self.batches:
+            batch.advance()
+        return Outcome(solution.value, moved, problem.work, Solved([solution], self._names))
