@@ -110,5 +110,7 @@ def against_clarabel(work, target, ours, cases, changing=False):
 RACES = [
     against_clarabel("Inconsistency of a new model", 20, partial(new_models, USUAL), USUAL),
     against_clarabel("The same, on 40 tangles at γ = 0", 2, partial(new_models, TANGLES), TANGLES),
-    against_clarabel("The same after a small change of every table", 50, changed_models, USUAL, True),
+    against_clarabel(
+        "The same after a small change of every table", 50, changed_models, USUAL, True
+    ),
 ]
