@@ -116,8 +116,8 @@ class Stepper:
                     self._update(problem, gradients)
             else:
                 self._update(problem, gradients)
-            for part in self.changing:
-                part.moved()
+            for changing in self.changing:
+                changing.moved()
         except BaseException:
             spoilt = set(self._keys)
             for key in [key for key in self._states if spoilt & {key, *key}]:
@@ -134,7 +134,7 @@ class Stepper:
             pairs = zip(self._parameters, map(gradients.__getitem__, self._parts), strict=True)
             if moving := [pair for pair in pairs if pair[1] is not None]:
                 with torch.set_grad_enabled(False):
-                    torch._foreach_add_(*zip(*moving, strict=True), alpha=-self._rate)  # type: ignore[call-overload]
+                    torch._foreach_add_(*zip(*moving, strict=True), alpha=-self._rate)
             return
 
         def evaluate() -> float:

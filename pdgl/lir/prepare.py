@@ -27,7 +27,7 @@ from pdgl.lir.modules import Buffers
 from pdgl.lir.optimisers import recipe_of
 from pdgl.lir.parameters import Movable
 from pdgl.lir.problem import Problem
-from pdgl.lir.step import Move
+from pdgl.lir.stride import StridingMove
 from pdgl.lir.succession import Succession, form_of
 from pdgl.lir.windows import Window, windowed
 
@@ -46,7 +46,7 @@ class _View:
     followed: set[Tensor]
     """The parameters of functions that autograd followed meanwhile."""
     form: Hashable | None
-    inherited: Move | None
+    inherited: StridingMove | None
     """That of an earlier focus of this form. It has the parts that move, in place of `movables`."""
 
     @property

@@ -26,10 +26,11 @@ from pdgl.lir.prepare import Views
 from pdgl.lir.problem import Problem
 from pdgl.lir.products import Products, products_of
 from pdgl.lir.repeats import keep, wording
-from pdgl.lir.step import Move
 from pdgl.lir.stride import StridingMove
 from pdgl.lir.succession import Succession
 from pdgl.lir.trace import Step, Trace
+
+_Taker = StridingMove | Marginalising
 
 _SETTLED = 1e-6
 """A step changes nothing if it moves no probability, and no other parameter, by more than this."""
@@ -59,14 +60,14 @@ class Runner:
         )
         self.trace = Trace()
         self.last: Step | None = None
-        self.move: Move | Marginalising | None = None
+        self.move: _Taker | None = None
         """That of the step which is under way, or was last."""
         self.still_batches = 0
         """How many batches have gone by since a step last moved anything."""
         self.checks: list[Callable[[list[Problem]], None]] = []
         """Each has a last look at a focus's problems, before they first move."""
         self.team, self._schedule, self._has_learnt = team, schedule, False
-        self._moves: WeakKeyDictionary[Focus | Together, Move | Marginalising] = WeakKeyDictionary()
+        self._moves: WeakKeyDictionary[Focus | Together, _Taker] = WeakKeyDictionary()
         self._repeats = Cache()
         """The moves of steps on tables, by their `wording`."""
         self.is_unseen = False
@@ -133,14 +134,14 @@ class Runner:
         if isinstance(self.move, Marginalising):
             self.move.release()
 
-    def _prepare(self, focus: Focus | Together) -> Move | Marginalising:
+    def _prepare(self, focus: Focus | Together) -> _Taker:
         home, key = self.model.layout, wording(focus)
         if (known := self._repeats.get(key)) is not None:
             return self._moves.setdefault(focus, known)
         if (products := home.steps.get(key)) is not None:
             return self._moves.setdefault(focus, self._marginalising(products, home))
         views = Views(home, focus, self._succession)
-        move: Move | Marginalising
+        move: _Taker
         if (tables := views.as_one()) and (products := products_of(tables.seen, tables.gamma)):
             move = self._marginalising(products, tables.layout)
         else:
@@ -155,9 +156,11 @@ class Runner:
         return move
 
     @property
-    def _general(self) -> Callable[[list[Problem]], Move]:
+    def _general(self) -> Callable[[list[Problem]], StridingMove]:
         states = self.model.optimisers
-        return partial(StridingMove, optimizer=self.optimizer, states=states, sampling=self.sampling)
+        return partial(
+            StridingMove, optimizer=self.optimizer, states=states, sampling=self.sampling
+        )
 
     def _marginalising(self, products: Products, layout: Layout) -> Marginalising:
         move = Marginalising(products, layout, self.model.layout, self._general)

@@ -13,7 +13,7 @@ from pdgl.dsl.foci import Focus
 from pdgl.dsl.functions import Function
 from pdgl.dsl.layout import Layout
 from pdgl.lir.optimisers import recipe_of
-from pdgl.lir.step import Move
+from pdgl.lir.stride import StridingMove
 
 _FORMS_KEPT = 8
 
@@ -43,7 +43,7 @@ def form_of(
 
 
 class _Last(NamedTuple):
-    move: Move
+    move: StridingMove
     owner: "weakref.ref[Focus] | None"
     """The focus that the move is kept for, for as long as that lasts."""
 
@@ -54,11 +54,11 @@ class Succession:
     def __init__(self) -> None:
         self._last: dict[Hashable, _Last] = {}
 
-    def vacant(self, form: Hashable) -> Move | None:
+    def vacant(self, form: Hashable) -> StridingMove | None:
         last = self._last.get(form)
         return last.move if last and (last.owner is None or last.owner() is None) else None
 
-    def keep(self, form: Hashable, move: Move, owner: Focus | None) -> None:
+    def keep(self, form: Hashable, move: StridingMove, owner: Focus | None) -> None:
         """Only if it takes finite steps in functions, whose parts do not depend on the rows."""
         problem, *others = move.problems
         moves_others = others or problem.full or problem.tables or problem.guides or problem.windows

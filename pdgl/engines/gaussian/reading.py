@@ -92,7 +92,8 @@ class Reading:
         for variables, cells in arcs.cells(self.data) if self.data else ():
             if (gappy := own[variables]).any():
                 places = self._first[variables[gappy], None] + np.arange(own_sizes[variables].max())
-                hidden[:, places] = cells.isnan().reshape(rows, len(gappy), -1).cpu()[:, gappy]
+                gaps = cells.isnan().reshape(rows, len(gappy), -1).cpu().numpy()
+                hidden[:, places] = gaps[:, gappy]
                 cells, unset[variables] = cells.nan_to_num(), False
             self.values[variables] = cells[None]
         for shape, members in outline.by_shape(np.flatnonzero(unset)).items():

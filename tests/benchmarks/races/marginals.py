@@ -87,7 +87,7 @@ def _race(name, fresh):
 
 
 def __getattr__(attribute):
-    """`RACES` is made on demand, since drawing the evidence would load pdgl in the peer's process."""
+    """`RACES` is made on demand: drawing the evidence would load pdgl in the peer's process."""
     if attribute != "RACES":
         raise AttributeError(attribute)
     return [_race(name, fresh) for fresh in (False, True) for name in NETWORKS]
