@@ -22,6 +22,7 @@ from pdgl.ir.checks import check_arc
 
 if TYPE_CHECKING:
     from pdgl.engines import Solution
+    from pdgl.show.findings import Findings
 
 MOST_ARCS_FOR_SUSPECTS = 200
 """Finding suspects takes many solves, so a larger model gets them only on request."""
@@ -32,6 +33,11 @@ CLEARLY = 3
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max", type=float, metavar="NATS", help="exit with 1 above this value")
+    add_examination(parser)
+
+
+def add_examination(parser: argparse.ArgumentParser) -> None:
+    """The options of `trusting` and `examined`."""
     repeated(parser, "--trust", "ARC", "make this arc hard; may be a glob, and repeated")
     parser.add_argument(
         "--suspects",
@@ -47,16 +53,36 @@ def main(options: argparse.Namespace) -> Status:
     """Measure the inconsistency, and show which arcs are to blame."""
     if options.max is not None and math.isnan(options.max):
         raise Error("--max needs a number of nats.")
-    model = _trusting(read(options), options.trust)
-    from pdgl.engines import (
-        diagnosis,
-        imputation,
-        is_approximate,
-        location_and_spread,
-        significance,
-    )
+    model = trusting(read(options), options.trust)
+    from pdgl.engines import is_approximate, location_and_spread
     from pdgl.show import check, console
     from pdgl.show.audit import audit_fields
+
+    with console.progress_bar("Solving"):
+        found = examined(model, options, options.max)
+        solution, chance, conflict = found.solution, found.chance, found.conflict
+        suspects, reliefs = found.suspects, None if options.json else found.reliefs
+    if options.json:
+        fields = {
+            key: getattr(solution, key) for key in ("value", "lower", "upper", "kind", "stderr")
+        }
+        fields |= {"gamma": model.effective_gamma, "blame": found.blame, "chance": chance}
+        fields |= {
+            "suspects": suspects,
+            "conflict": conflict,
+            "approximate": is_approximate(solution),
+        }
+        fields["location"], fields["spread"] = location_and_spread(solution)
+        console.show_json(fields | audit_fields(found.audit))
+    else:
+        console.show(check.check_report(solution, chance, reliefs, conflict, found.audit))
+    return Status.DONE if options.max is None else _judged(solution, options.max)
+
+
+def examined(model: Model, options: argparse.Namespace, most: float | None = None) -> "Findings":
+    """Test the tables against the data, and solve well enough to compare the value with `most`."""
+    from pdgl.engines import imputation, is_approximate, significance
+    from pdgl.show.findings import Findings
 
     is_gappy = model.is_tabular and imputation.has_many_missing_cells(model)
     seek = options.suspects
@@ -66,41 +92,19 @@ def main(options: argparse.Namespace) -> Status:
         )
     if options.suspects and model.has_reals:
         note("Suspects are not sought where there are real variables.")
-    with console.progress_bar("Solving"):
-        audit = significance.audit(model, options.seed)
-        solution = (is_gappy and not seek and _imputed(model, options)) or solved(model, options)
-        if seek and is_approximate(solution):
-            seek = False
-            if options.suspects:
-                note("Suspects need exact solves, and this model got only bounds.")
-        conflict, chance = diagnosis.conflict(solution), significance.chance(solution)
-        suspects = diagnosis.suspects(solution) if seek and not model.has_reals else None
-        reliefs = None
-        if suspects is not None and not options.json:
-            reliefs = {name: diagnosis.relief(solution, name) for name in suspects}
-    if options.json:
-        fields = {
-            key: getattr(solution, key) for key in ("value", "lower", "upper", "kind", "stderr")
-        }
-        fields |= {"gamma": model.effective_gamma, "blame": solution.blame(), "chance": chance}
-        fields |= {
-            "suspects": suspects,
-            "conflict": conflict,
-            "approximate": is_approximate(solution),
-        }
-        fields["location"], fields["spread"] = location_and_spread(solution)
-        console.show_json(fields | audit_fields(audit))
-    else:
-        console.show(check.check_report(solution, chance, reliefs, conflict, audit))
-    return Status.DONE if options.max is None else _judged(solution, options.max)
+    audit = significance.audit(model, options.seed)
+    solution = (is_gappy and not seek and _imputed(model, options, most)) or solved(model, options)
+    if options.suspects and is_approximate(solution):
+        note("Suspects need exact solves, and this model got only bounds.")
+    return Findings(solution, audit, seek)
 
 
-def _imputed(model: Model, options: argparse.Namespace) -> "Solution | None":
+def _imputed(model: Model, options: argparse.Namespace, most: float | None) -> "Solution | None":
     """A quick bracket, where γ is 0 only by default, and no option asks for more."""
     from pdgl.engines.budget import TooWideError
     from pdgl.engines.imputation import imputed
 
-    found, most = None, options.max
+    found = None
     if model.gamma is options.seconds is options.memory is None:
         with suppress(TooWideError):
             found = imputed(model)
@@ -129,7 +133,7 @@ def _judged(solution: "Solution", most: float) -> Status:
     raise LimitError(f"--max {most:g} is undecided: the value is {known}.")
 
 
-def _trusting(model: Model, patterns: Sequence[str]) -> Model:
+def trusting(model: Model, patterns: Sequence[str]) -> Model:
     trusted = set(arcs_matching(model, patterns))
     arcs = tuple(replace(a, beta=math.inf) if a.name in trusted else a for a in model.arcs)
     for arc in arcs:

@@ -35,17 +35,10 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> Status:
     """Resolve the conflict by the file's schedule, or by full control of the arcs named."""
-    if (options.steps or 0) < 0:
-        raise Error("--steps must be 0 or more.")
     model = read(options)
     if options.output is not None:
         formats.check_output(options.output, model)
-    controlled = arcs_matching(model, options.control)
-    if not controlled and not (model.schedule and model.schedule.body):
-        raise Error(
-            "There is nothing to run. Add a `schedule` to the file, or name the arcs that may "
-            f"change with --control. The arcs: {listed(arc.name for arc in model.arcs)}."
-        )
+    controlled = controlled_arcs(model, options)
     from pdgl.formats.language.writer import keeps_fit
     from pdgl.show import console
     from pdgl.show.run import changes, moved_params, run_report
@@ -54,14 +47,14 @@ def main(options: argparse.Namespace) -> Status:
         from pdgl import PDG, Focus, run
 
         m = PDG.from_ir(model)
-        before = _whole(model if model.is_tabular else m, options)
+        before = solved_whole(model if model.is_tabular else m, options)
         schedule = Focus(control=controlled) if controlled else m.schedule
         kept = {"checkpoint": options.checkpoint, "checkpoint_every": options.checkpoint_every}
         steps = len(run(m, schedule, options.steps, seed=options.seed, **kept))
         resolved = m.to_ir()
         if options.output is not None:
             formats.write(resolved, options.output)
-        after = _whole(resolved if model.is_tabular else m, options)
+        after = solved_whole(resolved if model.is_tabular else m, options)
     guides = {arc.name: arc.cpd for arc in resolved.arcs if isinstance(arc.cpd, Guide)}
     fitted = [name for name, guide in guides.items() if guide.fit and not keeps_fit(guide)]
     if fitted and options.output is not None:
@@ -83,7 +76,20 @@ def main(options: argparse.Namespace) -> Status:
     return Status.DONE
 
 
-def _whole(model: "Model | PDG", options: argparse.Namespace) -> "Solution | None":
+def controlled_arcs(model: Model, options: argparse.Namespace) -> list[str]:
+    """The arcs of --control. With none, the model must have a schedule."""
+    if (options.steps or 0) < 0:
+        raise Error("--steps must be 0 or more.")
+    controlled = arcs_matching(model, options.control)
+    if not controlled and not (model.schedule and model.schedule.body):
+        raise Error(
+            "There is nothing to run. Add a `schedule` to the file, or name the arcs that may "
+            f"change with --control. The arcs: {listed(arc.name for arc in model.arcs)}."
+        )
+    return controlled
+
+
+def solved_whole(model: "Model | PDG", options: argparse.Namespace) -> "Solution | None":
     """None if the model is too wide. Foci that see only parts of it can still run."""
     try:
         return solved(model, options)

@@ -41,12 +41,12 @@ def check_output(path: str | PathLike[str], model: Model | None = None) -> None:
     if files.extension(Path(path)) not in EXTENSIONS:
         message = f"A model is saved as {', '.join(EXTENSIONS)}, gzipped or not. Use one of those."
         raise Error(message, Location(str(path)))
-    _check_writable(Path(path))
+    check_writable(Path(path))
     if model is not None and files.extension(Path(path)) != ".pdgl":
         _texts(model, Path(path), flatten=False)
 
 
-def _check_writable(output: Path) -> None:
+def check_writable(output: Path) -> None:
     where = Location(str(output))
     if not output.parent.is_dir():
         raise Error(f"There is no folder {output.parent}. Make it first.", where)
@@ -54,7 +54,7 @@ def _check_writable(output: Path) -> None:
         raise Error("This is a folder. Name a file.", where)
     for place in output, Path(os.path.realpath(output)).parent:
         if place.exists() and not os.access(place, os.W_OK):
-            raise Error(f"{place} is read-only. Save the model elsewhere.", where)
+            raise Error(f"{place} is read-only. Save elsewhere.", where)
 
 
 def _texts(model: Model, output: Path, *, flatten: bool) -> dict[Path, str]:
@@ -66,5 +66,5 @@ def _texts(model: Model, output: Path, *, flatten: bool) -> dict[Path, str]:
     if evidence is None:
         return {output: text}
     suffix = ".evid.gz" if files.is_gzipped(output) else ".evid"
-    _check_writable(beside := output.with_name(files.unzipped(output).name + suffix))
+    check_writable(beside := output.with_name(files.unzipped(output).name + suffix))
     return {output: text, beside: evidence}
