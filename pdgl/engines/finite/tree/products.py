@@ -21,7 +21,7 @@ from pdgl.ir.arrays import Floats, Ints
 
 DEEPEST = 650.0
 UNSEEN = -1
-ASSIGN, MULTIPLY, ADD, MAXIMISE = np.arange(4)
+ASSIGN, MULTIPLY, ADD, MAXIMISE = range(4)
 
 Maps = tuple[Ints, Ints, Ints]
 """The `shapes`, `patterns` and `blocks` of a wiring."""
