@@ -46,6 +46,10 @@ class Stride:
             self._first, self._feeds = done, list(self._read_ahead() or ())
         return self._feeds[done - self._first] if self._feeds else None
 
+    def serves(self, problem: Problem) -> bool:
+        """Not once another focus has taken the problem over, with rows of its own."""
+        return problem.selection is self._selection
+
     def is_unchanged(self) -> bool:
         return (
             self._stamp is not None
@@ -100,7 +104,7 @@ class StridingMove(Move):
 
     def take_unseen(self, seed: int) -> Outcome:
         """The same, where nothing has happened since its last step."""
-        if (stride := self._stride) is None:
+        if (stride := self._stride) is None or not stride.serves(self.problems[0]):
             return self._take_in_full(seed)
         with following(self._followed):
             try:

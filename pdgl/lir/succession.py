@@ -29,7 +29,7 @@ def form_of(
     for key, rate in focus.control.items():
         if type(rate) not in (int, float) or not isinstance(key, str | nn.Module | nn.Parameter):
             return None
-        form += key if isinstance(key, str) else id(key), rate
+        form += id(key) if isinstance(key, nn.Parameter) else key, rate
     for arc in arcs:
         cpd, is_home = arc.cpd, arc.position < len(home.arcs)
         if arc.partial or not (is_home or (isinstance(cpd, Data) and cpd.batch is None)):

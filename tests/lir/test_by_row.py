@@ -23,6 +23,7 @@ from pdgl import (
     inconsistency,
     run,
 )
+from pdgl.lir.modules import gradients_of
 from pdgl.lir.step import Move
 
 X, Y, Z, Shift = Real("X", 2), Var("Y", 3), Real("Z").array(2), Real("Shift")
@@ -144,6 +145,28 @@ def test_a_focus_takes_over_the_move_of_one_like_it(optimizer, attend, monkeypat
     torch.testing.assert_close(found, program(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("repeats", [1, 6])
+@pytest.mark.parametrize("keys", [lambda net, i: net, lambda net, i: net[i % 2 : i % 2 + 1]])
+def test_each_of_many_contexts_trains_on_its_own_rows(repeats, keys):
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 3)).double()
+    twin, losses = copy.deepcopy(net), []
+    batches = [(torch.randn(5, 2).double(), torch.randint(3, (5,))) for _ in range(12)]
+
+    def schedule():
+        for i, batch in enumerate(batches):
+            yield from [Focus(None, {keys(net, i): 0.1}, context=Points(batch) >> (X, Y))] * repeats
+
+    trace = run(X >> cpd(net) >> Y, schedule(), optimizer=SGD)
+    for i, (inputs, labels) in enumerate(batches):
+        for _ in range(repeats):
+            twin.zero_grad()
+            (loss := nn.functional.cross_entropy(twin(inputs), labels)).backward()
+            SGD(keys(twin, i).parameters(), 0.1).step()
+            losses.append(loss.item())
+    assert trace.values == pytest.approx(losses, rel=1e-12)
+
+
 def coded(rows=10):
     torch.manual_seed(0)
     data = Points(torch.randn(rows, 2).double(), batch=4, name="data")
@@ -179,18 +202,15 @@ def test_a_window_of_rows_moves_as_the_whole_does(control, optimizer, monkeypatc
     torch.testing.assert_close(m.state_dict(), twin.state_dict(), rtol=0, atol=error)
 
 
-def test_the_gradient_is_that_of_the_batch_alone():
-    m, sizes = coded(1000), []
+def test_the_gradient_is_that_of_the_batch_alone(monkeypatch):
+    sizes = []
 
-    class Counting(torch.overrides.TorchFunctionMode):
-        def __torch_function__(self, func, types, args=(), kwargs=None):
-            result = func(*args, **kwargs or {})
-            if func is torch.autograd.grad:
-                sizes.extend(gradient.numel() for gradient in result)
-            return result
+    def measured(value, leaves, keeps_graph):
+        sizes.extend(leaf.numel() for leaf in leaves)
+        return gradients_of(value, leaves, keeps_graph)
 
-    with Counting():
-        run(m, Focus(control={"code": 0.1}), optimizer=SGD)
+    monkeypatch.setattr("pdgl.lir.problem.gradients_of", measured)
+    run(coded(1000), Focus(control={"code": 0.1}), optimizer=SGD)
     assert sizes == [8, 8]
 
 
