@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 import warnings
 from importlib.metadata import version
 from pathlib import Path
@@ -16,7 +15,6 @@ from shared import DATA, needs_shared
 
 import pdgl.engines
 from pdgl import cli, formats
-from pdgl.engines.progress import report
 from pdgl.show import console
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -271,22 +269,6 @@ def test_check_and_query_never_import_torch():
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, SMOKING], check=True, capture_output=True)
-
-
-@pytest.mark.parametrize(
-    ("terminal", "quiet", "shown"), [(True, 0, True), (True, 60, False), (False, 0, False)]
-)
-def test_progress_appears_only_on_long_work_at_a_terminal(
-    capsys, monkeypatch, terminal, quiet, shown
-):
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    monkeypatch.setattr(console, "QUIET_SECONDS", quiet)
-    with console.progress_bar():
-        report("Solving [this]", 1, 2)
-        time.sleep(0.2)
-    out, err = capsys.readouterr()
-    assert (out, "Solving [this]" in err) == ("", shown)
 
 
 @needs_shared

@@ -19,6 +19,7 @@ from pdgl.commands.inputs import (
 from pdgl.commands.outcomes import Status, note
 from pdgl.ir import Error, LimitError, Model
 from pdgl.ir.checks import check_arc
+from pdgl.show.progress import progress_bar
 
 if TYPE_CHECKING:
     from pdgl.engines import Solution
@@ -58,7 +59,7 @@ def main(options: argparse.Namespace) -> Status:
     from pdgl.show import check, console
     from pdgl.show.audit import audit_fields
 
-    with console.progress_bar("Solving"):
+    with progress_bar("Solving"):
         found = examined(model, options, options.max)
         solution, chance, conflict = found.solution, found.chance, found.conflict
         suspects, reliefs = found.suspects, None if options.json else found.reliefs

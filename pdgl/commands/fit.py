@@ -14,6 +14,7 @@ from pdgl.commands.outcomes import Status
 from pdgl.commands.run import add_checkpoint
 from pdgl.formats.stacking import unbatched
 from pdgl.ir import Cpd, Error, Model, Rows, Table
+from pdgl.show.progress import progress_bar
 
 _PASSED = "prior", "restarts", "seed", "steps", "checkpoint", "checkpoint_every"
 
@@ -45,7 +46,7 @@ def main(options: argparse.Namespace) -> Status:
     from pdgl.show.fit import fit_report, row_names
     from pdgl.show.run import changes
 
-    with console.progress_bar("Fitting"):
+    with progress_bar("Fitting"):
         from pdgl import PDG
         from pdgl.algorithms.fit import fit
 

@@ -12,6 +12,7 @@ from pdgl.ir import Error, Extern, Model
 from pdgl.ir.checks import check_gamma
 from pdgl.ir.errors import listed
 from pdgl.ir.names import matching
+from pdgl.show.progress import progress_bar
 
 if TYPE_CHECKING:
     from pdgl import PDG
@@ -40,8 +41,6 @@ def add_count(parser: argparse.ArgumentParser) -> None:
 
 
 def read(options: argparse.Namespace) -> Model:
-    from pdgl.show.console import progress_bar
-
     if options.gamma is not None:
         check_gamma(options.gamma)
     if not 0 <= options.seed < 2**63 or (options.samples is not None and options.samples < 2):

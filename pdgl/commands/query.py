@@ -8,6 +8,7 @@ from pdgl.commands.inputs import add_budget, add_sampling, read, repeated, solve
 from pdgl.commands.outcomes import Status, note
 from pdgl.ir import Error, Model, Variable
 from pdgl.ir.errors import listed
+from pdgl.show.progress import progress_bar
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,7 @@ def main(options: argparse.Namespace) -> Status:
     from pdgl.engines import is_approximate
     from pdgl.show import console, numbers, query
 
-    with console.progress_bar("Solving"):
+    with progress_bar("Solving"):
         solution = solved(model, options)
         belief = solution.belief()
         found = {v: belief.marginal([v], given) for v in asked} or belief.marginals(given)

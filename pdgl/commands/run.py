@@ -8,6 +8,7 @@ from pdgl.commands.inputs import add_sampling, arcs_matching, read, repeated, so
 from pdgl.commands.outcomes import Status, note
 from pdgl.ir import Error, Guide, LimitError, Model
 from pdgl.ir.errors import listed
+from pdgl.show.progress import progress_bar
 
 if TYPE_CHECKING:
     from pdgl import PDG
@@ -43,7 +44,7 @@ def main(options: argparse.Namespace) -> Status:
     from pdgl.show import console
     from pdgl.show.run import changes, moved_params, run_report
 
-    with console.progress_bar("Running"):
+    with progress_bar("Running"):
         from pdgl import PDG, Focus, run
 
         m = PDG.from_ir(model)

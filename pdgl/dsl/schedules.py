@@ -30,8 +30,10 @@ run_random: ContextVar[np.random.Generator | None] = ContextVar("run_random", de
 class Block:
     """A schedule that starts afresh each time it is iterated."""
 
-    def __init__(self, start: Callable[[], Steps], is_plain: bool = False) -> None:
-        self._start, self.is_plain = start, is_plain
+    def __init__(
+        self, start: Callable[[], Steps], is_plain: bool = False, length: int | None = None
+    ) -> None:
+        self._start, self.is_plain, self.length = start, is_plain, length
 
     def __iter__(self) -> Steps:
         return self._start()
@@ -88,11 +90,14 @@ def from_file(schedule: stated.Schedule) -> Block:
         parts = tuple(map(convert, block.body))
         if isinstance(block, stated.Together):
             return together(*parts) if parts else ()
+        lengths: list[Any] = list(map(length_of, parts))
+        one_pass = None if None in lengths else sum(lengths)
         if isinstance(block, stated.Shuffle):
-            return Block(partial(_shuffled, parts), True)
+            return Block(partial(_shuffled, parts), True, one_pass)
         if block.times is None:
             return Block(partial(_until_settled, partial(_in_turn, parts)), True)
-        return Block(partial(_repeat, partial(_in_turn, parts), block.times), True)
+        length = one_pass and one_pass * block.times
+        return Block(partial(_repeat, partial(_in_turn, parts), block.times), True, length)
 
     return convert(stated.Repeat(schedule.body))
 
@@ -104,6 +109,15 @@ def is_plain(schedule: object) -> bool:
     return (
         schedule.is_plain if isinstance(schedule, Block) else isinstance(schedule, Focus | Together)
     )
+
+
+def length_of(schedule: object) -> int | None:
+    """The number of its steps, if that is known beforehand."""
+    if isinstance(schedule, list | tuple):
+        return len(schedule)
+    if isinstance(schedule, Focus | Together):
+        return 1
+    return schedule.length if isinstance(schedule, Block) else None
 
 
 def shuffle_state() -> str:

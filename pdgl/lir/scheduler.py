@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import secrets
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from numbers import Real
@@ -13,7 +14,7 @@ import numpy as np
 from pdgl.dsl.foci import Focus, Optimizer, Together
 from pdgl.dsl.operands import kind_of
 from pdgl.dsl.pdg import PDG, as_model
-from pdgl.dsl.schedules import Passes, Schedule, is_plain, run_random
+from pdgl.dsl.schedules import Passes, Schedule, is_plain, length_of, run_random
 from pdgl.dsl.tensors import checked_seed, is_count
 from pdgl.engines import Sampling
 from pdgl.engines.progress import report, watching
@@ -24,8 +25,8 @@ from pdgl.lir.distributed.agreement import start_alike
 from pdgl.lir.distributed.team import found_team
 from pdgl.lir.optimisers import recipe_of
 from pdgl.lir.runner import Runner
-from pdgl.lir.trace import Trace
-from pdgl.show.console import progress_bar
+from pdgl.lir.trace import Step, Trace
+from pdgl.show.progress import progress_bar
 
 
 def run(
@@ -41,6 +42,7 @@ def run(
     distributed: bool = False,
     compile: bool = False,
     progress: bool | Callable[[str, float, float | None], None] | None = None,
+    callback: Callable[[Step], object] | None = None,
 ) -> Trace:
     """Change `model` in place by local inconsistency resolution.
 
@@ -52,7 +54,8 @@ def run(
     end, and that it goes on from if it is there.
     With `distributed`, the processes that torchrun has started share out the rows of data.
     With `compile`, a step that calls functions or takes draws goes through `torch.compile`.
-    `progress` is True for a bar, or a function of a task's name, the work done and the total.
+    `progress` is True for a bar with the time left, or a function of a task's name, the work done
+    and the total. `callback` gets each `Step` once it is taken, and may look at the model.
 
     >>> from pdgl import Focus, Table, Var
     >>> p = Table([0.9, 0.1])
@@ -68,13 +71,16 @@ def run(
         raise Error(f"samples must be a number of draws, 1 or more, not {samples!r}.")
     if not (progress is None or isinstance(progress, bool) or callable(progress)):
         raise Error("progress must be True, or a function of (task, done, total).")
+    if not (callback is None or callable(callback)):
+        raise Error(f"callback must be a function of a Step, not {kind_of(callback)}.")
     for name, flag in ("distributed", distributed), ("compile", compile):
         if not isinstance(flag, bool):
             raise Error(f"{name} must be True or False, not {flag!r}.")
     _check_checkpoint(checkpoint, checkpoint_every)
     refuse_nested(model)
     recipe_of(optimizer)
-    foci = _iterate(schedule, steps)
+    foci, total = _iterate(schedule, steps), _most_steps(schedule, steps)
+    aside = secrets.randbits(63) if seed is None else seed
     with ExitStack() as stack:
         stack.enter_context(_seeded(seed))
         if (team := found_team() if distributed else None) is not None:
@@ -94,7 +100,7 @@ def run(
         if checkpoint is not None:
             course = Keeper(runner, schedule, Path(checkpoint), checkpoint_every)
             stack.enter_context(course.keeping(steps))
-        elif not (team or callable(progress)):
+        elif not (team or callable(progress) or callback is not None):
             runner.is_unseen = is_plain(schedule)
             stack.callback(runner.release)
         while len(runner.trace) != steps:
@@ -108,7 +114,11 @@ def run(
                     f"Step {step.index} takes draws, so this schedule would never settle. Give "
                     "run a number of steps."
                 )
-            report("steps", step.index + 1, steps)
+            if callback is not None:
+                # Its draws are its own, or looking at a run would change the run.
+                with seeded(hash((aside, step.index))):
+                    callback(step)
+            report("steps", step.index + 1, total)
         else:
             if is_ours and isinstance(foci, Generator) and runner.trace:
                 with suppress(StopIteration):
@@ -137,6 +147,12 @@ def _iterate(schedule: object, steps: int | None) -> Iterator[Any]:
         hint = " Call it, as in run(m, schedule())." if callable(schedule) else ""
         raise Error(f"A schedule is a focus or yields foci; this is {kind_of(schedule)}.{hint}")
     return iter(schedule)
+
+
+def _most_steps(schedule: object, steps: int | None) -> int | None:
+    if steps is not None and isinstance(schedule, Focus | Together):
+        return steps
+    return min((n for n in (steps, length_of(schedule)) if n is not None), default=None)
 
 
 @contextmanager

@@ -53,7 +53,10 @@ class Step:
     `moved` is the largest change in any table's probability or any other parameter. `settled` says
     that it is negligible; with batches, that it has been so for a whole pass through the rows.
     `work` counts each arc, or member of a family, once for every solve that it took part in.
+    `focus` is the name of its focus, if that has one.
     """
+
+    focus: str | None = None
 
     def __init__(
         self, index: int, value: float, moved: float, settled: bool, work: int, details: Details
@@ -88,6 +91,7 @@ class Trace:
         return len(self.values)
 
     def add(self, step: Step, focus: str | None) -> None:
+        step.focus = focus
         self.values.append(step.value)
         self.moved.append(step.moved)
         self.foci.append(focus)
@@ -103,7 +107,7 @@ class Trace:
             from matplotlib import pyplot
         except ImportError:
             raise Error(
-                "plot needs matplotlib. Install it with `pip install pdgl[plot]`."
+                "plot needs matplotlib. Install it with `pip install matplotlib`."
             ) from None
         axes = axes or pyplot.subplots()[1]
         frame = self.to_frame()

@@ -1,13 +1,11 @@
-"""The terminal: results on stdout, notes and progress on stderr. Names are never markup."""
+"""Results on stdout, as text or JSON. Names are never markup."""
 
 import json
 import math
 import shutil
 import sys
 import textwrap
-import threading
-from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Container, Iterable, Sequence
 from operator import add
 from typing import Any
 
@@ -16,9 +14,6 @@ from rich.console import Console
 from rich.style import Style
 
 from pdgl.show.text import printable
-
-QUIET_SECONDS = 1.0
-"""Work that ends sooner than this shows no progress bar."""
 
 MOST_ARCS = 20
 """The arcs that one table lists."""
@@ -95,42 +90,3 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_finite, value))
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-@contextmanager
-def progress_bar(title: str = "Working", *, solves: bool = True) -> Iterator[None]:
-    """Show `title` and then the engines' reports, on long work if stderr is a terminal. Work that
-    never `solves` is spared the import of the engines."""
-    if not sys.stderr.isatty():
-        yield
-        return
-    from rich import progress
-
-    bar = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(text_format_no_percentage="{task.fields[count]}"),
-        progress.TimeElapsedColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-    )
-    bar.add_task(title, total=None, count="")
-    (task,) = bar.tasks
-
-    def watch(name: str, done: float, total: float | None) -> None:
-        task.description, task.completed, task.total = printable(name), done, total
-        task.fields["count"] = f"{done:,.0f}" if done else ""
-
-    timer = threading.Timer(QUIET_SECONDS, bar.start)
-    timer.start()
-    try:
-        if solves:
-            from pdgl.engines.progress import watching
-        with watching(watch) if solves else nullcontext():
-            yield
-    finally:
-        timer.cancel()
-        timer.join()
-        if bar.live.is_started:
-            bar.stop()
