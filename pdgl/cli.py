@@ -8,11 +8,11 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from pdgl.commands import check, convert, explain, fit, query, run
+from pdgl.commands import check, convert, draw, explain, fit, query, run
 from pdgl.commands.outcomes import Status, note
 from pdgl.ir import Error, LimitError
 
-COMMANDS = check, query, run, fit, explain, convert
+COMMANDS = check, query, run, fit, explain, draw, convert
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -17,7 +17,8 @@ MAY_IMPORT = {
     "ir": {"numpy"},
     "formats": {"pdgl.ir", "numpy", "lark", "pandas"},
     "engines": {"pdgl.ir", "numpy", "numba", "llvmlite", "scipy", "torch", "pyro"},
-    "show": {"pdgl.ir", "pdgl.engines", "numpy", "pygments", "rich", "IPython", "markupsafe"},
+    "show": {"pdgl.ir", "pdgl.engines", "pdgl.formats", "numpy", "pygments", "rich"}
+    | {"jinja2", "markupsafe", "pygraphviz", "IPython"},
     "dsl": {"pdgl.ir", "pdgl.engines", "pdgl.formats", "pdgl.show"}
     | {"numpy", "pandas", "torch", "pyro"},
     "peers": {"pdgl.ir", "pdgl.formats", "pdgl.dsl", "numpy"},

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 MOST_ARCS_FOR_SUSPECTS = 200
 """Finding suspects takes many solves, so a larger model gets them only on request."""
 
+_SUSPECTS = f"seek suspects (by default, for up to {MOST_ARCS_FOR_SUSPECTS} arcs)"
+
 CLEARLY = 3
 """A sampled bound passes --max only if it is this many standard errors below."""
 
@@ -37,14 +39,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add_examination(parser)
 
 
-def add_examination(parser: argparse.ArgumentParser) -> None:
+def add_examination(parser: argparse.ArgumentParser, suspects: str = _SUSPECTS) -> None:
     """The options of `trusting` and `examined`."""
     repeated(parser, "--trust", "ARC", "make this arc hard; may be a glob, and repeated")
-    parser.add_argument(
-        "--suspects",
-        action=argparse.BooleanOptionalAction,
-        help=f"seek suspects (by default, for up to {MOST_ARCS_FOR_SUSPECTS} arcs)",
-    )
+    parser.add_argument("--suspects", action=argparse.BooleanOptionalAction, help=suspects)
     add_count(parser)
     add_budget(parser)
     add_sampling(parser)

@@ -1,12 +1,10 @@
 """`pdgl explain`."""
 
 import argparse
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
-from pdgl.commands.inputs import read
+from pdgl.commands.inputs import focused, read
 from pdgl.commands.outcomes import Status
-from pdgl.ir import Error
-from pdgl.ir.errors import suggestion
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -16,20 +14,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> Status:
     """Show the loss that the model implies, and how it follows."""
-    model, control = read(options), dict[str, float]()
+    model, control = focused(read(options), options)
     from pdgl.engines import plan
-    from pdgl.ir.attention import in_focus
     from pdgl.show import console
     from pdgl.show.explain import Explanation
 
-    if options.focus is not None:
-        foci = {f.name: f for f in reversed(model.schedule.foci if model.schedule else ())}
-        if options.focus not in foci:
-            raise Error(f"There is no focus {options.focus!r}. {suggestion(options.focus, foci)}")
-        focus = foci[options.focus]
-        model, control = in_focus(
-            model, focus if options.gamma is None else replace(focus, gamma=None)
-        )
     if model.is_tabular:
         derivation = plan(model).derivation(model)
     else:

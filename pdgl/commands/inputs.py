@@ -9,8 +9,9 @@ from pdgl import formats
 from pdgl.commands.outcomes import note
 from pdgl.formats.stacking import unbatched
 from pdgl.ir import Error, Extern, Model
+from pdgl.ir.attention import in_focus
 from pdgl.ir.checks import check_gamma
-from pdgl.ir.errors import listed
+from pdgl.ir.errors import listed, suggestion
 from pdgl.ir.names import matching
 from pdgl.show.progress import progress_bar
 
@@ -40,7 +41,8 @@ def add_count(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--count", metavar="NAME", help="the CSV column that counts each row")
 
 
-def read(options: argparse.Namespace) -> Model:
+def read(options: argparse.Namespace, *, externs: bool = False) -> Model:
+    """A model with an extern arc cannot be solved, so it is refused unless `externs`."""
     if options.gamma is not None:
         check_gamma(options.gamma)
     if not 0 <= options.seed < 2**63 or (options.samples is not None and options.samples < 2):
@@ -49,13 +51,25 @@ def read(options: argparse.Namespace) -> Model:
         model = formats.read(*options.files, notify=note, count=options.count)
     if not model.arcs:
         raise Error(f"There are no arcs in {listed(options.files)}, so nothing is believed.")
-    if extern := next((arc.cpd for arc in model.arcs if isinstance(arc.cpd, Extern)), None):
+    extern = next((arc.cpd for arc in model.arcs if isinstance(arc.cpd, Extern)), None)
+    if extern and not externs:
         raise Error(
             f"{extern.name} is extern, so this model needs Python. Pass it to pdgl.load, under "
             "that name.",
             extern.where,
         )
     return model if options.gamma is None else replace(model, gamma=options.gamma)
+
+
+def focused(model: Model, options: argparse.Namespace) -> tuple[Model, dict[str, float]]:
+    """The model as --focus sees it, and χ for each arc that it controls."""
+    if options.focus is None:
+        return model, {}
+    foci = {f.name: f for f in reversed(model.schedule.foci if model.schedule else ())}
+    if options.focus not in foci:
+        raise Error(f"There is no focus {options.focus!r}. {suggestion(options.focus, foci)}")
+    focus = foci[options.focus]
+    return in_focus(model, focus if options.gamma is None else replace(focus, gamma=None))
 
 
 def solved(model: "Model | PDG", options: argparse.Namespace) -> "Solution":

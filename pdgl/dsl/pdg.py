@@ -10,7 +10,7 @@ from inspect import isfunction
 from itertools import islice
 from numbers import Real
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -32,6 +32,11 @@ from pdgl.ir import Error
 from pdgl.ir.checks import check_gamma
 from pdgl.ir.errors import listed, suggestion
 from pdgl.ir.garbage import uncollected
+
+if TYPE_CHECKING:
+    from pdgl.dsl.foci import Focus
+    from pdgl.dsl.result import Result
+    from pdgl.show.picture.drawing import Drawing
 
 _ARCS_SHOWN = 20
 _CPDS_IN_A_SHARE = 32
@@ -222,6 +227,34 @@ class PDG(Operand, nn.Module):
         """The schedule of the file that the model came from, ready for `run`."""
         stated = self.layout.schedule
         return from_file(stated) if stated is not None and stated.body else None
+
+    def draw(
+        self,
+        focus: "Focus | None" = None,
+        *,
+        blame: "bool | Result" = True,
+        gamma: float | None = None,
+        around: Any = (),
+        radius: int | None = None,
+        most: int | None = None,
+        fold: bool | None = None,
+    ) -> "Drawing":
+        """A picture, with what `focus` does not see faded and what it controls dashed.
+
+        Arcs are coloured by `blame`: True solves the model as the focus sees it, False solves
+        nothing, and a result gives its own. A large model shows the neighbourhood of its conflict,
+        or else all within `radius` arcs of the variables and cpds in `around`, in at `most` so many
+        boxes. With `fold`, an array is one box.
+
+        >>> from pdgl import Table, Var
+        >>> (Table([0.9, 0.1]) >> Var("X", 2) << Table([0.2, 0.8])).draw().notes
+        ('Inconsistency: 0.6931 nats.',)
+        """
+        from pdgl.dsl import pictures  # It imports this module.
+        from pdgl.show.picture.drawing import Scope
+
+        scope = Scope(pictures.names_of(self, around), radius, most, fold)
+        return pictures.draw(self, focus, blame, gamma, scope)
 
     def __getitem__(self, name: str) -> Any:
         """The cpd of the arc called `name`."""

@@ -1,6 +1,7 @@
 """One model to a file, in the format that its extension names."""
 
 import os
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -41,12 +42,36 @@ def check_output(path: str | PathLike[str], model: Model | None = None) -> None:
     if files.extension(Path(path)) not in EXTENSIONS:
         message = f"A model is saved as {', '.join(EXTENSIONS)}, gzipped or not. Use one of those."
         raise Error(message, Location(str(path)))
-    check_writable(Path(path))
+    _check_writable(Path(path))
     if model is not None and files.extension(Path(path)) != ".pdgl":
         _texts(model, Path(path), flatten=False)
 
 
-def check_writable(output: Path) -> None:
+def write_document(
+    path: str | PathLike[str], suffixes: Sequence[str], text: Callable[[str], str]
+) -> None:
+    """Save a picture or a page atomically. `text` makes it, given the path's suffix."""
+    check_document(path, suffixes)
+    files.write_bytes(Path(path), text(Path(path).suffix.lower()).encode())
+
+
+def check_document(
+    path: str | PathLike[str], suffixes: Sequence[str], inputs: Iterable[str] = ()
+) -> None:
+    """Refuse a path where a picture or a page would replace a model or data, even by a link."""
+    if not isinstance(path, str | PathLike):
+        raise Error(f"Expected the path of a file, not {path!r}.")
+    where, real = Location(str(path)), Path(os.path.realpath(path))
+    if Path(path).suffix.lower() not in suffixes:
+        raise Error(f"Name a file that ends in {' or '.join(suffixes)}.", where)
+    if any(real == Path(os.path.realpath(other)) for other in inputs):
+        raise Error("This is one of the input files. Name another.", where)
+    if real.suffix.lower() not in suffixes:
+        raise Error(f"This is a link to {real}, which would be lost. Name another file.", where)
+    _check_writable(Path(path))
+
+
+def _check_writable(output: Path) -> None:
     where = Location(str(output))
     if not output.parent.is_dir():
         raise Error(f"There is no folder {output.parent}. Make it first.", where)
@@ -66,5 +91,5 @@ def _texts(model: Model, output: Path, *, flatten: bool) -> dict[Path, str]:
     if evidence is None:
         return {output: text}
     suffix = ".evid.gz" if files.is_gzipped(output) else ".evid"
-    check_writable(beside := output.with_name(files.unzipped(output).name + suffix))
+    _check_writable(beside := output.with_name(files.unzipped(output).name + suffix))
     return {output: text, beside: evidence}

@@ -1,0 +1,82 @@
+"""`draw`: a model, a focus or a result as a picture."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from typing import Any
+
+from pdgl import ir
+from pdgl.dsl.foci import Focus
+from pdgl.dsl.layout import Layout
+from pdgl.dsl.masks import arcs_named, index_of, members
+from pdgl.dsl.operands import kind_of
+from pdgl.dsl.pdg import PDG
+from pdgl.dsl.result import Result
+from pdgl.dsl.selection import Selection
+from pdgl.dsl.variables import Var, VarArray
+from pdgl.dsl.views import control_keys, controlled, selected
+from pdgl.engines import Budget, Sampling, Solution, significance, solve_within
+from pdgl.ir import Error
+from pdgl.show.findings import Findings
+from pdgl.show.picture import drawing
+from pdgl.show.picture.drawing import Drawing, Scope
+from pdgl.show.picture.graph import View
+
+
+def draw(
+    model: PDG, focus: Focus | None, blame: bool | Result, gamma: float | None, scope: Scope
+) -> Drawing:
+    """See `PDG.draw`."""
+    if not isinstance(focus, Focus | None):
+        raise Error(f"draw takes one Focus, not {kind_of(focus)}. A Result goes in blame=.")
+    if not isinstance(blame, bool | Result):
+        raise Error(f"blame must be True, False or a Result, not {kind_of(blame)}.")
+    focus = focus or Focus()
+    selection = selected(model, focus, gamma, batched=not model.layout.is_tabular)
+    layout, seen = selection.layout, selection.lower()
+    findings, notes = None, []
+    if isinstance(blame, Result):
+        seen = blame.solution.model
+        if strange := [arc.name for arc in seen.arcs if arc.name not in layout.arcs]:
+            raise Error(f"The result is of another model: this one has no arc {strange[0]}.")
+        findings = Findings(blame.solution, blame.audit)
+    elif blame and seen.arcs:
+        try:
+            findings = Findings(solved(model, selection, Budget(), 0), significance.audit(seen))
+        except Error as error:
+            notes.append(f"No blame is shown. {error}")
+    view = View(seen, controlled(layout, focus, seen), _controlled_members(layout, focus))
+    whole = Selection(list(layout.arcs.values()), selection.gamma, layout, model.layout, True)
+    return drawing.draw(whole.lower(), findings, view, scope, notes)
+
+
+def solved(model: PDG, selection: Selection, budget: Budget, seed: int) -> Solution:
+    """The model's own guides stay as they are."""
+    lowered: ir.Model = selection.lower()
+    sampling = Sampling("report", None, seed, deepcopy(model.guides))
+    return solve_within(budget, selection.plan(lowered), lowered, seed=seed, sampling=sampling)
+
+
+def names_of(model: PDG, around: Any) -> list[str]:
+    """The names of variables, arrays and cpds. A name or a glob stands for itself."""
+    if isinstance(around, str):
+        return [around]
+    if isinstance(around, Var):
+        return [around.name]
+    if isinstance(around, VarArray | list | tuple | set) and isinstance(around, Iterable):
+        return [name for part in around for name in names_of(model, part)]
+    return [arc.name for arc in arcs_named(model.layout, around)]
+
+
+def _controlled_members(layout: Layout, focus: Focus) -> dict[str, set[int]]:
+    """For each family that the focus controls only by index, those members."""
+    parts: dict[str, set[int]] = {}
+    wholes = set()
+    for key, rate in control_keys(focus):
+        arcs, index = arcs_named(layout, key), index_of(key)
+        for arc in arcs if rate else ():
+            if index is None:
+                wholes.add(arc.name)
+            else:
+                picked = members(arc, index, None, tied=len(arcs) > 1).items
+                parts.setdefault(arc.name, set()).update(picked.tolist())
+    return {name: own for name, own in parts.items() if name not in wholes}
