@@ -54,7 +54,7 @@ def svg_text(graph: Graph, scale: Scale, title: str, notes: Sequence[str]) -> st
         + 2 * _MARGIN,
         shift=(width - layout.size[0]) / 2,
         is_across=layout.is_across,
-        arrows=sorted(arrows, key=lambda arrow: arrow["look"].pen.width),  # type: ignore[attr-defined]
+        arrows=sorted(arrows, key=lambda arrow: arrow["look"].pen.width),
         boxes=zip(graph.boxes, layout.boxes, sizes, strict=True),
         keys=[(at + 1j * below, key, _sample(key)) for at, key in placed],
         lines=[(last + _LINE * i, line) for i, line in enumerate(lines)],
@@ -93,7 +93,7 @@ def _best_layout(graph: Graph, sizes: Sequence[Size], looks: Sequence[Look]) -> 
     """Across, as a formula reads, unless it would have to shrink more than it would downwards."""
     labels = list(map(_label_size, looks))
     heads = [look.heads * (7 + 1.5 * look.pen.width) for look in looks]
-    joints = [
+    joints: list[Size] = [
         (max(width, 14), 2 * max(13 * len(look.notes) + 6, 20 * bool(look.name)))
         for (width, _), look in zip(labels, looks, strict=True)
     ]
