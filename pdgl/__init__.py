@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pdgl.dsl.chains import model as model
+    from pdgl.dsl.cpds import Cpd as Cpd
     from pdgl.dsl.cpds import Guide as Guide
     from pdgl.dsl.cpds import hard as hard
     from pdgl.dsl.data import Data as Data
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from pdgl.dsl.files import loads as loads
     from pdgl.dsl.files import save as save
     from pdgl.dsl.foci import Focus as Focus
+    from pdgl.dsl.foci import Together as Together
     from pdgl.dsl.foci import together as together
     from pdgl.dsl.functions import cpd as cpd
     from pdgl.dsl.functions import deterministic as deterministic
@@ -52,12 +54,12 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "dsl.chains": ["model"],
-    "dsl.cpds": ["Guide", "hard"],
+    "dsl.cpds": ["Cpd", "Guide", "hard"],
     "dsl.data": ["Data", "Points"],
     "dsl.explain": ["explain"],
     "dsl.explicit": ["explicit"],
     "dsl.files": ["load", "loads", "save"],
-    "dsl.foci": ["Focus", "together"],
+    "dsl.foci": ["Focus", "Together", "together"],
     "dsl.functions": ["cpd", "deterministic", "factor"],
     "dsl.gaussians": ["Gaussian"],
     "dsl.independence": ["independent"],

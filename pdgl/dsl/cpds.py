@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -65,6 +65,10 @@ class Cpd(Operand, Holder):
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
         self.__dict__["name"] = _checked_name(name)
+
+    if TYPE_CHECKING:  # `m["study"].probs` is a tensor, which torch's own annotation would deny.
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def weighted(self, beta: Numbers | None = None, alpha: Numbers | None = None) -> "Use":
         """One use of this cpd, with confidence β in its numbers and α in the dependence."""

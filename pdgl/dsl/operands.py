@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from pdgl.dsl.chains import Unfinished
     from pdgl.dsl.cpds import Cpd, Use
     from pdgl.dsl.pdg import PDG
-    from pdgl.dsl.variables import Variables
+    from pdgl.dsl.variables import Var, VarArray, Variables
 
 
 @cache
@@ -23,17 +23,18 @@ class Operand:
 
     __array_ufunc__ = None  # Or NumPy would apply the operator to each element of an array.
 
+    # Variables and cpds take turns, and a type checker holds a chain to that.
     @overload
-    def __rshift__(self, other: "Cpd | Use") -> "Unfinished": ...
+    def __rshift__(self: "Var | VarArray | PDG", other: "Cpd | Use") -> "Unfinished": ...  # type: ignore[misc]
     @overload
-    def __rshift__(self, other: "Variables") -> "PDG": ...
+    def __rshift__(self: "Cpd | Use | Unfinished", other: "Variables") -> "PDG": ...  # type: ignore[misc]
     def __rshift__(self, other: object) -> Any:
         return _chains().forward(self, other)
 
     def __rrshift__(self, other: "Variables") -> "Unfinished":
         return _chains().forward(other, self)
 
-    def __lshift__(self, other: "Cpd | Use") -> "PDG":
+    def __lshift__(self: "Var | VarArray | PDG", other: "Cpd | Use") -> "PDG":  # type: ignore[misc]
         return _chains().backward(self, other)
 
     def __rlshift__(self, other: "Variables") -> "PDG":

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc, fixed
-from pdgl.dsl.cpds import Guide
+from pdgl.dsl.cpds import Cpd, Guide
 from pdgl.dsl.data import Data
 from pdgl.dsl.layout import Cache, Layout, Piece
 from pdgl.dsl.operands import Operand, kind_of
@@ -256,7 +256,7 @@ class PDG(Operand, nn.Module):
         scope = Scope(pictures.names_of(self, around), radius, most, fold)
         return pictures.draw(self, focus, blame, gamma, scope)
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Cpd:
         """The cpd of the arc called `name`."""
         if not isinstance(name, str) or name not in self.layout.arcs:
             raise Error(f"The model has no arc {name!r}. {suggestion(str(name), self.layout.arcs)}")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,8 @@ from pdgl.ir.arrays import Ints
 from pdgl.ir.checks import check_table_size, check_variable
 from pdgl.ir.errors import listed
 from pdgl.ir.states import same_domain
+
+_Place = int | np.integer[Any]
 
 
 class Var(Operand):
@@ -144,8 +146,13 @@ class VarArray(Operand):
     def __iter__(self) -> Iterator[Var]:
         return (Var.from_ir(self.members[i]) for i in self.picks.ravel().tolist())
 
+    @overload
+    def __getitem__(self, index: "_Place | tuple[_Place, ...]") -> Var: ...  # type: ignore[overload-overlap]
+    @overload
+    def __getitem__(self, index: object) -> "VarArray": ...
     def __getitem__(self, index: Any) -> Any:
-        """A `Var` if the index picks one member, and otherwise an array."""
+        """A `Var` if the index picks one member, and otherwise an array. A type checker takes whole
+        numbers to pick one, so write a row as `S[0, :]`."""
         try:
             picks = self.picks[as_index(index)]
         except (IndexError, TypeError) as error:

@@ -72,7 +72,7 @@ def spread(scale: Scale, part: Part, layout: Layout, name: str, by_row: bool) ->
     if not (by_row or fits):
         rows = rows_at_hand(layout, what)
     if rows is not None and _broadcasts(tuple(scale.shape[1:]), part.shape or (1,)):
-        if len(scale) != len(rows) and len(scale) == len(layout.data[0].cpd):  # type: ignore[arg-type]
+        if len(scale) != len(rows) and len(scale) == len(layout.data[0].cpd):
             scale = scale[rows]
         if len(scale) == len(rows):
             shape = part.shape or (1,)
