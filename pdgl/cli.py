@@ -10,9 +10,12 @@ from typing import Any
 
 from pdgl.commands import check, convert, draw, explain, fit, query, run
 from pdgl.commands.outcomes import Status, note
+from pdgl.formats.reading import NETWORKS
 from pdgl.ir import Error, LimitError
 
 COMMANDS = check, query, run, fit, explain, draw, convert
+
+_EXTENSIONS = ".pdgl", *NETWORKS, ".evid", ".csv", ".tsv"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -68,23 +71,53 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+class _Completion(argparse.Action):
+    """Likewise imports shtab only when a script is asked for."""
+
+    def __call__(self, parser: argparse.ArgumentParser, _: Any, shell: Any, *__: Any) -> None:
+        import shtab
+
+        readable = shtab.glob(*(f"*{end}{zipped}" for zipped in ("", ".gz") for end in _EXTENSIONS))
+        paths = {"files": readable, "output": shtab.FILE, "checkpoint": shtab.FILE}
+        commands: Any = parser._actions[-1].choices
+        for action in (action for command in commands.values() for action in command._actions):
+            if action.dest in paths:
+                action.complete = paths[action.dest]
+        print(shtab.complete(parser, shell))
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pdgl",
         description="Measure and resolve the conflict among probabilistic beliefs.",
-        epilog="Exit status: 0 done, 1 above --max, 2 bad input, 3 past a limit.",
+        epilog=f"example:\n  {check.EXAMPLE}\n\n`pdgl COMMAND --help` shows a command's options.\n"
+        "Exit status: 0 done, 1 above --max, 2 bad input, 3 past a limit.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    parser.add_argument(
+        "--completion",
+        action=_Completion,
+        choices=["bash", "zsh", "fish"],
+        help="print a script that completes commands, options and files in this shell",
+    )
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for command in COMMANDS:
         name, about = command.__name__.rpartition(".")[2], command.main.__doc__
-        sub = commands.add_parser(name, help=about, description=about)
+        sub = commands.add_parser(
+            name,
+            help=about,
+            description=about,
+            epilog=f"example:\n  {command.EXAMPLE}",
+            formatter_class=parser.formatter_class,
+        )
         sub.set_defaults(command=command.main, seed=0, samples=None, count=None)
         sub.add_argument(
             "files",
             nargs="+",
             metavar="FILE",
-            help=".pdgl, .bif, .xmlbif, .net, .xdsl, .uai, .evid or .csv, to be added up",
+            help=f"to be added up: {', '.join(_EXTENSIONS)}, gzipped or not",
         )
         command.add_options(sub)
         sub.add_argument("--gamma", type=float, metavar="G", help="the weight of structure")

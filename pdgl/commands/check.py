@@ -33,6 +33,8 @@ _SUSPECTS = f"seek suspects (by default, for up to {MOST_ARCS_FOR_SUSPECTS} arcs
 CLEARLY = 3
 """A sampled bound passes --max only if it is this many standard errors below."""
 
+EXAMPLE = "pdgl check examples/smoking.pdgl --trust census --max 0.5"
+
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max", type=float, metavar="NATS", help="exit with 1 above this value")

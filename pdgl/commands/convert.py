@@ -8,6 +8,8 @@ from pdgl.commands.outcomes import Status
 from pdgl.formats.source import counted
 from pdgl.formats.writing import EXTENSIONS
 
+EXAMPLE = "pdgl convert examples/weather.pdgl --flatten -o weather.uai"
+
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     about = f"the file to write: {', '.join(EXTENSIONS)}, gzipped or not"

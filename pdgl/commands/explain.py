@@ -6,6 +6,8 @@ from dataclasses import asdict
 from pdgl.commands.inputs import focused, read
 from pdgl.commands.outcomes import Status
 
+EXAMPLE = "pdgl explain examples/doses.pdgl --focus fit"
+
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--focus", metavar="NAME", help="the loss of this focus of the files")

@@ -18,6 +18,8 @@ from pdgl.show.progress import progress_bar
 
 _PASSED = "prior", "restarts", "seed", "steps", "checkpoint", "checkpoint_every"
 
+EXAMPLE = "pdgl fit examples/clinic.pdgl --prior 2 -o fitted.pdgl"
+
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="OUT", help="save the fitted network")

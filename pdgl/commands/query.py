@@ -10,6 +10,8 @@ from pdgl.ir import Error, Model, Variable
 from pdgl.ir.errors import listed
 from pdgl.show.progress import progress_bar
 
+EXAMPLE = "pdgl query examples/smoking.pdgl --of Smoker --given Cancer=yes"
+
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     repeated(parser, "--of", "VAR", "a variable or an array (by default, all); may be repeated")

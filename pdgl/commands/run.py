@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from pdgl import PDG
     from pdgl.engines import Solution
 
+EXAMPLE = "pdgl run examples/smoking.pdgl --control study -o resolved.pdgl"
+
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     repeated(parser, "--control", "ARC", "fully control this arc; may be a glob, and repeated")
