@@ -4,19 +4,20 @@ The exact value seeks the best way to fill them all at once, in time that grows 
 rows. Filling each row from its posterior takes one pass, and any μ gives an upper bound.
 """
 
-import copy
 import math
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from pdgl.engines import TOLERANCE, Solution, solve
+from pdgl.engines import TOLERANCE, solve
 from pdgl.engines.budget import TooWideError
 from pdgl.engines.finite.lowering.problem import Problem
+from pdgl.engines.finite.optima import Request, tallied
+from pdgl.engines.finite.solution import FiniteSolution
 from pdgl.engines.graph import edges, reachable
 from pdgl.engines.objective import bracket
-from pdgl.ir import Model, Rows, Table
+from pdgl.ir import Arc, Model, Rows, Table
 
 MANY_MISSING = 10_000
 """Of cells, in distinct rows."""
@@ -44,27 +45,30 @@ def has_many_missing_cells(model: Model) -> bool:
     return missing > MANY_MISSING
 
 
-def imputed(model: Model) -> Solution | None:
-    """Bounds at γ = 0, with the statistics of the optimum at γ = 1. None unless the model is one
-    set of hard data, and soft tables that are believed.
-
-    The lower bound is the value without the data.
-    """
+def imputed(model: Model) -> "ImputedSolution | None":
+    """None unless the model is one set of hard data, and soft tables that are believed."""
     tables = [arc for arc in model.arcs if isinstance(arc.cpd, Table)]
     data, *others = [arc for arc in model.arcs if not isinstance(arc.cpd, Table)]
     is_plain = all(
         np.ndim(arc.beta) < 2 and np.all((arc.beta > 0) & (arc.beta < math.inf)) for arc in tables
     )
     is_hard = isinstance(data.cpd, Rows) and data.beta == math.inf and not data.cpd.plate
-    if others or not (is_plain and is_hard):
-        return None
-    linear = [arc if arc is data else replace(arc, alpha=arc.beta) for arc in model.arcs]
-    found = copy.copy(solve(replace(model, arcs=tuple(linear), gamma=1.0)))
-    found.model = model
-    if found.value < math.inf:
-        found.value = max(0.0, sum(found.blame().values()))
-        lower = solve(replace(model, arcs=tuple(tables), gamma=0.0)).lower
-        lower, found.upper, found.kind = bracket(lower, found.value, True, TOLERANCE)
-        found.lower = max(0.0, lower)
-        vars(found)["approximate"] = found.kind == "bracket"
-    return found
+    return ImputedSolution(model, data) if is_plain and is_hard and not others else None
+
+
+class ImputedSolution(FiniteSolution):
+    """Bounds at γ = 0, with the statistics of the optimum at γ = 1 and α = β. The upper bound is
+    that μ's blame, and the lower bound is the value without the data."""
+
+    def __init__(self, model: Model, data: Arc) -> None:
+        linear = tuple(arc if arc is data else replace(arc, alpha=arc.beta) for arc in model.arcs)
+        request = Request(TOLERANCE, precise=False, seed=0)
+        super().__init__(tallied(Problem(replace(model, arcs=linear, gamma=1.0)), request), request)
+        self.model = model
+        if self.value == math.inf:
+            return
+        tables = tuple(arc for arc in model.arcs if arc is not data)
+        lower = solve(replace(model, arcs=tables, gamma=0.0)).lower
+        self.value = max(0.0, sum(self.blame().values()))
+        lower, self.upper, self.kind = bracket(lower, self.value, True, TOLERANCE)
+        self.lower, self.approximate = max(0.0, lower), self.kind == "bracket"
