@@ -128,3 +128,29 @@ def test_history_does_not_break_a_tie(lean):
     first.logits.data.copy_(logits)
     fresh = pdgl.inconsistency(opinions(tied)[1])
     assert pdgl.inconsistency(model).blame == approx(fresh.blame, abs=1e-6)
+
+
+@pytest.mark.parametrize("gamma", [0.0, 1e-8])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_very_sure_arc_that_agrees_with_hard_ones_is_certified(seed, gamma):
+    joint = np.random.default_rng(seed).dirichlet(np.ones(20)).reshape(5, 4)
+    arcs = [
+        table("rows", joint / joint.sum(1, keepdims=True), [0], [1], math.inf),
+        table("columns", (joint / joint.sum(0)).T, [1], [0], math.inf),
+        table("sure", joint, [], [0, 1], 3e6),
+    ]
+    found = engines.solve(model_of([5, 4], arcs, gamma))
+    assert found.tallies.settled
+    assert (found.kind, found.value) == ("certified", approx(0, abs=1e-6))
+
+
+@pytest.mark.parametrize("beta", [1e6, 1e8, 1e12])
+@pytest.mark.parametrize("seed", range(5))
+def test_the_bracket_covers_the_rounding_of_large_confidences(seed, beta):
+    """β·KL(μ ‖ p) − H(μ) is least at −(β + 1)·log Σ p^(β / (β + 1))."""
+    p = np.random.default_rng(seed).dirichlet(np.ones(4))
+    truth = -(beta + 1) * math.log1p(p @ np.expm1(-np.log(p) / (beta + 1)))
+    model = model_of([4], [table("p", p, [], [0], beta, alpha=0.0)], gamma=1.0)
+    found = engines.plan(model).solve(model, precise=True)
+    assert found.lower <= truth <= found.upper
+    assert found.kind == ("certified" if beta < 1e9 else "bracket")

@@ -23,6 +23,7 @@ from pdgl.engines.progress import report
 from pdgl.ir.arrays import Floats
 
 _VANISHED = 1e-14  # a line's mass below this is what the barrier leaves of 0
+_EPSILON = float(np.finfo(float).eps)
 _LOCAL_LIMIT = (
     "An arc has beta 0 and alpha above 0, so the limit as gamma falls to 0 is not convex. These "
     "probabilities have the least conflict, but are only a local optimum of the structure."
@@ -78,6 +79,7 @@ class Tallies:
         self.rows = np.zeros(1 if rows is None else len(rows.mass))
         self.lower = self.upper = problem.gamma * problem.seen.offset
         self.entropy = 0.0  # of μ given the rows that are hard
+        self.rounding = 0.0  # of iterated bounds, in which large terms may cancel
         self.settled = True
 
     def add(self, piece: Piece, found: Optimum) -> None:
@@ -91,9 +93,10 @@ class Tallies:
         # A cached kernel's dtype is a copy of NumPy's, which makes `add.at` 30 times slower.
         cells = tally(layout, found.mass).view(np.float64)
         lines = line_sums(layout, cells)
+        weight, curvature = coefficients(piece.beta, piece.alpha, problem.gamma)
         if found.lower < found.upper:
             cells[lines < _VANISHED] = 0
-        weight, _ = coefficients(piece.beta, piece.alpha, problem.gamma)
+        self.rounding += _EPSILON * float(np.abs(curvature).dot(cells))
         np.add.at(self.mass, source, cells)
         np.add.at(self.slope, source, (cells * (found.multiplier - weight)).view(np.float64))
         if np.count_nonzero(problem.by_row):

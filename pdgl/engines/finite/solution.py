@@ -27,12 +27,12 @@ class FiniteSolution:
     def __init__(self, tallies: Tallies, request: Request) -> None:
         self.tallies, self.request, self.problem = tallies, request, tallies.problem
         self.model = self._optimised = self.problem.model
-        lower, upper = tallies.lower, tallies.upper
-        self.value = upper if upper < math.inf else lower
-        self.lower, self.upper, self.kind = bracket(lower, upper, tallies.settled, request.tol)
-        if self.problem.nonnegative:
-            self.lower, self.value = max(self.lower, 0.0), max(self.value, 0.0)
-            self.upper = max(self.upper, 0.0)
+        least = 0.0 if self.problem.nonnegative else -math.inf
+        self.value = max(least, tallies.upper if tallies.upper < math.inf else tallies.lower)
+        bounds = tallies.lower - tallies.rounding, tallies.upper + tallies.rounding
+        lower, upper = (max(least, bound) for bound in bounds)
+        lower, self.upper, self.kind = bracket(lower, upper, tallies.settled, request.tol)
+        self.lower = max(least, lower)
         if self.value == -math.inf:
             raise Error("No distribution was found that meets the hard arcs. Soften one of them.")
 

@@ -39,6 +39,7 @@ from pdgl.ir.arrays import Floats
 _STEPS, _WARM_STEPS = 200, 30
 _SPARED, _BOLD_STEPS = 0.03, 40  # this share of the entries may not block the first steps
 _PENALTY, _MOST_PENALTY = 1e4, 1e8  # over the largest curvature
+_QUIET_PENALTY = 1e13  # over the allowed gap: λ moves by the penalty times the masses' rounding
 _DAMPING = 1e-10  # at γ = 0, keeps rounding from driving long steps along a flat optimum
 _STILL, _LEAST_PRODUCT = 1e-8, 1e-18  # a precise solve ends at this step, and this x·z
 _COLD, _WARM = 0.3, 3e-4  # Σ x·z at the start, over the gap there
@@ -170,6 +171,8 @@ class _Path:
                     lower, upper, settled = math.inf, math.inf, True
                     break
                 penalty = min(_MOST_PENALTY * scale, 4 * penalty)
+            elif violation < FEASIBLE and penalty > _QUIET_PENALTY * allowed:
+                penalty = max(penalty / 10, scale)
 
             # Hard cells may leave no interior, and then only a vanishing x·z lets them be met.
             is_unmet = violation > FEASIBLE
