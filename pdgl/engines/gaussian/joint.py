@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import spsolve_triangular
 
+from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.gaussian.cliques import Cliques, cliques_for, homes, localised, place_in
 from pdgl.engines.gaussian.constraints import Reduction
 from pdgl.engines.gaussian.groups import by_key, grouped
@@ -91,12 +92,14 @@ class Joint:
             found[places] = values
         return found
 
+    @shielded()
     def covariances(self, numbers: Ints) -> Sparse:
         """The same as `blocks`, for rows that may be too long for a matrix."""
         with suppress(TooLarge):
             return self._on_a_tree(numbers)
         return self._by_solves(numbers)
 
+    @shielded()
     def draws(self, numbers: Ints, rows: Ints, random: np.random.Generator) -> Floats:
         """For each draw, a value of each of its numbers, which are of its row or common. A number
         of −1 gives 0."""

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.gaussian.belief import GaussianBelief
 from pdgl.engines.gaussian.gradients import gradients
 from pdgl.engines.gaussian.joint import Joint
@@ -113,6 +114,7 @@ class GaussianSolution:
         return self._solve_rest()
 
     @cached_property
+    @shielded()
     def _belief(self) -> Belief:
         if self.value == math.inf:
             raise Error("The inconsistency is infinite, so there is no distribution to query.")
@@ -150,6 +152,7 @@ class GaussianSolution:
         return loss
 
     @cached_property
+    @shielded()
     def _by_line(self) -> _ByLine:
         """A stripped line is standard normal, as its member claims."""
         optimum, system = self._optimum, self._reading.system
@@ -209,6 +212,7 @@ class GaussianSolution:
         spans = self._reading.spans.items()
         return {self.model.arcs[i].name: float(weighed[span.lines].sum()) for i, span in spans}
 
+    @shielded()
     def _own_rows(self) -> Floats:
         """What the rows share counts in each."""
         reading, optimum = self._reading, self._optimum
