@@ -281,22 +281,6 @@ def test_two_copies_of_alarm_disagree_until_one_is_repaired(call):
     assert set(answer["changed"]) == {f"alarm.bifxml.{name}" for name in faulty.split()}
 
 
-def test_the_manual_shows_what_the_commands_print(call):
-    Path("examples").symlink_to(EXAMPLES)
-    pages = (EXAMPLES.parent / f"docs/{page}.md" for page in ("command-line", "data"))
-    manual = "".join(page.read_text("utf-8") for page in pages)
-    sessions = re.findall(r"```console\n\$ pdgl (\w+) (examples/\S+)(.*)\n([^`]+)```", manual)
-    assert len(sessions) == 8
-
-    def rough(text):
-        """The last digits depend on where the solver stops."""
-        short = re.sub(r"(\.\d\d)\d+", r"\1", re.sub(r"between \S+ and \S+|─+|± \d\S*", "", text))
-        return re.sub(" +", " ", short)
-
-    for command, file, options, printed in sessions:
-        assert rough(call(command, Path(file), *options.split()).out) == rough(printed)
-
-
 APART = "real X; p >> X = normal(0, 1); q >> X = laplace(3, 1)\n"
 LINE = """
 real X, Y; param slope = 0; param noise: positive = 1

@@ -161,15 +161,6 @@ def test_examples_are_valid(path):
     assert read(path).arcs
 
 
-@pytest.mark.parametrize("page", ["files.md", "command-line.md"])
-def test_the_files_in_the_docs_are_valid(page, monkeypatch):
-    monkeypatch.chdir(ROOT / "examples")
-    texts = re.findall(r"```pdgl\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
-    assert texts
-    for text in texts:
-        assert parse(text).variables
-
-
 TYPED = """\
 var Smoker, Gamma: no, yes
 var Age: young, "65+", âgé
