@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test docs bench
 
 demo: .venv/ready
 	$(BIN)/pdgl check examples/smoking.pdgl
@@ -12,6 +12,10 @@ test: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q
+
+docs: .venv/ready
+	$(BIN)/python docs/tooling/api.py
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/peers
 	$(BIN)/python tests/benchmarks/run.py $(SUBJECTS)

@@ -81,6 +81,7 @@ class Gaussian(Functional):
 
     @property
     def mean(self) -> Tensor:
+        """[…, *the target's shape]: the mean where the real sources are 0."""
         return self._shown("mean")
 
     @property
@@ -90,6 +91,7 @@ class Gaussian(Functional):
 
     @property
     def std(self) -> Tensor:
+        """[…, *the target's shape]"""
         if "cov" in self.parts:
             return self.cov.diagonal(dim1=-2, dim2=-1).sqrt().reshape(self.mean.shape)
         return self._shown("std") if "std" in self.parts else torch.zeros_like(self.mean)

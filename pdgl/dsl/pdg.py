@@ -207,10 +207,12 @@ class PDG(Operand, nn.Module):
 
     @cached_property
     def variables(self) -> dict[str, Var]:
+        """The variables, by name."""
         return {variable.name: Var.from_ir(variable) for variable in self.layout.variables}
 
     @property
     def arcs(self) -> Mapping[str, Arc]:
+        """The arcs, by name. `m[name]` is that arc's cpd."""
         return MappingProxyType(self.layout.arcs)
 
     def factors(self) -> list[Potential]:

@@ -98,6 +98,7 @@ class Trace:
         self.work.append(step.work)
 
     def to_frame(self) -> pd.DataFrame:
+        """A row for each step."""
         columns = {"focus": self.foci, "value": self.values, "moved": self.moved}
         return pd.DataFrame(columns).rename_axis("step")
 
