@@ -8,9 +8,11 @@ from numbers import Real
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
+from pdgl.dsl import frames
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.attention import attended
 from pdgl.dsl.bridge import differentiable, value_of
@@ -45,6 +47,9 @@ from pdgl.ir.states import same_states, state_order
 
 Evidence = Mapping[Any, Any]
 """A state for each variable, by object or by name. An array takes one for each member."""
+
+Asked = Var | VarArray | str | Sequence[Var | str]
+"""Variables, by object or by name."""
 
 _BLAME_SHOWN = 5
 
@@ -131,6 +136,15 @@ def _needs_all_rows(arcs: Sequence[Arc], layout: Layout) -> bool:
 def _as_tensor(marginal: Any) -> Any:
     """A copy of an array, or a distribution as it is."""
     return torch.from_numpy(marginal.copy()) if isinstance(marginal, np.ndarray) else marginal
+
+
+def _each(asked: Any) -> list[Any]:
+    return list(asked) if isinstance(asked, VarArray | tuple | list) else [asked]
+
+
+def _as_asked(asked: Sequence[object], known: Sequence[Variable]) -> list[Variable]:
+    """A `Var` lists the states in its own order, and a name in the model's."""
+    return [v.ir if isinstance(v, Var) else own for v, own in zip(asked, known, strict=True)]
 
 
 class Result:
@@ -220,9 +234,7 @@ class Result:
         self._check_unmoved()
         return diagnosis.relief(self._solution, names[0])
 
-    def marginal(
-        self, *variables: Var | VarArray | str | Sequence[Var | str], given: Evidence | None = None
-    ) -> Any:
+    def marginal(self, *variables: Asked, given: Evidence | None = None) -> Any:
         """μ(variables | given): a tensor with axes in the order asked, or a real's distribution.
 
         A lone array gives each member's own marginal, indexed [*its shape, state], or a list of
@@ -282,6 +294,68 @@ class Result:
         """The most probable joint state, by name."""
         found = self._belief.mode(self._evidence(given))
         return {self._variable(v).name: self._variable(v).states[s] for v, s in found.items()}
+
+    def to_frame(self) -> pd.DataFrame:
+        """The blame of each arc, the largest first, with any `location`, `spread` and `chance`.
+
+        In all frames, `columns.name` is None if the numbers are exact, and otherwise says why not.
+        """
+        titles = "blame", "location", "spread", "chance"
+        frame = frames.blame_frame({title: getattr(self, title) for title in titles})
+        return frame.rename_axis(columns=self._caveat())
+
+    def marginal_frame(
+        self, *variables: Asked, by: Asked = (), given: Evidence | None = None
+    ) -> pd.DataFrame:
+        """`marginal`, as a column "probability" that is indexed by the variables' states.
+
+        With `by`, it is conditional on each state of those variables, which lead the index. A lone
+        array or real variable has the form of `marginals_frame`.
+
+        >>> from pdgl import Table, Var
+        >>> r = inconsistency(Table([0.9, 0.1]) >> Var("X", ["a", "b"]) << Table([0.5, 0.5]))
+        >>> r.marginal_frame("X").round(2).to_dict()
+        {'probability': {'a': 0.75, 'b': 0.25}}
+        """
+        conditions, asked = _each(by), [v for part in variables for v in _each(part)]
+        known = [self._variable(self._position(v)) for v in conditions + asked]
+        is_array = len(variables) == 1 and isinstance(variables[0], VarArray) and not conditions
+        if is_array or (len(asked) == len(known) == 1 and known[0].space):
+            found = self.marginal(variables[0], given=given)
+            flat = found.flatten(0, -2) if isinstance(found, Tensor) else found
+            each = zip(_as_asked(asked, known), flat if is_array else [found], strict=True)
+            frame = frames.marginals_frame(dict(each), self._seed or 0)
+        elif not asked or any(variable.space for variable in known):
+            raise Error("marginal_frame takes finite variables, or one real variable or array.")
+        else:
+            probs = self.marginal(conditions + asked, given=given).numpy()
+            frame = frames.joint_frame(_as_asked(conditions + asked, known), probs, len(conditions))
+        return frame.rename_axis(columns=self._caveat(self._belief))
+
+    def marginals_frame(self, given: Evidence | None = None) -> pd.DataFrame:
+        """`marginals`, indexed by variable and state. A real variable has a row for each of its
+        numbers, with the mean, the std and, if it is a scalar, quantiles."""
+        found = self._belief.marginals(self._evidence(given))
+        each = {self._variable(v): found[v] for v in sorted(found)}
+        frame = frames.marginals_frame(each, self._seed or 0)
+        return frame.rename_axis(columns=self._caveat(self._belief))
+
+    def sample_frame(self, count: int) -> pd.DataFrame:
+        """`sample`, with a row for each draw and states by name, ready for `Data` or `to_csv`."""
+        draws = self.sample(count)
+        frame = frames.sample_frame({self._variable(self._position(n)): draws[n] for n in draws})
+        return frame.rename_axis(columns=self._caveat(self._belief))
+
+    def _caveat(self, belief: Belief | None = None) -> str | None:
+        """Why the blame, or what `belief` has said, is not that of the optimum."""
+        if self.kind == "variational":
+            return "estimated"
+        if self.approximate or self.kind == "bracket" or (belief and is_approximate(belief)):
+            return "approximate"
+        if self.kind == "local" or (belief and belief.local):
+            return "local optimum"
+        is_drawn = belief and self._solution.model.has_reals and not isinstance(belief, _Normals)
+        return "may be estimated" if is_drawn else None
 
     def __repr__(self) -> str:
         sure = f"in [{self.lower:.8g}, {self.upper:.8g}]"

@@ -1,11 +1,13 @@
 """A real variable's marginal as a few numbers."""
 
-from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent
+
+from pdgl.engines.seeds import seeded
 
 QUANTILES = 0.05, 0.5, 0.95
 
@@ -18,22 +20,23 @@ def summary(marginal: Distribution, seed: int) -> dict[str, Any]:
         marginal = marginal.base_dist
     shape = marginal.batch_shape + marginal.event_shape
     count = min(_MOST_DRAWS, max(_FEWEST_DRAWS, _MOST_NUMBERS // shape.numel()))
-    with torch.no_grad(), torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
-        draws = marginal.sample(torch.Size([count])).double()
-        mean, std = draws.mean(0), draws.std(0)
-        with suppress(NotImplementedError):
+    levels = torch.tensor(QUANTILES, dtype=torch.float64)
+
+    @cache
+    def draws() -> Tensor:
+        with seeded(seed):
+            return marginal.sample(torch.Size([count])).double()
+
+    with torch.no_grad():
+        try:
             mean, std = marginal.mean, marginal.variance.sqrt()
+        except NotImplementedError:
+            mean, std = draws().mean(0), draws().std(0)
         found: dict[str, Any] = {"mean": mean.tolist(), "std": std.tolist()}
         if not shape:
-            values = _quantiles(marginal, draws).tolist()
-            found["quantiles"] = dict(zip(map(str, QUANTILES), values, strict=True))
+            try:
+                values = marginal.icdf(levels)
+            except NotImplementedError:
+                values = draws().quantile(levels, interpolation="nearest")
+            found["quantiles"] = dict(zip(map(str, QUANTILES), values.tolist(), strict=True))
     return found
-
-
-def _quantiles(marginal: Distribution, draws: Tensor) -> Tensor:
-    levels = draws.new_tensor(QUANTILES)
-    try:
-        return marginal.icdf(levels)
-    except NotImplementedError:
-        return draws.quantile(levels, interpolation="nearest")
