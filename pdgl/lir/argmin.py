@@ -10,8 +10,9 @@ At a minimiser p = μ(T|S), so its KL term is gone. A table has three ways to ge
   gradient), L-BFGS descends.
 
 The first two need an exact solution. Where μ is also forced, as in an M step, Gaussians and points
-may take the closed forms of `quadratic`. (Elsewhere, repeating those can be a hundred times slower
-than L-BFGS.) L-BFGS moves all else, and where the value is sampled, the automatic guides with it.
+may take the closed forms of `regression` and `pulls`. (Elsewhere, repeating those can be a hundred
+times slower than L-BFGS.) L-BFGS moves all else, and where the value is sampled, the automatic
+guides with it.
 """
 
 import math
@@ -32,7 +33,8 @@ from pdgl.ir.arrays import Floats
 from pdgl.lir.descent import CONVERGED, MOST_SOLVES, STALLED, descend, warn_unconverged
 from pdgl.lir.parameters import Slots
 from pdgl.lir.problem import Problem, edited, infinite
-from pdgl.lir.quadratic import Pull, Regression, pulls, regressions
+from pdgl.lir.pulls import Pull, pulls
+from pdgl.lir.regression import Regression, regressions
 from pdgl.lir.table_rows import write_frequencies
 
 _TRACE_OF_BETA = 1e-7

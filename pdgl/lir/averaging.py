@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pdgl.dsl.arcs import fixed
-from pdgl.dsl.layout import Cache
+from pdgl.dsl.caches import Cache
 from pdgl.dsl.pdg import PDG
 from pdgl.dsl.tables import Table
 from pdgl.engines import Solution
@@ -18,7 +18,7 @@ from pdgl.lir.argmin import conditional
 from pdgl.lir.moments import Moments
 from pdgl.lir.parameters import Part, Slots
 from pdgl.lir.problem import Problem, infinite
-from pdgl.lir.quadratic import Regression, regressions
+from pdgl.lir.regression import Regression, regressions
 
 
 class RunningAverage:

@@ -11,7 +11,7 @@ from pdgl.ir.arrays import Ints
 from pdgl.lir.control import Seen
 from pdgl.lir.parameters import Movable
 from pdgl.lir.problem import Problem
-from pdgl.lir.quadratic import is_point, pulls
+from pdgl.lir.pulls import is_point, pulls
 
 
 def joined(

@@ -1,28 +1,25 @@
 """Models in which every real variable is observed: tabulate them, and solve them exactly."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from pdgl.engines.finite.memo import Memo, Same
-from pdgl.engines.interface import Belief, Cases, Learner
 from pdgl.engines.variational.evaluation.cpds import Arcs
-from pdgl.engines.variational.evaluation.draws import joint_states
 from pdgl.engines.variational.evaluation.values import Recipes, Values
 from pdgl.engines.variational.lowering.datasets import rows_of
 from pdgl.engines.variational.lowering.members import Group, Member, Refusal, grouped
 from pdgl.engines.variational.lowering.survey import CLAIMS, Survey
-from pdgl.engines.variational.queries.extended import ExtendedBelief
 from pdgl.engines.variational.tables.independence import links_for
 from pdgl.engines.variational.tables.remembered import Remembered, are_alike, structure_of
-from pdgl.engines.variational.tables.tabulation import Plans, Rowset, Tabulated, Tabulation
+from pdgl.engines.variational.tables.solution import ExactSolution
+from pdgl.engines.variational.tables.tabulation import Plans, Rowset, Tabulation
 from pdgl.ir import Arc, Computed, Error, Guide, Model, Point, Rows, Variable
-from pdgl.ir.arrays import Floats, Ints
+from pdgl.ir.arrays import Ints
 
 
 class Exact:
@@ -42,6 +39,7 @@ class Exact:
         """The last model with exact guides, which an M step and its fit are likely to repeat."""
         survey.check_one_hard_arc_each(set(filter(survey.is_real, survey.touched)))
         self.groups = [(group, *self._known(group)) for group in self._groups()]
+        self._solution = partial(ExactSolution, survey, self.groups, self.afterwards)
         self._derived = [
             v
             for level in survey.computed
@@ -52,7 +50,7 @@ class Exact:
 
     def solve(
         self, model: Model, plans: Plans, tol: float, precise: bool, seed: int, lazy: bool = False
-    ) -> "ExactSolution":
+    ) -> ExactSolution:
         """With `lazy`, the parameters will be as they are now if `loss` is asked for."""
         survey, last = self.survey, self._last
         fits = {i: fit for i in survey.guides if (fit := _fit_of(model.arcs[i])) is not None}
@@ -62,7 +60,7 @@ class Exact:
             tabulation = last.tabulation.with_guides(model, dict.fromkeys(fits, guide))
             afresh = partial(self.solve, model, plans, tol, precise, seed)
             found = tabulation.solve(plans, tol, precise, seed)
-            return ExactSolution(self, found, last.values, [], afresh)
+            return self._solution(found, last.values, [], afresh)
 
         tabulation, arcs = Tabulation(model), Arcs(model)
         values = self.values(arcs)
@@ -81,7 +79,7 @@ class Exact:
         found = tabulation.solve(plans, tol, precise, seed)
         if survey.guides and not fits:
             self._last = Remembered.of(tabulation, values)
-        return ExactSolution(self, found, values, links)
+        return self._solution(found, values, links)
 
     def values(self, arcs: Arcs) -> Values:
         values = Values(len(arcs.model.variables), self._recipes)
@@ -172,108 +170,6 @@ class Exact:
             rows.pooled = False
             tabulation.add(arcs, group, values, given, rows)
         return Guide(tabulation.model())
-
-
-class ExactSolution:
-    """See `pdgl.engines.interface.Solution`."""
-
-    stderr = 0.0
-    learner: Learner | None = None
-
-    def __init__(
-        self,
-        exact: Exact,
-        found: Tabulated,
-        values: Values,
-        links: list[tuple[int, int]],
-        afresh: "Callable[[], ExactSolution] | None" = None,
-    ) -> None:
-        """`afresh` is needed where `found` has tables from an earlier solve, and so no gradient."""
-        self._afresh = afresh
-        self._exact, self._found, self._values, self._links = exact, found, values, links
-        self.model, solution = found.tabulation.original, found.solution
-        self.value, self.lower, self.upper, self.kind = (
-            solution.value,
-            solution.lower,
-            solution.upper,
-            solution.kind,
-        )
-        self.is_forced = solution.is_forced
-        logs = dict(found.tabulation.logs)
-        for place, link in links:
-            if place in logs:  # The link is the part's table again, for each state of its sources.
-                spread = np.shape(solution.slope(link))
-                ones = [1] * (len(spread) - logs[place].ndim)
-                found.tabulation.logs.append(
-                    (link, logs[place].unflatten(0, (-1, *ones)).expand(spread))
-                )
-        if afresh is None:
-            gradient = found.gradient()
-            self.loss = None if gradient is None else gradient + self.value
-            values.blocks = [block.detach() for block in values.blocks]
-
-    @property
-    def loss(self) -> Any:
-        if self._afresh is not None:
-            self.loss = self._afresh().loss
-        return self._loss
-
-    @loss.setter
-    def loss(self, loss: Any) -> None:
-        self._loss, self._afresh = loss, None
-
-    def blame(self) -> dict[str, float]:
-        found = self._found.blame()
-        return {arc.name: found.get(arc.name, 0.0) for arc in self.model.arcs}
-
-    def row_blame(self, arc: int) -> Floats:
-        return self._found.by_parameter("row_blame", arc)
-
-    def rows(self) -> Floats | None:
-        return self._found.solution.rows()
-
-    def slope(self, arc: int) -> Floats:
-        slope, place = (
-            self._found.by_parameter("slope", arc),
-            self._found.tabulation.origins.get(arc, (-1,))[0],
-        )
-        for link in (link for origin, link in self._links if origin == place):
-            more = self._found.solution.slope(link)
-            sources = self._found.solution.model.arcs[link].sources.shape[1]
-            slope = slope + more.sum(tuple(range(1, 1 + sources))).reshape(slope.shape)
-        return slope
-
-    def mass(self, arc: int) -> Floats:
-        return self._found.by_parameter("mass", arc)
-
-    def cases(self, arc: int) -> Cases | None:
-        for group, _, given in (found for found in self._exact.groups if found[0].arc == arc):
-            columns, hidden = group.sources + group.targets, np.flatnonzero(np.logical_not(given))
-            sizes = [len(self.model.variables[columns[i][0]].states) for i in hidden]
-            states = joint_states(sizes, 1, torch.device("cpu")).T[..., None, None]
-            varied = dict(zip(hidden.tolist(), states, strict=True))
-            values = [varied[i] if i in varied else self._values[c] for i, c in enumerate(columns)]
-            slope = self._found.by_parameter("slope", arc)
-            weights = torch.from_numpy(np.negative(slope, out=slope))
-            weights = weights.reshape(len(slope), -1, math.prod(sizes))
-            return Cases(group.places[: len(slope)], weights.permute(2, 1, 0), values)
-        return None
-
-    def divergence(self, arc: int) -> Floats:
-        return self._found.by_member("divergence", arc)
-
-    def entropy(self, arc: int) -> Floats:
-        found = self._found.by_member("entropy", arc)
-        return found + self._belief.stripped_entropy(arc) if self._exact.afterwards else found
-
-    def belief(self) -> Belief:
-        return self._belief
-
-    @cached_property
-    def _belief(self) -> ExtendedBelief:
-        return ExtendedBelief(
-            self._exact.survey, self.model, self._found, self._values, self._exact.afterwards
-        )
 
 
 def _fit_of(guide: Any) -> Model | None:
