@@ -179,6 +179,15 @@ def test_a_bad_policy_is_refused(policy, count, message):
         trajectories(policy, step_along, torch.zeros(count, 2))
 
 
+def test_a_move_in_place_is_refused():
+    with pytest.raises(pdgl.Error, match="move must give a new tensor"):
+        trajectories(
+            lambda states: torch.tensor([[0, -math.inf]]),
+            lambda states, actions: states.add_(1),
+            torch.zeros(1, 1),
+        )
+
+
 def test_another_model_is_refused():
     with pytest.raises(pdgl.Error, match="gflownet"):
         balance(pdgl.Table() >> pdgl.Var("X", 2), WALKS)
