@@ -81,6 +81,14 @@ class Marginalising:
         return self.take(seed)
 
     def release(self) -> None:
+        """An interrupt waits for it, since many finished steps may be held."""
+        try:
+            self._write_held()
+        except KeyboardInterrupt:
+            self._write_held()
+            raise
+
+    def _write_held(self) -> None:
         if self._held is not None:
             self.products.write(self.products.logs_of(self._held))
             self._held = None

@@ -118,7 +118,7 @@ def test_random_products_repeated(seed):
 def echo(power=1, logs=(0, -1)):
     """Three tables that each become the product of the other two, and a factor."""
     model = (Table.random(0, name="m")[range(3)] >> X.array(1)[[0] * 3]) + (
-        Factor(log=logs) >> X.array(1)
+        Factor(log=logs, name="tilt") >> X.array(1)
     )
 
     def step(model):
@@ -153,6 +153,42 @@ def test_repeats_write_once_and_also_when_they_are_interrupted(monkeypatch):
         run(model, step(model), 9)
     assert model["m"].logits.equal(twin["m"].logits)
     assert calls.count("take_logs") == 2
+
+
+def test_an_interrupt_of_the_last_write_loses_no_step(monkeypatch):
+    (model, step), (twin, _), write, calls = echo(), echo(), products.Source.write, []
+    run(twin, step(twin), 5)
+
+    def interrupted(*given):
+        calls.append(given)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        write(*given)
+
+    monkeypatch.setattr(products.Source, "write", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run(model, step(model), 5)
+    assert model["m"].logits.equal(twin["m"].logits)
+
+
+def test_a_run_resumes_from_a_checkpoint_bit_for_bit(tmp_path):
+    whole, step = echo(0.5)
+    expected = run(whole, step(whole), 7, checkpoint=tmp_path / "whole")
+    for steps in 2, 5, 7:
+        model, _ = echo(0.5)
+        trace = run(model, step(model), steps, checkpoint=tmp_path / "parts")
+    assert trace == expected
+    assert model["m"].logits.equal(whole["m"].logits)
+
+
+def test_a_kept_step_sees_what_changed_between_runs():
+    (model, step), changes = echo(0.5), [PDG.float, PDG.double]
+    changes += [lambda m: m["m"].logits.data.mul_(2), lambda m: m["tilt"].log.numpy().fill(3)]
+    for change in changes:
+        run(model, step(model), 3)
+        change(model)
+        twin = copy.deepcopy(model)
+        assert run(model, step(model), 3) == run(twin, step(twin), 3)
 
 
 def test_another_focus_or_a_progress_function_sees_what_repeats_have_moved():
