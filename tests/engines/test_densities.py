@@ -28,10 +28,14 @@ def random_model(seed):
     mean, root = tensor(3, size).requires_grad_(), tensor(3, size, size).requires_grad_()
     seen = Data(3 * tensor(count, size))
     cov, std = root @ root.mT + torch.eye(size), root[..., 0].exp()
+
+    def spread(z):  # Torch reads only the lower triangle of a root.
+        return {"covariance_matrix" if seed % 2 else "scale_tril": cov[z]}
+
     emit = [
         Gaussian(mean, cov=cov),
         cpd(lambda z: Independent(Normal(mean[z], std[z]), 1)),
-        cpd(lambda z: MultivariateNormal(mean[z], cov[z])),
+        cpd(lambda z: MultivariateNormal(mean[z], **spread(z), validate_args=False)),
         Gaussian(mean.T, std.T) if size > 1 else Gaussian(mean[:, 0], std[:, 0]),
         Gaussian(mean, std),
     ][kind]

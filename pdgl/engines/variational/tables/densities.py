@@ -77,7 +77,7 @@ class _LogDensity(torch.autograd.Function):
             total, first = total + weight, first + weight * gap
             second = second + scatter.reshape(roots.shape) + square
         if is_full:
-            inverse = np.linalg.inv(roots)
+            inverse = np.linalg.inv(np.tril(roots))
             back = inverse.swapaxes(2, 3)
             slopes = back @ inverse @ first, np.tril(back @ inverse @ second @ back - total * back)
         else:
