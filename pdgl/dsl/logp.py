@@ -53,7 +53,8 @@ class LogProbabilities(Mapping[Any, Tensor]):
             if (arc, tracked) not in self._sums:
                 self._sums[arc, tracked] = self._of_arc(arc, tracked)
         sums = [self._sums[arc, tracked] for arc in arcs]
-        total = sums[0].clone() if len(sums) == 1 else torch.stack(sums).sum(0)
+        copies = [each.to("cpu", torch.float64, copy=True) for each in sums]
+        total = sum(copies[1:], copies[0])
         return total if self._layout.data else total[0]
 
     def _of_arc(self, arc: Arc, tracked: bool) -> Tensor:
@@ -68,7 +69,6 @@ class LogProbabilities(Mapping[Any, Tensor]):
             logs = filled(seen.log_probability(arc, lowered, scopes), (1, seen.count, len(scopes)))
             if skipped is None and tracked:
                 self.scored[arc.name] = logs
-            logs = logs.to("cpu", torch.float64)
         else:
             index = (arc.slots[None, None], *seen.states(scopes).transpose(2, 0, 1)[:, None])
             logs = cpd.log_tensor(arc)[index]
@@ -76,8 +76,8 @@ class LogProbabilities(Mapping[Any, Tensor]):
                 silent = ~lowered.claims[index[: lowered.claims.ndim]]
                 skipped = silent if skipped is None else skipped | silent
         if skipped is not None:
-            logs = torch.where(torch.from_numpy(skipped), 0.0, logs)
-        return logs.reshape(-1) if len(scopes) == 1 else logs.sum((0, 2))
+            logs = torch.where(torch.from_numpy(skipped).to(logs.device), 0.0, logs)
+        return logs.reshape(-1) if len(scopes) == 1 else logs.to("cpu", torch.float64).sum((0, 2))
 
 
 class _Observed:

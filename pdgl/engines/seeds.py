@@ -20,11 +20,14 @@ def seeded(seed: int | None) -> AbstractContextManager[None]:
 
 @contextmanager
 def _seeding(seed: int) -> Iterator[None]:
-    devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    with torch.random.fork_rng(devices):
-        for generator in generators():
+    states = [(generator, generator.get_state()) for generator in generators()]
+    try:
+        for generator, _ in states:
             generator.manual_seed(seed % 2**64)
         yield
+    finally:
+        for generator, state in states:
+            generator.set_state(state)
 
 
 def fresh_seed() -> int:

@@ -78,8 +78,8 @@ class Model:
     def is_tabular(self) -> bool:
         """Whether it has only finite variables and tables, and so needs no torch."""
         return not (
-            any(variable.space for variable in self.variables)
-            or any(isinstance(arc.cpd, Computed | Independence | Stated) for arc in self.arcs)
+            any(isinstance(arc.cpd, Computed | Independence | Stated) for arc in self.arcs)
+            or self.has_reals
         )
 
     @cached_property

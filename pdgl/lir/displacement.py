@@ -19,9 +19,9 @@ def displacement(old: Tensor, new: Tensor) -> float:
     """max |new − old|, where an infinite number that has stayed as it was counts as 0."""
     if not old.numel():
         return 0.0
-    if not (new.is_cpu and new.dtype is torch.float32):
+    if not (new.is_cpu and new.dtype in (torch.float32, torch.float64)):
         quick = (new - old).abs_().max().item()
-    elif old.numel() >= FEWEST_COMPILED:
+    elif new.dtype is torch.float32 and old.numel() >= FEWEST_COMPILED:
         quick = _largest_in_one_pass(old.numpy(force=True).ravel(), new.numpy(force=True).ravel())
     else:
         with np.errstate(invalid="ignore", over="ignore"):

@@ -1,4 +1,4 @@
-"""Trajectory balance on HyperGrid, with torchgfn's default policies and Adam.
+"""Trajectory balance on HyperGrid, with torchgfn's default policies and fused Adam.
 
 Each round trains from the same weights on the same random numbers. So both draw the same
 trajectories and have the same losses. Those are compared over the first iterations, since in time
@@ -74,7 +74,7 @@ def ours(clock):
         schedule = on_policy(m, sample, rates, normalised=False)
         torch.manual_seed(1)
         with clock(ITERATIONS):
-            trace = run(m, schedule, ITERATIONS, optimizer=torch.optim.Adam)
+            trace = run(m, schedule, ITERATIONS, optimizer=partial(torch.optim.Adam, fused=True))
         yield trace.values[:COMPARED]
 
 
@@ -113,5 +113,5 @@ def theirs(clock):
 
 
 RACES = [
-    Race("GFlowNet on HyperGrid, batch 16, an iteration", "torchgfn", 2.5, ours, theirs, 1e-4, 3)
+    Race("GFlowNet on HyperGrid, batch 16, an iteration", "torchgfn", 2.5, ours, theirs, 1e-4, 7)
 ]
