@@ -2,6 +2,7 @@ site_name: pdgl
 site_description: A probabilistic programming language for beliefs that conflict
 use_directory_urls: false  # So that site/index.html opens without a server.
 exclude_docs: tooling/
+extra_css: [manual.css]
 hooks: [docs/tooling/sources.py]
 
 theme:
@@ -11,7 +12,7 @@ theme:
   palette: { primary: white, accent: indigo }
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: { pygments_lang_class: true }
   - pymdownx.superfences
   - toc:
       permalink: true
@@ -35,7 +36,7 @@ nav:
       - raters.md
   - State a model:
       - python.md
-      - files.md
+      - The .pdgl language, and CSV: files.md
       - networks.md
       - pyro.md
   - Use it:

@@ -27,6 +27,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
+from xml.etree import ElementTree
 
 from pdgl import cli
 from pdgl.formats import parse
@@ -75,6 +76,10 @@ def assert_shows(shown, printed):
     assert is_same, f"The page shows\n\n{shown}\nbut this was printed:\n\n{printed}"
 
 
+def words_of(picture):
+    return sorted(text.text or "" for text in ElementTree.parse(picture).iterfind(".//{*}text"))
+
+
 def printed_by(command):
     """Plain `pdgl` and `python FILE` run in this process, which saves importing torch again."""
     program, *arguments = shlex.split(command, comments=True)
@@ -109,6 +114,12 @@ class Session:
             Path(saved[1]).write_text(block.text, "utf-8")
         if block.language != "text":
             getattr(self, block.language)(block)
+
+    def check_pictures(self):
+        """Each one that the page shows was saved by its blocks. Layouts vary, so compare words."""
+        for link in re.findall(r"!\[.*\]\((.+\.svg)\)", self.page.read_text("utf-8")):
+            shown, drawn = self.page.parent / link, Path(Path(link).name).resolve()
+            assert words_of(shown) == words_of(drawn), f"Copy {drawn} to {shown}."
 
     def python(self, block):
         if excerpt := re.match(r"# From (\S+)\n", block.text):

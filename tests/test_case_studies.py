@@ -127,6 +127,22 @@ class TestRaking:
         ]:
             assert phrase in prose("raking")
 
+    def test_the_page_gives_the_answer(self, leeds, example):
+        rake, people, _, wards = leeds
+
+        def summaries(chosen, beta):
+            summary = example("raking").summary
+            return pd.DataFrame(
+                summary(people, wards[w], rake(people, wards[w], beta)) for w in chosen
+            )
+
+        cakes = summaries(wards.keys() - STUCK, np.inf)["6+ cakes"]
+        loose, middling, tight = (summaries(STUCK, beta) for beta in (1, 10, 100))
+        factors = loose["6+ cakes"] / tight["6+ cakes"]
+        assert f"from {cakes.min():.0%} to {cakes.max():.0%}" in prose("raking")
+        assert f"within {np.ceil(100 * middling['worst miss'].max()) / 100} of" in prose("raking")
+        assert f"a factor of {factors.min():.0f} to {factors.max():.0f}" in prose("raking")
+
 
 @pytest.fixture(scope="module")
 def alarm(example):
@@ -179,6 +195,10 @@ class TestRaters:
             belief = joint / joint.sum(1, keepdims=True)
         assert after.to_numpy() == pytest.approx(belief[:, 1], abs=1e-4)
         assert value == pytest.approx(-np.log(joint.sum(1)).mean(), abs=1e-6)
+
+        truth = pd.read_csv(DATA / "conflict" / "bluebirds_truth.csv", index_col="item").truth
+        voted, learnt = ((found.round() - truth).ne(0).sum() for found in (before, after))
+        assert f"cuts the vote's {voted} mistakes to {learnt}" in prose("raters")
 
     def test_the_pathologists_give_the_published_likelihood(self, example):
         labels = pd.read_csv(DATA / "conflict" / "carcinoma.csv") - 1

@@ -27,8 +27,7 @@ def test_the_readme_links_to_every_page_and_to_nothing_else():
 
 def test_the_api_page_describes_every_public_name_as_its_docstring_does():
     api = runpy.run_path(str(ROOT / "docs" / "tooling" / "api.py"))
-    listed = {name for *_, names in api["SECTIONS"] for name in names.split()}
-    assert set(pdgl.__all__) <= listed
+    assert set(pdgl.__all__) <= {n for _, names in api["SECTIONS"].values() for n in names.split()}
     page = api["page"]()
-    assert not re.findall(r"^- .*: $", page, re.MULTILINE), "These members need docstrings."
+    assert "Undocumented." not in page
     assert api["PAGE"].read_text("utf-8") == page, "Run `make docs`."

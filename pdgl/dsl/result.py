@@ -150,6 +150,9 @@ def _as_asked(asked: Sequence[object], known: Sequence[Variable]) -> list[Variab
 class Result:
     """A model's inconsistency, who is to blame for it, and the best compromise μ.
 
+    `value` is a torch scalar at this `gamma`, between the proven `lower` and `upper`. `kind` is
+    "certified", "bracket", "local" or "variational", the last with a `stderr`.
+
     It keeps the tables that the model had. All but the value and its bracket are worked out when
     first asked for. If it is `approximate`, the bracket is still proven, but μ is only the best
     found in the time and memory, and blame, marginals and gradients are those of that μ.

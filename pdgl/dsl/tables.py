@@ -125,6 +125,7 @@ class Factor(Tabular):
 
     @property
     def values(self) -> Tensor:
+        """The potential, with the axes of the first arc."""
         return self.exponentials()
 
     def _absent(self) -> float | None:

@@ -55,6 +55,7 @@ class Explanation:
 
     @cached_property
     def text(self) -> str:
+        """The loss and the steps that lead to it, as plain text."""
         sections = []
         for title, lines in self._sections(PLAIN):
             width = max((len(maths) for maths, words in lines if words), default=0)

@@ -30,6 +30,7 @@ def test_the_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
         session.run(block)
     if runnable != blocks:
         pytest.skip("../shared is absent, so the blocks that read public files did not run")
+    session.check_pictures()
 
 
 def test_output_may_differ_in_spacing_last_digits_and_skipped_lines():

@@ -55,12 +55,14 @@ class Drawing:
 
     @cached_property
     def svg(self) -> str:
+        """The picture, with its legend, as SVG text."""
         from pdgl.show.picture.svg import svg_text
 
         return str(svg_text(self.graph, self.scale, self._title, self.notes))
 
     @cached_property
     def dot(self) -> str:
+        """The graph in Graphviz's language."""
         from pdgl.show.picture.dot import dot_text
 
         return dot_text(self.graph, self.scale, self.notes)
