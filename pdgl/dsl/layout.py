@@ -1,6 +1,7 @@
 """Adding arcs up: one numbering of the variables, one order for each one's states, and names."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -116,7 +117,9 @@ class Layout:
                     sources=moved[given.sources],
                     targets=moved[given.targets],
                 )
-                cpd = arc.lower().cpd  # Now, so that a solve need only see that it is the same.
+                with suppress(Error):  # Numbers that have since gone bad are for a solve to refuse.
+                    arc.lower()  # Now, so that a solve need only see that it is the same.
+                cpd = (arc.lowered or given.lowered or arc.lower()).cpd
                 self.is_tabular &= not isinstance(cpd, ir.Computed | ir.Independence)
                 self.arcs[arc.name] = arc
                 added.append(arc)

@@ -1,6 +1,7 @@
 """A sum of models that is not yet laid out, to which adding takes time only for what is added."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -32,7 +33,11 @@ class Pending:
 
     @staticmethod
     def after(base: "PDG | None") -> "Pending":
-        return Pending(base, [], 0, [_Contents(_NOTHING if base is None else base.layout)])
+        if base is None:
+            return Pending(None, [], 0, [_Contents(_NOTHING)])
+        base = copy(base)  # What is attached to it from now on is no part of the sum.
+        vars(base).update(_modules=base._modules.copy(), _parameters=base._parameters.copy())
+        return Pending(base, [], 0, [_Contents(base.layout)])
 
     def pieces(self) -> list[Piece]:
         return self.shared[: self.length]
@@ -66,9 +71,9 @@ class _Contents:
         if piece.schedule is not None or any("#" in arc.stated_name for arc in piece.arcs):
             return False
         data = [arc for arc in piece.arcs if isinstance(arc.cpd, Data)]
-        if (data and not self._takes_data(data, piece)) or not all(
-            map(self._fits, piece.variables)
-        ):
+        if data and not self._takes_data(data, piece):
+            return False
+        if not all(map(self._fits, piece.variables)):
             return False
         for arc in piece.arcs if self._has_plate else ():
             check_sharing(arc.lower(), piece.variables)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from pdgl import PDG, Data, Error, Table, Var
+from pdgl import PDG, Data, Error, Table, Var, inconsistency
 from pdgl.dsl.layout import Layout
 
 
@@ -88,3 +88,22 @@ def test_a_large_model_loads_its_state_and_names_what_does_not_fit():
     assert tuple(model.load_state_dict(state, strict=False)) == (["arc:V%2E40.logits"], ["stray"])
     with pytest.raises(RuntimeError, match=r"(?s)for PDG.*Missing.*V%2E40.*Unexpected.*stray"):
         model.load_state_dict(state)
+
+
+def test_what_a_part_gains_afterwards_is_not_in_the_sum():
+    part = PDG([Table() >> Var("A", 2)])
+    total = part + (Table() >> Var("B", 2))
+    part.head, part.weight = torch.nn.Linear(1, 1), torch.nn.Parameter(torch.ones(1))
+    assert list(total.state_dict()) == ["arc:A.logits", "arc:B.logits"]
+
+
+def test_a_sum_that_waits_can_be_restored_after_its_numbers_go_bad():
+    table = Table([0.3, 0.7])
+    model = (table >> Var("A", 2)) + (Table() >> Var("B", 2))
+    good = copy.deepcopy(table.state_dict())
+    torch.nn.init.constant_(*table.parameters(), torch.nan)
+    assert list(model.arcs) == ["A", "B"]
+    with pytest.raises(Error, match="no longer a table"):
+        inconsistency(model)
+    model["A"].load_state_dict(good)
+    assert inconsistency(model).marginal("A").tolist() == pytest.approx([0.3, 0.7])
