@@ -27,7 +27,7 @@ NO_MODE = "mode needs a model whose hidden variables are all finite. Use margina
 _MOST_DRAWS, _MOST_NUMBERS = 2**16, 2**24
 
 
-class DrawnBelief:
+class VariationalBelief:
     """See `pdgl.engines.interface.Belief`. `afterwards` are the members that draw last."""
 
     local = False

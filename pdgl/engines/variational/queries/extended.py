@@ -11,12 +11,17 @@ from pdgl.engines.interface import Belief
 from pdgl.engines.variational.evaluation.values import Values
 from pdgl.engines.variational.lowering.members import Member
 from pdgl.engines.variational.lowering.survey import Survey
-from pdgl.engines.variational.queries.drawn import DrawnBelief, column_of, empirical, set_finite
+from pdgl.engines.variational.queries.drawn import (
+    VariationalBelief,
+    column_of,
+    empirical,
+    set_finite,
+)
 from pdgl.engines.variational.tables.tabulation import Tabulated
 from pdgl.ir import Model
 
 
-class ExtendedBelief(DrawnBelief):
+class ExtendedBelief(VariationalBelief):
     """The finite engine's μ, with the observed reals of each row, and those that follow from it."""
 
     def __init__(

@@ -13,7 +13,12 @@ from pdgl.engines.variational.guides.fitted import Context
 from pdgl.engines.variational.guides.gaussian import FittedGaussian
 from pdgl.engines.variational.lowering.datasets import rows_of
 from pdgl.engines.variational.lowering.graph import Approximate
-from pdgl.engines.variational.queries.drawn import DrawnBelief, column_of, empirical, set_finite
+from pdgl.engines.variational.queries.drawn import (
+    VariationalBelief,
+    column_of,
+    empirical,
+    set_finite,
+)
 from pdgl.engines.variational.sampler import Sampler
 from pdgl.engines.variational.tables.collapsing import collapsed
 from pdgl.ir.cpds import row_masses
@@ -21,7 +26,7 @@ from pdgl.ir.cpds import row_masses
 _DRAWS_OF_SHARED_AT_ONCE, _PICKS_FOR_EACH_ROW = 64, 8
 
 
-class GuidedBelief(DrawnBelief):
+class GuidedBelief(VariationalBelief):
     """The guide that gave the bound."""
 
     def __init__(self, sampler: Sampler) -> None:
