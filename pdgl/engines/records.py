@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -30,18 +30,16 @@ class Records(NamedTuple):
 
 
 def record_sets(model: Model) -> Iterator[Records]:
-    by_index: dict[int, list[tuple[Arc, Rows]]] = {}
-    for arc in model.arcs:
-        if isinstance(arc.cpd, Rows) and np.all(arc.beta > 0):
-            by_index.setdefault(int(arc.sources[0, 0]), []).append((arc, arc.cpd))
-    for parts in by_index.values():
+    for positions in model.data_arcs().values():
+        arcs = [arc for i in positions if np.all((arc := model.arcs[i]).beta > 0)]
+        if not (parts := [(arc, cast("Rows", arc.cpd)) for arc in arcs]):
+            continue
         columns = {
             v: column
             for arc, rows in parts
             for v, column in zip(arc.targets[0].tolist(), by_column(rows.cells).T, strict=True)
         }
         weights = next((rows.weights for _, rows in parts if rows.weights is not None), None)
-        arcs = [arc for arc, _ in parts]
         yield Records(arcs, columns, weights, weights is None or are_counts(weights))
 
 

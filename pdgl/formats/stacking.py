@@ -26,7 +26,7 @@ def with_data(
     model: Model, paths: Sequence[Path], notify: Callable[[str], object], count: str | None = None
 ) -> Model:
     """`model` and one arc that stacks the files' rows, weighted by the column `count` if named."""
-    indices = {int(arc.sources[0, 0]) for arc in model.arcs if isinstance(arc.cpd, Rows)}
+    indices = model.data_arcs()
     # A shared variable has one value for all the rows: it has no column, and needs a plate.
     shared = {i for i, v in enumerate(model.variables) if v.space and v.space.shared}
     variables = [v for i, v in enumerate(model.variables) if i not in indices and i not in shared]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pdgl.ir.arrays import Floats, Ints
-from pdgl.ir.cpds import Computed, Cpd, Factor, Independence, Potential
+from pdgl.ir.cpds import Computed, Cpd, Factor, Independence, Potential, Rows
 from pdgl.ir.errors import Error, suggestion
 from pdgl.ir.formulas import Stated
 from pdgl.ir.schedule import Schedule
@@ -81,6 +81,14 @@ class Model:
             any(isinstance(arc.cpd, Computed | Independence | Stated) for arc in self.arcs)
             or self.has_reals
         )
+
+    def data_arcs(self) -> dict[int, list[int]]:
+        """By row variable, the positions of the arcs of data whose rows line up under it."""
+        found: dict[int, list[int]] = {}
+        for i, arc in enumerate(self.arcs):
+            if isinstance(arc.cpd, Rows):
+                found.setdefault(int(arc.sources[0, 0]), []).append(i)
+        return found
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -5,11 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdgl.ir import (
-    Model,
-    Part,
-    Rows,
-)
+from pdgl.ir import Model, Part, Rows
 
 
 @dataclass
@@ -28,11 +24,7 @@ class DataSet:
 
 def data_sets(model: Model) -> list[DataSet]:
     """The longest comes first."""
-    by_index: dict[int, list[int]] = {}
-    for i, arc in enumerate(model.arcs):
-        if isinstance(arc.cpd, Rows):
-            by_index.setdefault(int(arc.sources[0, 0]), []).append(i)
-    sets = [_data_set(model, index, arcs) for index, arcs in by_index.items()]
+    sets = [_data_set(model, index, arcs) for index, arcs in model.data_arcs().items()]
     return sorted(sets, key=lambda data: -data.part.total)
 
 
