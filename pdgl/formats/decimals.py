@@ -26,10 +26,8 @@ def shortened(logs: Sequence[Floats]) -> list[tuple[Floats, Bools]]:
         values = np.exp(log)
         short = _rounded(values)
         far = np.abs(np.log(short) - log) > SHORT_ERROR * np.maximum(1, np.abs(log))
-    values, spans = (
-        np.where(far, values, short),
-        pairwise(accumulate((t.size for t in logs), initial=0)),
-    )
+    values = np.where(far, values, short)
+    spans = pairwise(accumulate((table.size for table in logs), initial=0))
     return [
         (values[a:b].reshape(table.shape), far[a:b].reshape(table.shape))
         for table, (a, b) in zip(logs, spans, strict=True)

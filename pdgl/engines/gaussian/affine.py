@@ -53,10 +53,8 @@ def affine_of(arcs: Arcs, position: int, varying: Sequence[bool], values: Values
     cpd = arc.cpd
     assert isinstance(cpd, Computed)
     # An affine function has one slope over any stride, and a long one loses none to the offset.
-    known, stride = (
-        values.each(group.sources),
-        2.0 ** (math.frexp(torch.finfo(arcs.like.dtype).max)[1] // 2),
-    )
+    stride = 2.0 ** (math.frexp(torch.finfo(arcs.like.dtype).max)[1] // 2)
+    known = values.each(group.sources)
     sources = _probes(known, varying, arcs.like.new_tensor(stride))
     means, root = _evaluated(arcs, group, sources)
     precision = _ULPS * max(torch.finfo(means.dtype).eps, cpd.precision() if cpd.precision else 0)

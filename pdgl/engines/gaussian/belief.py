@@ -6,17 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import (
-    Categorical,
-    Distribution,
-    Independent,
-    MixtureSameFamily,
-    MultivariateNormal,
-    Normal,
-    ReshapeTransform,
-    TransformedDistribution,
-)
+from torch.distributions import Distribution
 
+from pdgl.engines.gaussian.distributions import lower_root, mixture, mixtures
 from pdgl.engines.gaussian.joint import Joint
 from pdgl.engines.gaussian.reading import Reading
 from pdgl.engines.interface import Belief
@@ -58,7 +50,7 @@ class GaussianBelief:
         numbers = np.hstack([self._reading.numbers(one, rows)[:, 0] for one in ones])
         base = np.hstack([self._base(one, rows)[:, 0] for one in ones])
         mean, root = self._moments(numbers, base, full=True)
-        return self._mixture(mean, root, (mean.shape[1],), self._masses(given))
+        return mixture(mean, root, (mean.shape[1],), self._masses(given))
 
     def marginals(self, given: Mapping[int, int]) -> dict[int, Any]:
         hidden, masses = self._outline.hidden, self._masses(given)
@@ -128,9 +120,8 @@ class GaussianBelief:
         observed = ~outline.hidden[variables] | np.isin(variables, [*data.partial] if data else [])
         found = np.zeros((len(rows), len(variables), outline.sizes[variables[0]]))
         for at in np.flatnonzero(observed).tolist():
-            found[:, at] = (
-                self._reading.values.one(variables[at].item())[0].flatten(1).numpy(force=True)
-            )
+            values = self._reading.values.one(variables[at].item())[0]
+            found[:, at] = values.flatten(1).numpy(force=True)
         return found
 
     def _each(self, variables: Ints, masses: Floats) -> list[Distribution]:
@@ -141,15 +132,7 @@ class GaussianBelief:
             space = self._model.variables[some[0]].space
             shape, (alike, means, roots) = space.shape if space else (), self._with_like(some[0])
             at = torch.from_numpy(alike.searchsorted(some))
-            means, roots = means[:, at], roots[:, at]
-            laws = [
-                self._mixture(means[:, i], roots[:, i], shape, masses)
-                for i in range(len(some) if len(means) > 1 else 1)
-            ]
-            if len(laws) < len(some):
-                sizes = len(some), *(shape if roots.ndim == 3 else means.shape[2:])
-                locs = means.reshape(sizes)
-                laws = _like(laws[0], locs, roots.reshape(sizes) if roots.ndim == 3 else roots[0])
+            laws = mixtures(means[:, at], roots[:, at], shape, masses)
             found |= zip(some.tolist(), laws, strict=True)
         return [found[v] for v in variables.tolist()]
 
@@ -187,23 +170,7 @@ class GaussianBelief:
             check_table_size("The covariances", [count, size, size])
             covariance = np.zeros((count, size, size))
             covariance[row, i, j] = values
-        return mean, _root(torch.from_numpy(covariance)).to(self._like)
-
-    def _mixture(
-        self, mean: Tensor, root: Tensor, shape: tuple[int, ...], masses: Floats
-    ) -> Distribution:
-        rows = mean.shape[:1] if len(mean) > 1 else ()
-        law: Distribution
-        if root.ndim == 2:
-            loc, scale = (x.reshape((*rows, *shape)) for x in (mean, root))
-            law = Normal(loc.clone(), scale.clone(), validate_args=False)
-            law = Independent(law, len(shape)) if shape else law
-        else:
-            loc, scale = (x.clone() if rows else x[0].clone() for x in (mean, root))
-            law = MultivariateNormal(loc, scale_tril=scale, validate_args=False)
-            if len(shape) > 1:
-                law = _Reshaped(law, ReshapeTransform(law.event_shape, torch.Size(shape)))
-        return MixtureSameFamily(Categorical(mean.new_tensor(masses)), law) if rows else law
+        return mean, lower_root(torch.from_numpy(covariance)).to(self._like)
 
     def _check_reals(self, variables: Ints) -> None:
         if not (self._outline.sizes[variables].all() and np.isin(variables, self._known).all()):
@@ -218,40 +185,3 @@ class GaussianBelief:
                 f"No belief anchors {listed(self._model.variables[v].name for v in loose)}, so "
                 "there is no distribution. Add a prior or a Point, or ask about others."
             )
-
-
-class _Reshaped(TransformedDistribution):
-    @property
-    def mean(self) -> Tensor:
-        return self.base_dist.mean.unflatten(-1, self.event_shape)
-
-    @property
-    def variance(self) -> Tensor:
-        return self.base_dist.variance.unflatten(-1, self.event_shape)
-
-
-def _like(law: Distribution, locs: Tensor, roots: Tensor) -> list[Distribution]:
-    """Copies of a Gaussian, or of what wraps one, with other numbers. Torch's constructors take ten
-    times as long, in checks that `law` has passed for them all."""
-    changes: dict[str, Sequence[object]]
-    if isinstance(law, Normal | MultivariateNormal):
-        scales = [name for name, value in vars(law).items() if isinstance(value, Tensor)]
-        changes = dict.fromkeys(scales, roots.unbind()) | {"loc": locs.unbind()}
-    else:
-        changes = {"base_dist": _like(vars(law)["base_dist"], locs, roots)}
-    found = [object.__new__(type(law)) for _ in range(len(locs))]
-    for made in found:
-        made.__dict__ = law.__dict__.copy()
-    for name, values in changes.items():
-        for made, value in zip(found, values, strict=True):
-            made.__dict__[name] = value
-    return found
-
-
-def _root(covariance: Tensor) -> Tensor:
-    """A lower triangular root of each matrix. Exact constraints can make one singular."""
-    root, faults = torch.linalg.cholesky_ex(covariance)
-    values, vectors = torch.linalg.eigh(covariance[faults > 0])
-    upper = torch.linalg.qr((vectors * values.clamp(min=0).sqrt()[:, None]).mT, mode="r").R
-    root[faults > 0] = upper.mT * upper.diagonal(dim1=1, dim2=2).signbit().mul(-2).add(1)[:, None]
-    return root

@@ -34,13 +34,8 @@ class Coordinates:
             unit = np.zeros(self.tree.square[-1])
             unit[diagonal(self.tree)] = 1
             rows = self.local(self.runs.rows, self.runs.group)
-            new = spreads(
-                self.tree,
-                roots_of(self.tree, unit),
-                rows,
-                self.runs.start,
-                max(10 * CANCELLED, system.precision),
-            )
+            least = max(10 * CANCELLED, system.precision)
+            new = spreads(self.tree, roots_of(self.tree, unit), rows, self.runs.start, least)
             self.runs = self.runs.keeping(new > 0)
 
         flat = self.squares.flat
@@ -50,10 +45,8 @@ class Coordinates:
         if flat.any():
             count = int(self.runs.source_counts.max(initial=1))
             directions = self.basis @ self.squares.flat_directions(count)
-            self.runs, self.free_direction = (
-                self.runs.blind_to(directions, system.precision),
-                directions[:, 0],
-            )
+            self.runs = self.runs.blind_to(directions, system.precision)
+            self.free_direction = directions[:, 0]
             self.basis, self.numbers = self.basis[:, ~flat], self.numbers[~flat]
             self.tree, self._homes = _tree(groups.scopes[:, ~flat], system.common[self.numbers])
             self._factorise(system, weights)

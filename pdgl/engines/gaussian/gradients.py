@@ -29,13 +29,8 @@ def gradients(optimum: Optimum, of_exact: bool) -> tuple[Floats, Floats, Floats]
     pulled = scaled(optimum.pull, system.matrix)
     forces = coordinates.local(pulled + to_lines @ tangent)
     pairs = np.stack([line, number], 1)
-    spread = covariances(
-        coordinates.tree,
-        optimum.covariance.at.roots,
-        forces,
-        arrays_of(coordinates.basis),
-        pairs,
-    )
+    roots, basis = optimum.covariance.at.roots, arrays_of(coordinates.basis)
+    spread = covariances(coordinates.tree, roots, forces, basis, pairs)
     if of_exact:
         exact = system.exact[line]
         curvature = system.matrix.T @ pulled + runs.rows.T @ tangent

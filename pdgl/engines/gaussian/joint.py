@@ -58,11 +58,8 @@ class Joint:
 
     @cached_property
     def _recipe(self) -> _Recipe:
-        whole, core, coordinates = (
-            self._optimum.whole,
-            self._optimum.core,
-            self._optimum.coordinates,
-        )
+        whole, core = self._optimum.whole, self._optimum.core
+        coordinates = self._optimum.coordinates
         width, kept, tree = len(whole.share), np.flatnonzero(core.numbers), coordinates.tree
         free = kept[coordinates.numbers]
         decided = np.delete(np.arange(len(kept)), coordinates.numbers)
@@ -166,13 +163,10 @@ def _in_cliques(tree: Cliques, roots: Floats, wanted: Ints, found: Floats) -> bo
                 if rank[early] > rank[late]:
                     early, late = late, early
                 c = owner[early]
-                at, size, total = (
-                    place_in(start, scope, rank, c, late),
-                    start[c + 1] - start[c],
-                    0.0,
-                )
+                at = place_in(start, scope, rank, c, late)
                 if scope[start[c] + at] != late:
                     return False
+                size, total = start[c + 1] - start[c], 0.0
                 one, other = square[c] + place[early] * size, square[c] + at * size
                 for b in range(at + 1):
                     total += roots[one + b] * roots[other + b]

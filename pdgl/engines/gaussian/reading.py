@@ -29,6 +29,10 @@ class Span(NamedTuple):
     lines: slice
     shape: tuple[int, int, int]
 
+    def of(self, by_line: Any) -> Any:
+        """A view of the arc's part of an array."""
+        return by_line[self.lines].reshape(self.shape)
+
 
 class Reading:
     """`tensors` are the system's entries, offsets and log scales, in pieces that keep gradients.

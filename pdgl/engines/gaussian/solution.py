@@ -161,11 +161,8 @@ class GaussianSolution:
         core, log_scale = optimum.core.lines, system.lines.log_scale
         mean, variance = np.zeros(len(core)), np.ones(len(core))
         entropy = log_scale + STANDARD_ENTROPY
-        mean[core], variance[core], entropy[core] = (
-            optimum.residual,
-            optimum.variance,
-            optimum.entropy,
-        )
+        mean[core], variance[core] = optimum.residual, optimum.variance
+        entropy[core] = optimum.entropy
         data = self._reading.data
         if data and not data.plate:
             self._pool(mean, variance, entropy)
@@ -177,18 +174,10 @@ class GaussianSolution:
     def _pool(self, mean: Floats, variance: Floats, entropy: Floats) -> None:
         """Under `Data` a hidden target's entropy is that of a mixture over the rows. That of a
         Gaussian with each line's pooled moments stands in for it."""
-        system = self._reading.system
+        lines = self._reading.system.lines
         for span in self._reading.spans.values():
-            own, spread, found, target, log_scale = (
-                by_line[span.lines].reshape(span.shape)
-                for by_line in (
-                    mean,
-                    variance,
-                    entropy,
-                    system.lines.target,
-                    system.lines.log_scale,
-                )
-            )
+            own, spread, found = map(span.of, (mean, variance, entropy))
+            target, log_scale = span.of(lines.target), span.of(lines.log_scale)
             hidden = (target >= 0) & (found != 0)
             masses = self._reading.masses[:, None, None] * hidden
             masses /= np.maximum(masses.sum(0), np.finfo(float).tiny)
@@ -200,9 +189,7 @@ class GaussianSolution:
 
     def _by_member(self, arc: int, by_line: Floats) -> Floats:
         span, shares = self._reading.spans[arc], self._reading.system.members.share
-        found = by_line[span.lines].reshape(span.shape).sum(2) * shares[span.members].reshape(
-            span.shape[:2]
-        )
+        found = span.of(by_line).sum(2) * shares[span.members].reshape(span.shape[:2])
         return found if by_row(self.model.arcs[arc]) else found.sum(0)
 
     def _blamed(self, by_line: Floats) -> dict[str, float]:

@@ -45,7 +45,7 @@ class Words:
             raise Error(f"Expected the end after {after}, not {self.take(1, after)[0][:40]!r}.")
 
     def blamed(self) -> Blame:
-        """Point any error in the block at the words that were taken last before it."""
+        """Point any error in the block at the words that were taken last before the error."""
         return Blame(lambda _: self._locate(self._start), None)
 
     def here(self) -> Blame:

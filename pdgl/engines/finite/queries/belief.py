@@ -61,12 +61,10 @@ class TreeBelief:
         flat: Floats | float = 0.0
         with _turn:
             for junction, share in self._conditioned(given):
-                masses, first = (
-                    junction.masses(junction.cliques, junction.first_term),
-                    junction.cliques,
-                )
+                first, end = junction.cliques, junction.first_term
+                masses = junction.masses(first, end)
                 if self.problem.seen.sets:  # Their factors differ from block to block.
-                    sizes = np.diff(junction.wiring.factor_start[first : junction.first_term + 1])
+                    sizes = np.diff(junction.wiring.factor_start[first : end + 1])
                     masses = masses[np.repeat(self._is_listed, sizes)]
                 flat = flat + share * masses
         assert isinstance(flat, np.ndarray)

@@ -1,4 +1,8 @@
-"""The optimal μ of a model, extended to the variables that presolve stripped."""
+"""The optimal μ of a model, extended to the variables that presolve stripped.
+
+A product of tables is queried as it stands. Any other model is first solved until μ is still. Its
+cliques then become terms of such a product or, under rows of data, one `Shard` for each block.
+"""
 
 import math
 from collections.abc import Iterator

@@ -6,6 +6,7 @@ import numpy as np
 
 from pdgl.engines.finite.lowering.problem import Piece, Problem
 from pdgl.engines.finite.tree.junction import Junction
+from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.products import UNSEEN, Wiring
 from pdgl.ir.arrays import Floats, Ints
 
@@ -17,15 +18,21 @@ class Shard(Junction):
     variable's factor covers just the block's rows."""
 
     def __init__(self, problem: Problem, piece: Piece, surprise: Floats) -> None:
-        layout, self.tree = piece.layout, problem.forest.tree
-        self.evidence, self.rows, self.index = (
-            piece.block.evidence,
-            piece.block.rows,
-            problem.seen.index,
-        )
-        self.cliques = len(layout.parent)
-        self._full_start, self._alive = piece.block.layout.entry_start, piece.alive
+        layout, block = piece.layout, piece.block
+        self.tree, self.evidence = problem.forest.tree, block.evidence
+        self.rows, self.index, self.cliques = block.rows, problem.seen.index, len(layout.parent)
+        self._full_start, self._alive = block.layout.entry_start, piece.alive
 
+        # Hard rows are the top's groups in a layout. Here it has one, and their masses are a term.
+        group = np.repeat(np.arange(layout.group_start[-1]), np.diff(layout.group_entries))
+        top, log = slice(layout.entry_start[-2], None), -surprise
+        log[top] += np.log(layout.mass)[group[top] - layout.group_start[-2]]
+        group[top] = layout.group_start[-2]
+        wiring = self._wired(problem, layout, group)
+        super().__init__(self.tree, self.evidence, wiring, log, layout.entry_start)
+
+    def _wired(self, problem: Problem, layout: Layout, group: Ints) -> Wiring:
+        """`group` is by entry."""
         present, entries = problem.forest.present, np.diff(layout.entry_start)
         sizes, cliques = problem.seen.sizes * present, np.arange(self.cliques)
         sizes[self.index] = len(self.rows)
@@ -41,21 +48,15 @@ class Shard(Junction):
                 states = self.rows.searchsorted(states)
             patterns.append((start[self.cliques + v] + states).astype(np.uint32))
         patterns.append(np.arange(start[-1] - entries.sum(), start[-1], dtype=np.uint32))
-        # Hard rows are the top's groups in a layout. Here it has one, and their masses are a term.
-        own = np.repeat(np.arange(layout.group_start[-1]), np.diff(layout.group_entries))
-        top, log = slice(layout.entry_start[-2], None), -surprise
-        log[top] += np.log(layout.mass)[own[top] - layout.group_start[-2]]
-        own[top] = layout.group_start[-2]
-        patterns.append(own.astype(np.uint32))
+        patterns.append(group.astype(np.uint32))
 
         lengths = np.concatenate([np.where(home < 0, 0, entries[home]), entries])
         shapes = np.ones((len(lengths), 5), np.int64)
         shapes[:, 0], shapes[:, 1], shapes[:, 2] = lengths.cumsum() - lengths, lengths, 0
-        wiring = Wiring(
+        return Wiring(
             layout.entry_start, home[inputs].searchsorted(np.arange(self.cliques + 1)), inputs,
             start, home, shapes, np.concatenate(patterns), np.zeros(2, np.uint32),
         )  # fmt: skip
-        super().__init__(self.tree, self.evidence, wiring, log, layout.entry_start)
 
     def condition(self, given: Mapping[int, int], greedy: bool = False) -> float:
         if self.index in given:
