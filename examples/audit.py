@@ -8,7 +8,6 @@ records are simulated from the first file. See docs/audit.md.
 from itertools import permutations
 
 import numpy as np
-import pandas as pd
 from public_files import public_files
 
 from pdgl import Data, Table, inconsistency, load
@@ -17,10 +16,7 @@ from pdgl.algorithms.fit import fit
 
 def simulate(network, count, seed):
     """Records drawn from the network, with a tenth of the cells lost."""
-    draws = inconsistency(network, seed=seed).sample(count)
-    records = pd.DataFrame(
-        {name: np.array(network.variables[name].states)[draw] for name, draw in draws.items()}
-    )
+    records = inconsistency(network, seed=seed).sample_frame(count)
     return records.mask(np.random.default_rng(seed).random(records.shape) < 0.1)
 
 

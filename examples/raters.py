@@ -23,8 +23,8 @@ def panel(labels):
 def pool(model, labels):
     """P(Truth = 1) for each item, and the inconsistency."""
     result = inconsistency(model)
-    joint = result.marginal("row", "Truth")
-    return pd.Series(joint[:, 1] / joint.sum(1), labels.index), result.value.item()
+    belief = result.marginal_frame("Truth", by="row").probability.unstack()[1]
+    return belief.set_axis(labels.index), result.value.item()
 
 
 def main(labels_file, truth_file):
