@@ -1,8 +1,8 @@
 """Pool 39 raters who disagree on the label, 0 or 1, of each of 108 photos of birds.
 
 The files are demo/bluebirds/labels.yaml and gt.yaml of github.com/welinder/cubam (Clear BSD
-licence), as bluebirds_labels.csv (item, worker, label) and bluebirds_truth.csv (item, truth), with
-1 for true. Crowd workers gave the labels, for Welinder et al. (2010). See docs/raters.md.
+licence), which bluebirds_to_csv.py converts. Crowd workers gave the labels, for Welinder et al.
+(2010). See docs/raters.md.
 """
 
 import pandas as pd

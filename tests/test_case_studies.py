@@ -42,6 +42,17 @@ def test_a_missing_file_is_named(example, tmp_path, monkeypatch, capsys):
     assert "there is no b.csv in" in capsys.readouterr().err
 
 
+def test_labels_in_yaml_become_csv(example, tmp_path):
+    (tmp_path / "labels.yaml").write_text("7: {10: true, 20: false}\n9: {20: true}\n")
+    (tmp_path / "gt.yaml").write_text("{10: true, 20: false}\n")
+    example("bluebirds_to_csv").main(tmp_path / "labels.yaml", tmp_path / "gt.yaml")
+    labels, truth = (
+        (tmp_path / f"bluebirds_{part}.csv").read_text() for part in ("labels", "truth")
+    )
+    assert labels.split() == ["item,worker,label", "10,7,1", "20,7,0", "20,9,1"]
+    assert truth.split() == ["item,truth", "10,1", "20,0"]
+
+
 @pytest.fixture(scope="module")
 def leeds(example):
     raking = example("raking")
