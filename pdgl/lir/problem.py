@@ -181,6 +181,7 @@ class Problem:
         ]:
             name = f"the automatic guides of {listed(self.selection.names)}"
             self.learnt = [Movable(name, tensor) for tensor in tensors]
+            self._changes = self._lowered_at = self._change_count()  # Nothing has moved.
         return solution
 
     def current(self) -> ir.Model:

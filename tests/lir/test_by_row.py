@@ -167,6 +167,19 @@ def test_each_of_many_contexts_trains_on_its_own_rows(repeats, keys):
     assert trace.values == pytest.approx(losses, rel=1e-12)
 
 
+def test_contexts_with_automatic_guides_resume_bit_for_bit(tmp_path):
+    def program(steps, path):
+        torch.manual_seed(0)
+        line, Code = nn.Linear(1, 2), Real("Code", 1)
+        m = cpd(Laplace(0.0, 1.0)) >> Code >> cpd(lambda z: Laplace(line(z), 1.0), name="p") >> X
+        rows = [Points(torch.randn(count, 2)) for count in (3, 4, 3, 4)]
+        foci = (Focus(None, {"p": 0.1}, 1, each >> X) for each in rows)
+        return run(m, foci, steps, optimizer=SGD, seed=0, checkpoint=tmp_path / path)
+
+    program(1, "parts")
+    assert program(4, "parts") == program(4, "whole")
+
+
 def coded(rows=10):
     torch.manual_seed(0)
     data = Points(torch.randn(rows, 2).double(), batch=4, name="data")
