@@ -14,7 +14,7 @@ PREAMBLE = """\
 <!-- `make docs` writes this page from the docstrings. Edit those, or docs/tooling/api.py. -->
 
 Import each name from `pdgl`, unless its entry shows another module. A class with no signature is
-not one that you call: pdgl gives it to you."""
+one that pdgl gives you, and that you need not import or call."""
 
 ALGORITHMS = """
     fit:fit em:em em:online_em em:mixture em:hidden_markov dawid_skene:dawid_skene
