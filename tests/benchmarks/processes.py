@@ -1,8 +1,9 @@
 """Measuring in a process of one's own."""
 
 import multiprocessing
+import re
 import resource
-import sys
+from pathlib import Path
 
 
 def in_new_process(function, *arguments):
@@ -11,7 +12,9 @@ def in_new_process(function, *arguments):
 
 
 def peak_megabytes():
-    """The most memory that this process, or one that it has waited for, has had resident."""
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    whose = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
-    return max(resource.getrusage(each).ru_maxrss for each in whose) / unit
+    """The most memory that this process, or one that it has waited for, has had resident.
+
+    Its own `ru_maxrss` would start from that of the process that spawned it.
+    """
+    own = int(re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1])
+    return max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) / 2**10
