@@ -208,8 +208,9 @@ class Rerun(Protocol):
         """One for each batch of `size` rows of the data, or with None one for all. It gives None
         if they need a full solve."""
 
-    def solve_again(self, feed: Any) -> Solution:
-        """It has the value, loss, learner and blame of those rows, but an earlier `model`."""
+    def solve_again(self, feed: Any, leaves: Sequence[Any]) -> tuple[Solution, list[Any] | None]:
+        """A solution with the value, learner and blame of those rows, but an earlier `model`; and
+        the gradients in `leaves`, all finite, or None if they are to be had from its `loss`."""
 
 
 def rerun_of(solution: Solution) -> Rerun | None:

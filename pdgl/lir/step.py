@@ -141,10 +141,17 @@ class Move:
             known = self._steppers[problem] = steppers(problem, optimizer, self._states)
         return known
 
-    def _optimise(self, problem: Problem, optimisers: list[Stepper], gradients: Gradients) -> None:
+    def _optimise(
+        self,
+        problem: Problem,
+        optimisers: list[Stepper],
+        gradients: Gradients,
+        are_finite: bool = False,
+    ) -> None:
         """With no state to spoil, the gradient need only be looked at if the step goes wrong."""
         if not optimisers[0].is_bare:
-            check_gradients(problem.finite, gradients)
+            if not are_finite:
+                check_gradients(problem.finite, gradients)
             self.is_past_undoing = True
         try:
             for optimiser in optimisers:

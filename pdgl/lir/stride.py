@@ -16,7 +16,7 @@ from pdgl.dsl.points import Point
 from pdgl.engines import Interruption, Rerun, Solution, rerun_of
 from pdgl.lir.modules import following
 from pdgl.lir.optimisers import Stepper
-from pdgl.lir.problem import Problem
+from pdgl.lir.problem import Gradients, Problem
 from pdgl.lir.step import Move, teach_guides
 from pdgl.lir.trace import Outcome, Solved
 
@@ -109,7 +109,7 @@ class StridingMove(Move):
         with following(self._followed):
             try:
                 if (feed := stride.feed()) is not None:
-                    return self._stride_on(stride.rerun.solve_again(feed))
+                    return self._stride_on(*stride.rerun.solve_again(feed, self._leaves))
                 resumed = None
             except Interruption as interruption:
                 resumed = interruption.resumed
@@ -129,6 +129,7 @@ class StridingMove(Move):
             self._stride, self._followed = Stride(problem, rerun), problem.followed()
             self._own_steppers = self._steppers.get(problem, [])
             self._parts, self._names = [*problem.finite, *problem.learnt], [problem.selection.names]
+            self._leaves = [part.parameter() for part in self._parts]
         return outcome
 
     def _can_stride(self, problem: Problem) -> bool:
@@ -144,15 +145,15 @@ class StridingMove(Move):
             and not any(stepper.needs_closure for stepper in steppers)
         )
 
-    def _stride_on(self, solution: Solution) -> Outcome:
+    def _stride_on(self, solution: Solution, known: Gradients | None) -> Outcome:
         problem, steppers = self.problems[0], self._own_steppers
         self._wait = self._patience = 0
         self.is_past_undoing, count = False, len(problem.finite)
-        gradients = problem.backward(solution, self._parts) if self._parts else []
+        gradients = known or (problem.backward(solution, self._parts) if self._parts else [])
         solution.loss, moved = None, 0.0
         try:
             if steppers:
-                self._optimise(problem, steppers, gradients[:count])
+                self._optimise(problem, steppers, gradients[:count], bool(known))
                 moved = max([part.moved() for part in problem.changing])
             self.is_past_undoing = True
             if problem.learnt:

@@ -10,9 +10,9 @@ from torch.distributions import Distribution
 
 from pdgl.engines.interface import Compiling
 from pdgl.engines.progress import report
-from pdgl.engines.replay.forms import Unrepeatable, form_of
+from pdgl.engines.replay.forms import Unrepeatable
 from pdgl.engines.replay.readings import Readings
-from pdgl.engines.replay.routine import Calls
+from pdgl.engines.replay.routine import Calls, Run
 from pdgl.engines.replay.script import Diverged, Script
 from pdgl.engines.replay.tape import Check, Line, Operation, Slot, Tape
 from pdgl.engines.seeds import seeded
@@ -75,30 +75,34 @@ class Compiled:
     def __init__(self, draft: Draft) -> None:
         self.draws, self.readings, self._draft = draft.draws, draft.readings, draft
         self._kernel: Kernel | None = None
-        self._forms: list[Hashable] = []
+        self._layouts: list[Hashable] = []
 
-    def run(self, feed: Sequence[Tensor], calls: Calls) -> Sequence[Tensor]:
+    def run(self, feed: Sequence[Tensor], calls: Calls, leaves: Sequence[Tensor] | None) -> Run:
+        """Given `leaves`, the loss has no graph, and the gradients in them come with it."""
         draft = self._draft
         inputs = [*feed, *draft.outside]
-        forms = [(t.shape, t.dtype, t.requires_grad) for t in draft.outside]
+        layouts: list[Hashable] = [
+            (t.shape, t.is_contiguous() or t.stride(), t.dtype, t.requires_grad) for t in inputs
+        ]
         if self._kernel is None:
-            key = draft.body.signature(), *(form_of(tensor, []) for tensor in inputs)
+            key = draft.body.signature(), *layouts, *(tensor.device for tensor in inputs)
             self._kernel = _kernels.recall(key, lambda: _compiled(draft, inputs))
-            self._forms = list(forms)
-        if forms != self._forms or not draft.compiling.holds(draft.model, draft.stamp):
+            self._layouts = layouts
+        if layouts != self._layouts or not draft.compiling.holds(draft.model, draft.stamp):
             raise Diverged
         function, followed, changed = self._kernel
         befores = [inputs[i].clone() for i in changed]
-        with torch.no_grad():
-            holds, *found = function(*inputs)
-            if not holds:
-                for i, before in zip(changed, befores, strict=True):
-                    inputs[i].copy_(before)
-                raise Diverged
-        if followed:
-            found[0] = _Known.apply(found[:1], found[draft.count :], *[inputs[i] for i in followed])
-        tensors = inputs + found
-        return [tensors[place] for place in draft.places]
+        holds, *found = function(*inputs)
+        if not holds:
+            for i, before in zip(changed, befores, strict=True):
+                inputs[i].detach().copy_(before)
+            raise Diverged
+        sources, gradients = [inputs[i] for i in followed], found[draft.count :]
+        if leaves is None and followed:
+            found[0] = _Known.apply(found[:1], gradients, *sources)
+        tensors, known = inputs + found, dict(zip(map(id, sources), gradients, strict=True))
+        outputs = [tensors[place] for place in draft.places]
+        return outputs, None if leaves is None else [known.get(id(leaf)) for leaf in leaves]
 
 
 class _Known(torch.autograd.Function):
@@ -124,6 +128,7 @@ def _holds(tensor: Tensor, numbers: Any) -> Tensor:
 
 
 def _compiled(draft: Draft, inputs: list[Tensor]) -> Kernel:
+    from torch import _inductor as inductor
     from torch.fx.experimental.proxy_tensor import make_fx
 
     body, followed = draft.body.function(), list[int]()
@@ -135,8 +140,10 @@ def _compiled(draft: Draft, inputs: list[Tensor]) -> Kernel:
         leaves = [tensors[i] for i in wanted]
         gradients = torch.autograd.grad(made[0], leaves, allow_unused=True) if leaves else ()
         followed[:] = [i for i, g in zip(wanted, gradients, strict=True) if g is not None]
-        holds = torch.stack([made[0].isfinite(), *flags]).all()
-        return [holds, *(t.detach().clone() for t in (*made, *gradients) if t is not None)]
+        gradients = tuple(g for g in gradients if g is not None)
+        are_finite = [t.sum().isfinite() for t in (made[0], *gradients)]
+        holds = torch.stack([*are_finite, *flags]).all()
+        return [holds, *(t.detach().clone() for t in (*made, *gradients))]
 
     report("Compiling", 0)
     copies = [tensor.detach().clone().requires_grad_(tensor.requires_grad) for tensor in inputs]
@@ -145,8 +152,8 @@ def _compiled(draft: Draft, inputs: list[Tensor]) -> Kernel:
         with seeded(0):
             graph = make_fx(with_gradients)(*copies)
             changed = [i for i, copy in enumerate(copies) if not copy.equal(inputs[i])]
-            function = torch.compile(graph.forward, fullgraph=True, dynamic=False, options=_OPTIONS)
             with torch.no_grad():
+                function = inductor.compile(graph, [t.detach() for t in copies], _OPTIONS)
                 function(*copies)
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]

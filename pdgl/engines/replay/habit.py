@@ -43,7 +43,7 @@ class Habit:
         """`solve` is the engine's."""
         if self._learnt is not None:
             try:
-                return self._replay(model, None)
+                return self._replay(model, None, None)[0]
             except Interruption as interruption:
                 resumed = interruption.resumed
             with resumed:
@@ -64,17 +64,20 @@ class Habit:
         is_complete = all(arc.cpd.is_complete for arc in ahead.arcs if isinstance(arc.cpd, Rows))
         return self._learnt[0].readings.feeds(ahead, size) if self._learnt and is_complete else None
 
-    def solve_again(self, feed: Any) -> Solution:
+    def solve_again(self, feed: Any, leaves: Sequence[Any]) -> tuple[Solution, list[Any] | None]:
         if self._learnt is None or surroundings(self._guides) != self._surroundings:
             raise Interruption(Calls(False).resumed())
-        return self._replay(self._learnt[1].model, feed)
+        return self._replay(self._learnt[1].model, feed, leaves)
 
-    def _replay(self, model: Model, feed: Sequence[Tensor] | None) -> Solution:
+    def _replay(
+        self, model: Model, feed: Sequence[Tensor] | None, leaves: Sequence[Tensor] | None
+    ) -> tuple[Solution, list[Any] | None]:
         assert self._learnt is not None
         routine, template = self._learnt
         calls = Calls(routine.draws)
         try:
-            tensors = routine.run(routine.readings.feed(model) if feed is None else feed, calls)
+            feed = routine.readings.feed(model) if feed is None else feed
+            tensors, gradients = routine.run(feed, calls, leaves)
             if not math.isfinite(value := tensors[0].item()):
                 raise Diverged
         except Uncompilable as obstacle:
@@ -85,7 +88,7 @@ class Habit:
                 self._set_back("the way that it goes keeps changing")
         else:
             self._credit += self._credit < _MOST_CREDIT
-            return template.filled(model, value, tensors, self)
+            return template.filled(model, value, tensors, self), gradients
         raise Interruption(calls.resumed())
 
     def _learn(self, tape: Tape, solution: Solution) -> None:

@@ -17,6 +17,9 @@ from pdgl.engines.seeds import generators
 
 _States = Sequence[Tensor]
 
+Run = tuple[Sequence[Tensor], list[Tensor | None] | None]
+"""A tape's outputs, with the loss first, and its gradients if they are known already."""
+
 
 class Calls:
     """The calls of code in one replay. If it diverges, the engine solves from the start, and is
@@ -73,5 +76,5 @@ class Routine:
         body = [line for line in lines if not is_reading(line)]
         self._function = Script(body, self.readings.slots, outputs, given).function()
 
-    def run(self, feed: Sequence[Tensor], calls: Calls) -> Sequence[Tensor]:
-        return self._function(calls.make, *feed)
+    def run(self, feed: Sequence[Tensor], calls: Calls, leaves: Sequence[Tensor] | None) -> Run:
+        return self._function(calls.make, *feed), None

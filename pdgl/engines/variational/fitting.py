@@ -113,7 +113,7 @@ class Learner:
             for row in zip(self._fits, gradients, self._owners, strict=True)
             if row[1] is not None
         ]
-        if not all(math.isfinite(gradient.sum()) for _, gradient, _ in moving):
+        if not all(math.isfinite(gradient.sum().item()) for _, gradient, _ in moving):
             raise Error("The gradient in an automatic guide is infinite or NaN.")
         distances = [
             found.step(gradient, self._context, None if owner is None else rates.get(owner))

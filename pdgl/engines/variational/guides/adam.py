@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
+
 from pdgl.engines.kernel import kernel
-from pdgl.ir.arrays import Floats
+from pdgl.ir.arrays import Floats, Ints
 
 _FIRST_RATE, _LAST_RATE, _RATE_DECAYS_AFTER = 0.05, 0.005, 100
 _MOMENTUM, _MEMORY, _STEADY = 0.9, 0.99, 0.7
@@ -16,7 +18,8 @@ def adam_step(
     """Move `parameters` [row, number], and return the longest move.
 
     `state` has the mean, the mean square, the count of steps and the boost. `paces` has each
-    number's pace and most boost. With a `rate` of 0 the rate decays, but is boosted for as long as
+    number's pace, most boost and least value.
+    With a `rate` of 0 the rate decays, but is boosted for as long as
     the gradient keeps one sign, so that a narrow guide can follow a model that is still moving.
     """
     longest, count, early, late, decayed = 0.0, 0.0, 1.0, 1.0, 0.0
@@ -34,6 +37,21 @@ def adam_step(
                 boost = state[3, row, i] * (1.1 if abs(move) > _STEADY else 0.8)
                 state[3, row, i] = min(max(boost, 1.0), paces[1, i])
             move *= units[row, i] * paces[0, i] * (rate if rate else state[3, row, i] * decayed)
-            parameters[row, i] -= move
+            parameters[row, i] = max(parameters[row, i] - move, paces[2, i])
             longest = max(longest, abs(move)) if math.isfinite(move) else math.inf
     return longest
+
+
+@kernel
+def gaussian_units(
+    parameters: Floats, spread: Floats, size: int, ratios: Ints, units: Floats
+) -> None:
+    """A unit is the ratio of two of: the entries' scales, the features' spreads, and lastly 1."""
+    known = np.ones(size + spread.shape[1] + 1)
+    for row in range(len(parameters)):
+        for i in range(size):
+            known[i] = math.exp(parameters[row, size + i])
+        for i in range(spread.shape[1]):
+            known[size + i] = spread[row, i]
+        for i in range(units.shape[1]):
+            units[row, i] = known[ratios[0, i]] / known[ratios[1, i]]

@@ -48,8 +48,9 @@ class Fitted:
         self.parameters = torch.zeros(rows, count, dtype=torch.float64)
         self.centre = torch.zeros(rows, features, dtype=torch.float64)
         self.spread = torch.ones(rows, features, dtype=torch.float64)
-        self.paces = np.array([[1.0], [10.0]]).repeat(count, 1)
-        """For each parameter: what slows Adam where several act together, and its most boost."""
+        self.paces = np.array([[1.0], [10.0], [-np.inf]]).repeat(count, 1)
+        """For each parameter: what slows Adam where several act together, its most boost, and the
+        least value at which the arithmetic is safe."""
         self.adam: Tensor | None = None
 
     def to(self, device: torch.device) -> None:
@@ -90,7 +91,7 @@ class Fitted:
         return False
 
     def confine(self) -> None:
-        """Bring the parameters back to where the arithmetic is safe."""
+        self.parameters.detach().clamp_(min=self.parameters.new_tensor(self.paces[2]))
 
     def diverged(self) -> bool:
         return False
@@ -99,16 +100,13 @@ class Fitted:
         """Adam in `units`, on the rows at hand, each with its own count of steps."""
         if self.adam is None:
             self.adam = self.parameters.new_zeros(4, *self.parameters.shape)
-        rows, whole = self.rows(context), self.parameters.detach()
-        in_place = isinstance(rows, slice) and whole.is_cpu
-        tensors = whole, gradient, self.adam
-        if not in_place:
-            tensors = whole[rows].cpu(), gradient[rows].cpu(), self.adam[:, rows].cpu()
-        parameters, slope, state = (tensor.contiguous().numpy() for tensor in tensors)
+        rows = self.rows(context)
+        parameters, slope = rows_as_array(self.parameters, rows), rows_as_array(gradient, rows)
+        state = (self.adam if isinstance(rows, slice) else self.adam[:, rows]).numpy(force=True)
         moved = adam_step(parameters, slope, state, self.units(rows), self.paces, rate or 0.0)
-        if not in_place:
+        if not (isinstance(rows, slice) and gradient.is_cpu):  # Those were copies.
+            whole = self.parameters.detach()
             whole[rows], self.adam[:, rows] = (whole.new_tensor(a) for a in (parameters, state))
-        self.confine()
         return moved
 
     def _centred(self, features: list[Tensor], context: Context) -> Tensor:

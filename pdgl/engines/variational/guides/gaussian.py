@@ -14,6 +14,7 @@ from torch.linalg import solve_triangular
 
 from pdgl.engines.noise import drawing
 from pdgl.engines.variational.evaluation.values import aligned, side_by_side, tiled
+from pdgl.engines.variational.guides.adam import gaussian_units
 from pdgl.engines.variational.guides.fitted import (
     Context,
     Fitted,
@@ -76,9 +77,8 @@ class FittedGaussian(Fitted):
         inputs = [variables[v] for v in shape.inputs]
         super().__init__(shape, inputs, 2 * size + self.links.shape[1], sum(sizes) - size)
         self.parameters[:, size : 2 * size] = _FIRST_LOG_SCALE
-        self.paces[1, :size] = 1e6
+        self.paces[1, :size], self.paces[2, size : 2 * size] = 1e6, _LEAST_LOG_SCALE
         self.paces[0, 2 * size :] = self.links[0].bincount()[self.links[0]].numpy() ** -0.5
-        # A unit is a ratio of two of: the entries' scales, the features' spreads, and lastly 1.
         ones = torch.full((size,), sum(sizes))
         own = torch.cat([torch.arange(size), ones])
         self.unit_ratios = torch.cat(
@@ -177,20 +177,15 @@ class FittedGaussian(Fitted):
         return found if run.transform == identity_transform else Pushforward(found, run.transform)
 
     def units(self, rows: Tensor | slice) -> Floats:
-        log_scale = rows_as_array(self.parameters, rows)[:, self.size : 2 * self.size]
-        known = np.ones((len(log_scale), self.size + self.spread.shape[1] + 1))
-        np.exp(log_scale, known[:, : self.size])
-        if self.inputs:
-            known[:, self.size : -1] = rows_as_array(self.spread, rows)
-        return np.divide(*known.take(self.unit_ratios, 1).swapaxes(0, 1))
+        parameters, spread = rows_as_array(self.parameters, rows), rows_as_array(self.spread, rows)
+        units = np.empty_like(parameters)
+        gaussian_units(parameters, spread, self.size, self.unit_ratios, units)
+        return units
 
     def scatter(self, reach: float) -> None:
         for run in () if self.by_row else self.runs:
             width = reach if run.transform == identity_transform else 1
             self.parameters.detach()[:, run.entries].uniform_(-width, width)
-
-    def confine(self) -> None:
-        self.parameters.detach().narrow(1, self.size, self.size).clamp_(min=_LEAST_LOG_SCALE)
 
     def outgrows_units(self, displacement: Tensor) -> bool:
         return bool(displacement[:, self.size : 2 * self.size].abs().max() > _STALE_LOG_SCALE)
