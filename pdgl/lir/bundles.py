@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from pdgl.ir import Error
-from pdgl.lir.displacement import FEWEST_COMPILED, largest_change
+from pdgl.lir.displacement import NUMPY_TYPES, flat_displacement, largest_change
 from pdgl.lir.parameters import Changing, Part
 
-_NUMPY_TYPES = torch.float32, torch.float64
+_MOST_BUNDLED = 2**16
+"""Of numbers in one parameter. Past this, a second copy costs more than a call does."""
 
 
 class Bundle(Changing):
@@ -43,12 +44,7 @@ class Bundle(Changing):
             parameter.detach().copy_(torch.from_numpy(piece))
 
     def _distance_from(self, start: Any) -> float:
-        change = self._remembered()
-        with np.errstate(invalid="ignore", over="ignore"):
-            change -= start
-        if (quick := float(np.abs(change, change).max())) < math.inf:
-            return quick
-        return largest_change(start, self._remembered())
+        return flat_displacement(start, self._remembered())
 
     def _pieces(self, numbers: Any) -> list[Any]:
         pieces = np.split(numbers, np.cumsum([view.size for view in self._views])[:-1])
@@ -62,7 +58,7 @@ def bundled(parts: Sequence[Part]) -> list[Changing]:
     for part in parts:
         numbers = part.parameter()
         is_plain = part.is_plain and numbers.is_cpu and numbers.layout == torch.strided
-        if is_plain and 0 < numbers.numel() < FEWEST_COMPILED and numbers.dtype in _NUMPY_TYPES:
+        if is_plain and 0 < numbers.numel() < _MOST_BUNDLED and numbers.dtype in NUMPY_TYPES:
             by_type.setdefault(numbers.dtype, []).append(part)
         else:
             rest.append(part)

@@ -131,6 +131,8 @@ def _compiled(draft: Draft, inputs: list[Tensor]) -> Kernel:
     from torch import _inductor as inductor
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    from pdgl.engines.replay.matrices import substitutes
+
     body, followed = draft.body.function(), list[int]()
 
     def with_gradients(*tensors: Tensor) -> list[Tensor]:
@@ -150,7 +152,7 @@ def _compiled(draft: Draft, inputs: list[Tensor]) -> Kernel:
     validates = Distribution._validate_args
     try:
         with seeded(0):
-            graph = make_fx(with_gradients)(*copies)
+            graph = make_fx(with_gradients, substitutes())(*copies)
             changed = [i for i, copy in enumerate(copies) if not copy.equal(inputs[i])]
             with torch.no_grad():
                 function = inductor.compile(graph, [t.detach() for t in copies], _OPTIONS)

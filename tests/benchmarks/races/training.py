@@ -217,7 +217,7 @@ def labelled():
     return features, features[:, :10].argmax(1)
 
 
-def classifier_in_pdgl(clock):
+def classifier_in_pdgl(clock, compile=False):
     from torch.optim import SGD
 
     from pdgl import Data, Focus, Real, Var, cpd, run
@@ -225,7 +225,7 @@ def classifier_in_pdgl(clock):
     (features, labels), net = labelled(), cpd(network(64, 128, 10))
     model = Data(features, batch=BATCH) >> Real("X", 64) >> net >> Var("Y", 10) << Data(labels)
     step = Focus(control={net: 0.1}, optimizer=SGD)
-    yield from rounds(clock, SGD_STEPS, lambda n: run(model, step, n).values)
+    yield from rounds(clock, SGD_STEPS, lambda n: run(model, step, n, compile=compile).values)
 
 
 def loop(optimiser, loss, *data):

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import has_torch_function_unary
 
 from pdgl.engines.variational.evaluation.values import aligned
 
-_MIXER, _MOST_LISTED = 0x1E3779B97F4A7C15, 512
+_MIXER = 0x1E3779B97F4A7C15
 
 
 def codes(value: Tensor) -> Tensor:
@@ -52,9 +53,11 @@ def _tells_apart(value: Tensor) -> bool:
         return False
     count = value.shape[0] * value.shape[1]
     width = value.numel() // count
-    if count > _MOST_LISTED or value.element_size() < 4 or has_torch_function_unary(value):
+    if value.element_size() < 4 or not value.is_cpu or has_torch_function_unary(value):
         return _differ(value.reshape(count, width).select(1, width // 2))  # As a tape needs it.
-    return len(set(value.numpy(force=True).reshape(count, width)[:, width // 2].tolist())) == count
+    numbers = value.numpy(force=True).reshape(count, width)[:, width // 2].copy()
+    numbers.sort()
+    return not np.count_nonzero(numbers[1:] == numbers[:-1])
 
 
 def _differ(numbers: Tensor) -> bool:

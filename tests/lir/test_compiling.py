@@ -1,0 +1,162 @@
+"""`run(..., compile=True)` takes the same steps, up to rounding."""
+
+import pytest
+import torch
+from torch import nn
+
+from pdgl import Error, focus, run
+from pdgl.engines.replay import compiled
+
+from . import repeated
+from .repeated import built, classifier, mlp
+
+pytestmark = pytest.mark.filterwarnings("error:A step runs without being compiled")
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """One entry for each call of a compiled step that got to its end."""
+    ended, original = [], compiled.Compiled.run
+
+    def counted(*arguments):
+        ended.append(original(*arguments))
+        return ended[-1]
+
+    monkeypatch.setattr(compiled.Compiled, "run", counted)
+    return ended
+
+
+@pytest.fixture
+def traced_only(monkeypatch):
+    """The traced graph in place of machine code, which takes seconds to make."""
+    monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: torch.no_grad()(graph))
+    monkeypatch.setattr(compiled, "_kernels", type(compiled._kernels)())
+
+
+def assert_alike(work):
+    def outcome(compile):
+        model, trace, *rest = work(compile)
+        return [list(trace.values), [*model.parameters(), *model.buffers()], *rest]
+
+    torch.testing.assert_close(outcome(True), outcome(False), rtol=1e-4, atol=1e-5)
+
+
+def plain_run(program):
+    def work(compile):
+        model, step = built(program)
+        return model, run(model, step, 12, seed=1, compile=compile)
+
+    return work
+
+
+def wide():
+    net = nn.Sequential(nn.Linear(1024, 1024), nn.Tanh(), nn.Linear(1024, 2))
+    return classifier(net, xs=torch.randn(24, 1024) / 10)
+
+
+@pytest.mark.parametrize("program", [repeated.hierarchy, wide])
+def test_machine_code_takes_the_same_steps(program, runs):
+    assert_alike(plain_run(program))
+    assert len(runs) >= 8
+
+
+@pytest.mark.usefixtures("traced_only")
+class TestTracing:
+    @pytest.mark.parametrize(
+        "program",
+        [
+            repeated.weighted,
+            repeated.with_equal_rows,
+            repeated.vae,
+            repeated.guided_by_row,
+            repeated.with_a_table,
+        ],
+    )
+    def test_it_takes_the_same_steps(self, program, runs):
+        assert_alike(plain_run(program))
+        assert runs
+
+    def test_buffers_and_dropout_follow(self, runs):
+        def program():
+            return classifier(mlp(3, 2, nn.Tanh(), nn.BatchNorm1d(6), nn.Dropout(0.3)))
+
+        assert_alike(plain_run(program))
+        assert runs
+
+    def test_it_follows_values_that_a_schedule_changes_and_keeps_blame(self, runs):
+        def work(compile):
+            net, blames = built(mlp, 3, 2, nn.Dropout(0.3)), []
+            heat, shift = 1.0, torch.zeros(2)
+            model, step = built(classifier, lambda x: net(x) / heat + shift)
+
+            @focus
+            def schedule():
+                nonlocal heat
+                for i in range(24):
+                    heat = 1.0 if i < 8 else 3.0
+                    net.train(i < 16)
+                    shift[0] = i / 10
+                    blames.append((yield step).blame["net"])
+
+            return model, run(model, schedule(), seed=1, compile=compile), blames
+
+        assert_alike(work)
+        assert len(runs) >= 12
+
+    def test_it_follows_a_branch_on_a_tensor(self, runs):
+        def program():
+            net = mlp(3, 2)
+            return classifier(lambda x: net(x) if x.sum() > -2 else -net(x))
+
+        assert_alike(plain_run(program))
+        assert runs
+
+    def test_a_gradient_that_is_nan_is_refused_and_changes_nothing(self, runs):
+        net, xs = built(mlp, 3, 2), torch.linspace(1, 2, 120).reshape(40, 3)
+        xs[33, 1] = 0
+        model, step = built(classifier, lambda x: (net(x) * x[:, 1:2]).abs().sqrt(), xs=xs)
+        before = []
+
+        @focus
+        def schedule():
+            while True:
+                before[:] = [p.clone() for p in net.parameters()]
+                yield step
+
+        with pytest.raises(Error, match=r"Step 8.*gradient"):
+            run(model, schedule(), 10, compile=True)
+        assert runs
+        assert all(map(torch.equal, before, net.parameters()))
+
+    @pytest.mark.parametrize(
+        ("scale", "reason"),
+        [(lambda x: float(x.numpy().std()), "numpy"), (lambda x: x[x > 0].sum(), "shapes")],
+    )
+    def test_it_says_why_it_cannot_compile_and_goes_on(self, scale, reason, runs):
+        def program():
+            net = mlp(3, 2)
+            return classifier(lambda x: net(x) * scale(x))
+
+        with pytest.warns(RuntimeWarning, match=f"without being compiled.*{reason}"):
+            assert_alike(plain_run(program))
+        assert not runs
+
+    def test_a_function_that_counts_its_calls_is_never_compiled(self, runs):
+        def program():
+            net, calls = mlp(3, 2), 0
+
+            def function(x):
+                nonlocal calls
+                calls += 1
+                return net(x) * (1 + calls // 9)
+
+            return classifier(function)
+
+        with pytest.warns(RuntimeWarning, match="keeps changing"):
+            assert_alike(plain_run(program))
+        assert not runs
+
+
+def test_the_option_is_true_or_false():
+    with pytest.raises(Error, match="compile must be True or False"):
+        run(*built(classifier), compile="max-autotune")
