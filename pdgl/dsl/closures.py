@@ -47,13 +47,16 @@ def referred(value: Any, seen: dict[Any, Any] | None = None) -> Iterator[nn.Modu
         yield from referred(part, seen)
 
 
-def values_read(function: Any, ends: tuple[type, ...], *given: Any) -> Iterator[Any]:
-    """What `function` names, but for what it assigns or appends to, such as a count or a log.
-    A value of a type in `ends` is taken whole. `given` are its first arguments."""
+def values_read(
+    function: Any, ends: tuple[type, ...], with_state: bool, *given: Any
+) -> Iterator[Any]:
+    """What `function` names. Its *state* is what it assigns or appends to, such as a count or a
+    log. A value of a type in `ends` is taken whole. `given` are its first arguments."""
     code = function.__code__
     scope = _scope(function) | dict(zip(code.co_varnames, given, strict=False))
     for name, steps in _paths(code):
-        if name in scope and _written_to(code).isdisjoint([name, *(key for _, key in steps)]):
+        is_state = not _written_to(code).isdisjoint([name, *(key for _, key in steps)])
+        if name in scope and (with_state or not is_state):
             value = scope[name]
             while steps and isinstance(value, ModuleType | type) and not steps[0][0]:
                 value, steps = inspect.getattr_static(value, steps[0][1], None), steps[1:]

@@ -5,7 +5,7 @@ Each returns a model and a focus, and is built under a seed.
 
 import torch
 from torch import nn
-from torch.distributions import Bernoulli, Categorical, HalfCauchy, Normal, constraints
+from torch.distributions import Bernoulli, HalfCauchy, Normal, constraints
 from torch.optim import SGD, Adam, RMSprop
 
 from pdgl import Data, Focus, Guide, Point, Points, Real, Table, Var, cpd
@@ -54,10 +54,10 @@ def vae():
 
 def hierarchy():
     Mean, Spread = Real("Mean"), Real("Spread", support=constraints.positive)
-    noise = cpd(lambda mean, spread: Normal(mean[:, None], spread[:, None]), name="noise")
+    noise = cpd(lambda mean, spread: Normal(mean, spread), name="noise")
     model = cpd(Normal(0.0, 5.0), name="mean") >> Mean
     model += cpd(HalfCauchy(5.0), name="spread") >> Spread
-    model += (Mean, Spread) >> noise >> Real("Seen", 4) << Point(torch.randn(4))
+    model += (Mean, Spread) >> noise >> Real("Seen") << Point(torch.randn(()))
     return model, Focus(gamma=1)
 
 
@@ -70,13 +70,10 @@ def guided_by_row():
 
 
 def with_a_table():
-    encode, centres = mlp(2, 3), nn.Parameter(torch.randn(3, 2))
-    encoder = cpd(lambda x: Categorical(logits=encode(x)), name="encoder")
-    decoder = cpd(lambda k: Normal(centres[k], 1.0), name="decoder")
-    X, K, prior = Real("X", 2), Var("K", 3), Table([0.2, 0.3, 0.5], name="prior")
-    model = Points(torch.randn(12, 2), batch=4) >> X >> Guide(encoder) >> K
-    model += prior >> K >> decoder >> X
-    return model, Focus(control={encoder: 0.05, decoder: 0.05, prior: 0.05}, optimizer=Adam)
+    model, step = classifier()
+    prior = Table([0.2, 0.8], name="prior")
+    model += prior >> Var("Y", 2)
+    return model, Focus(control={**step.control, prior: 0.05}, optimizer=Adam)
 
 
 def built(program, *arguments, **options):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from typeguard import suppress_type_checks
 
 from pdgl import Error, focus, run
 from pdgl.engines.replay import compiled
@@ -141,6 +142,13 @@ class TestTracing:
             assert_alike(plain_run(program))
         assert not runs
 
+    def test_a_function_that_keeps_a_log_is_never_compiled(self):
+        net, log = mlp(3, 2), []
+        model, step = classifier(lambda x: log.append(x) or net(x))
+        with pytest.warns(RuntimeWarning, match="keeps changing"):
+            run(model, step, 14, compile=True)
+        assert len(log) == 14
+
     def test_a_function_that_counts_its_calls_is_never_compiled(self, runs):
         def program():
             net, calls = mlp(3, 2), 0
@@ -157,6 +165,7 @@ class TestTracing:
         assert not runs
 
 
+@suppress_type_checks
 def test_the_option_is_true_or_false():
     with pytest.raises(Error, match="compile must be True or False"):
         run(*built(classifier), compile="max-autotune")

@@ -82,12 +82,13 @@ def test_blame_that_is_read_late_is_that_of_its_own_step(alike):
 
 def edit_rows(model):
     data = next(part for part in model.modules() if isinstance(part, Data))
-    next(b for b in data.buffers() if b.is_floating_point() and b.numel() > 9).mul_(2)
+    next(b for b in data.buffers() if b.is_floating_point() and b.numel() > 9).neg_().add_(1)
 
 
 def edit_rows_unseen_by_torch(model):
     data = next(part for part in model.modules() if isinstance(part, Data))
-    next(b for b in data.buffers() if b.is_floating_point() and b.numel() > 9).numpy()[:] *= 2
+    rows = next(b for b in data.buffers() if b.is_floating_point() and b.numel() > 9).numpy()
+    rows[:] = 1 - rows
 
 
 def freeze(model):

@@ -23,7 +23,8 @@ FLOATS: Kinds = (float, np.floating)
 NUMBERS: Kinds = (*FLOATS, *ARRAYS)
 """Whole numbers and text may differ between processes, as a rank or a device does."""
 SCALARS: Kinds = (float, int, str, np.generic, np.ndarray)
-"""All but tensors, which compiled code reads afresh."""
+"""All but tensors, which compiled code reads afresh. Only with these does a function's own state
+count, since compiled code would not keep it up."""
 VALUES: Kinds = (*NUMBERS, *SCALARS)
 
 _WHOLE = (*VALUES, Distribution, Transform)
@@ -52,11 +53,13 @@ def _facts(value: Any, kinds: Kinds, seen: dict[Any, Any]) -> Iterator[Any]:
         yield function.__name__ if is_fixed else _written(function.__code__)
     elif callable(value):
         yield getattr(value, "__name__", type(value).__name__)
-    for part in _parts(value):
+    elif kinds is SCALARS and isinstance(value, list | dict):
+        yield len(value)
+    for part in _parts(value, kinds is SCALARS):
         yield from _facts(part, kinds, seen)
 
 
-def _parts(value: Any) -> Iterable[Any]:
+def _parts(value: Any, with_state: bool) -> Iterable[Any]:
     if isinstance(value, nn.Module):
         own: list[Any] = [vars(kind).get("forward") for kind in type(value).__mro__]
         given = [part for part in vars(value).values() if inspect.isroutine(part)]
@@ -68,11 +71,11 @@ def _parts(value: Any) -> Iterable[Any]:
     if isinstance(value, partial):
         return value.func, value.args, value.keywords
     if isinstance(value, MethodType) and _is_followed(value.__func__):
-        return values_read(value.__func__, _WHOLE, value.__self__)
+        return values_read(value.__func__, _WHOLE, with_state, value.__self__)
     if isinstance(value, MethodType):
         return [value.__self__]
     if isinstance(value, FunctionType):
-        return values_read(value, _WHOLE) if _is_followed(value) else ()
+        return values_read(value, _WHOLE, with_state) if _is_followed(value) else ()
     if isinstance(value, type):
         return () if _is_fixed(value.__module__) else filter(_is_followed, vars(value).values())
     if isinstance(value, Distribution | Transform):

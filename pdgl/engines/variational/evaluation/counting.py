@@ -19,8 +19,10 @@ def codes(value: Tensor) -> Tensor:
     rows = value.detach().reshape(len(value) * value.shape[1], -1)
     if rows.shape[1] == 1:
         return _ranks(rows[:, 0]).reshape(value.shape[:3])
-    if _differ(_hashes(rows)):
-        return torch.arange(len(rows), device=rows.device).reshape(value.shape[:3])
+    ranks, places = _ranks(_hashes(rows)), torch.arange(len(rows), device=rows.device)
+    is_plain = not has_torch_function_unary(rows) and ranks.max() == len(rows) - 1
+    if is_plain or rows.equal(rows[places.scatter(0, ranks, places)[ranks]]):
+        return ranks.reshape(value.shape[:3])
     return rows.unique(return_inverse=True, dim=0)[1].reshape(value.shape[:3])
 
 
@@ -48,20 +50,16 @@ def surprise(targets: Sequence[Tensor], given: Sequence[Tensor], mass: Tensor) -
 
 
 def _tells_apart(value: Tensor) -> bool:
-    """Whether one number of a real differs throughout, as it most often does."""
-    if not value.is_floating_point():
+    """Whether one number of a real differs throughout, as it most often does. A tape takes no
+    such short cut, so that it serves batches with equal rows too."""
+    if value.dtype not in (torch.float32, torch.float64) or has_torch_function_unary(value):
         return False
-    count = value.shape[0] * value.shape[1]
-    width = value.numel() // count
-    if value.element_size() < 4 or not value.is_cpu or has_torch_function_unary(value):
-        return _differ(value.reshape(count, width).select(1, width // 2))  # As a tape needs it.
-    numbers = value.numpy(force=True).reshape(count, width)[:, width // 2].copy()
-    numbers.sort()
+    rows = value.shape[0] * value.shape[1]
+    if not value.is_cpu:
+        value = value.reshape(rows, -1)[:, value.numel() // rows // 2]
+    table = value.numpy(force=True).reshape(rows, -1)
+    numbers = np.sort(table[:, table.shape[1] // 2])
     return not np.count_nonzero(numbers[1:] == numbers[:-1])
-
-
-def _differ(numbers: Tensor) -> bool:
-    return bool(numbers.detach().sort().values.diff().all())
 
 
 def _ranks(numbers: Tensor) -> Tensor:
