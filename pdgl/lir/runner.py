@@ -1,21 +1,20 @@
 """The steps of one run: ask the schedule for a focus, take it, and tell the schedule."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from pdgl import ir
 from pdgl.dsl.foci import Focus, Optimizer, Together
 from pdgl.dsl.layout import Cache, Layout
 from pdgl.dsl.operands import kind_of
 from pdgl.dsl.pdg import PDG
 from pdgl.dsl.schedules import is_plain, next_focus
-from pdgl.engines import Compiling, Sampling
+from pdgl.engines import Sampling
 from pdgl.ir import Error
 from pdgl.ir.arrays import Floats
-from pdgl.lir.checkpoints.code import FLOATS, SCALARS
+from pdgl.lir.checkpoints.code import FLOATS
 from pdgl.lir.checkpoints.identity import FocusDigests, cpd_code
 from pdgl.lir.distributed.agreement import Turns, end_alike
 from pdgl.lir.distributed.sharding import Sharding
@@ -48,16 +47,11 @@ class Runner:
         seed: int | None,
         sampling: Sampling,
         team: Team | None,
-        compiles: bool,
     ) -> None:
         self.model, self.foci, self.optimizer, self.seed = model, foci, optimizer, seed
         self.starts: dict[str, Floats] = {}
         """See `Sampling`. A team keeps none, since a checkpoint holds only its leader's state."""
-        self.sampling = replace(
-            sampling,
-            starts=self.starts if team is None else None,
-            compiling=Compiling(_stamp, not is_plain(schedule)) if compiles else None,
-        )
+        self.sampling = replace(sampling, starts=self.starts if team is None else None)
         self.trace = Trace()
         self.last: Step | None = None
         self.move: _Taker | None = None
@@ -189,12 +183,6 @@ class Runner:
         cpds = list({arc.cpd for arc in problem.live.values()})
         tables = [i for part in problem.tables for i in part.arcs]
         return Sharding(team, cpds, tables, self._turns is not None)
-
-
-def _stamp(model: ir.Model) -> Hashable:
-    """Of the code of the cpds that are functions, and of the Python values that it reads."""
-    functions: Any = (arc.cpd.function for arc in model.arcs if isinstance(arc.cpd, ir.Computed))
-    return tuple([cpd_code(function.cpd, SCALARS) for function in functions])
 
 
 def _check_focus(index: int, focus: Any) -> None:

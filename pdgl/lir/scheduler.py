@@ -16,10 +16,11 @@ from pdgl.dsl.operands import kind_of
 from pdgl.dsl.pdg import PDG, as_model
 from pdgl.dsl.schedules import Passes, Schedule, is_plain, length_of, run_random
 from pdgl.dsl.tensors import checked_seed, is_count
-from pdgl.engines import Sampling
+from pdgl.engines import Compiling, Sampling
 from pdgl.engines.progress import report, watching
 from pdgl.engines.seeds import seeded
 from pdgl.ir import Error
+from pdgl.lir.checkpoints.identity import compiled_stamp
 from pdgl.lir.checkpoints.keeper import Keeper, refuse_nested
 from pdgl.lir.distributed.agreement import start_alike
 from pdgl.lir.distributed.team import found_team
@@ -94,14 +95,17 @@ def run(
         is_ours = foci is not schedule
         if is_ours and isinstance(foci, Generator):
             stack.callback(foci.close)
-        sampling = Sampling("step", None if samples is None else int(samples), None, model.guides)
-        runner = Runner(model, schedule, foci, optimizer, seed, sampling, team, compile)
+        is_watched = callable(progress) or callback is not None or not is_plain(schedule)
+        compiling = Compiling(compiled_stamp, is_watched) if compile else None
+        draws = None if samples is None else int(samples)
+        sampling = Sampling("step", draws, None, model.guides, compiling=compiling)
+        runner = Runner(model, schedule, foci, optimizer, seed, sampling, team)
         course: Runner | Keeper = runner
         if checkpoint is not None:
             course = Keeper(runner, schedule, Path(checkpoint), checkpoint_every)
             stack.enter_context(course.keeping(steps))
-        elif not (team or callable(progress) or callback is not None):
-            runner.is_unseen = is_plain(schedule)
+        elif not (team or is_watched):
+            runner.is_unseen = True
             stack.callback(runner.release)
         while len(runner.trace) != steps:
             try:

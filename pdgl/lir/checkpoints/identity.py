@@ -1,6 +1,6 @@
 """What tells one model, data set or focus from another, in any process."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cache, partial
 from types import FunctionType
 from typing import Any
@@ -18,7 +18,7 @@ from pdgl.dsl.foci import Focus, Together
 from pdgl.dsl.functions import Fixed, Function
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.pdg import PDG
-from pdgl.lir.checkpoints.code import FLOATS, Kinds, code_digest
+from pdgl.lir.checkpoints.code import FLOATS, SCALARS, Kinds, code_digest
 from pdgl.lir.checkpoints.digests import ARRAYS, digest
 from pdgl.lir.optimisers import recipe_name, recipe_of
 
@@ -83,6 +83,12 @@ def cpd_code(cpd: Cpd, kinds: Kinds) -> str:
     """The digest of the Python that a cpd runs, if any."""
     held = [getattr(cpd, "function", None), getattr(cpd, "opaque", None), *cpd.children()]
     return code_digest(held, kinds)
+
+
+def compiled_stamp(model: ir.Model) -> Hashable:
+    """Of the code of the cpds that are functions, and of the Python values that it reads."""
+    functions: Any = (arc.cpd.function for arc in model.arcs if isinstance(arc.cpd, ir.Computed))
+    return tuple([cpd_code(function.cpd, SCALARS) for function in functions])
 
 
 def optimiser_digest(optimizer: Any, kinds: Kinds) -> str:

@@ -7,6 +7,7 @@ the VAE start from the same weights everywhere, and see the same batches.
 import itertools
 import statistics
 import warnings
+from functools import partial
 
 import numpy as np
 from racing import Race
@@ -44,11 +45,11 @@ def schools_model():
     return model + ((Mean, Spread, Offsets) >> noise >> Effects << Point(torch.tensor(EFFECTS)))
 
 
-def schools_in_pdgl(clock):
+def schools_in_pdgl(clock, compile=False):
     from pdgl import Focus, run
 
     model, step = schools_model(), Focus(gamma=1)
-    yield from rounds(clock, SCHOOL_STEPS, lambda n: run(model, step, n, compile=True).values)
+    yield from rounds(clock, SCHOOL_STEPS, lambda n: run(model, step, n, compile=compile).values)
 
 
 def schools_program(library, dist, array):
@@ -129,7 +130,7 @@ def network(inputs, hidden, outputs):
 
     net = nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
     for parameter, start in zip(net.parameters(), weights(inputs, hidden, outputs), strict=True):
-        parameter.data = torch.from_numpy(start)
+        parameter.data = torch.tensor(start)
     return net
 
 
@@ -250,28 +251,29 @@ def classifier_by_hand(clock):
     yield from rounds(clock, SGD_STEPS, steps)
 
 
+def compiled(contestant):
+    return partial(contestant, compile=True)
+
+
+against_pyro = partial(Race, peer="Pyro", rounds=5)
+schools = partial(against_pyro, theirs=schools_in_pyro, tolerance=0.02)
+vae = partial(against_pyro, theirs=vae_in_pyro, tolerance=0.005, target=1.2)
+sgd = partial(Race, peer="torch", theirs=classifier_by_hand, tolerance=1e-4, target=0.8)
+
 RACES = [
-    Race(
+    schools(
         "Eight schools, a step, compiled",
-        "Pyro",
-        5,
-        schools_in_pdgl,
-        schools_in_pyro,
-        tolerance=0.02,
-        rounds=5,
+        target=5,
+        ours=compiled(schools_in_pdgl),
         others={"NumPyro": schools_in_numpyro},
     ),
-    Race(
-        "VAE 784-400-20, a step",
-        "Pyro",
-        1.2,
-        vae_in_pdgl,
-        vae_in_pyro,
-        tolerance=0.005,
-        rounds=5,
+    schools("Eight schools, a step, not compiled", target=1, ours=schools_in_pdgl),
+    vae(
+        "VAE 784-400-20, a step, compiled",
+        ours=compiled(vae_in_pdgl),
         others={"NumPyro": vae_in_numpyro},
     ),
-    Race(
-        "SGD on a 64-128-10 MLP, a step", "torch", 0.8, classifier_in_pdgl, classifier_by_hand, 1e-4
-    ),
+    vae("VAE 784-400-20, a step, not compiled", ours=vae_in_pdgl),
+    sgd("SGD on a 64-128-10 MLP, a step, compiled", ours=compiled(classifier_in_pdgl)),
+    sgd("SGD on a 64-128-10 MLP, a step, not compiled", ours=classifier_in_pdgl),
 ]
