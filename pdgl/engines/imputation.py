@@ -13,8 +13,9 @@ import numpy as np
 from pdgl.engines import TOLERANCE, solve
 from pdgl.engines.budget import TooWideError
 from pdgl.engines.finite.lowering.problem import Problem
-from pdgl.engines.finite.optima import Request, tallied
+from pdgl.engines.finite.optima import Request
 from pdgl.engines.finite.solution import FiniteSolution
+from pdgl.engines.finite.tallies import tallied
 from pdgl.engines.graph import edges, reachable
 from pdgl.engines.objective import bracket
 from pdgl.ir import Arc, Model, Rows, Table

@@ -236,7 +236,6 @@ def chance(solution: Solution) -> dict[str, float]:
                 used &= arc.cpd.claims
             freedom = ((arc.cpd.log > -math.inf).sum(axis=targets) - 1) * used
             by_member = freedom.reshape(len(freedom), -1).sum(axis=1)[arc.slots]
-            found[arc.name] = float((np.atleast_2d(arc.beta * by_member)).mean(axis=0).sum()) / (
-                2 * size[arc.targets[0, 0]]
-            )
+            weighted = float(np.atleast_2d(arc.beta * by_member).mean(axis=0).sum())
+            found[arc.name] = weighted / (2 * size[arc.targets[0, 0]])
     return found

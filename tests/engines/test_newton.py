@@ -20,8 +20,8 @@ seeds = st.integers(0, 10**6)
 @pytest.fixture
 def steps(monkeypatch):
     """A list that gains an item with each of Newton's steps."""
-    taken, step = [], newton._Path._step
-    monkeypatch.setattr(newton._Path, "_step", lambda *a: taken.append(1) or step(*a))
+    taken, step = [], newton.Path.step
+    monkeypatch.setattr(newton.Path, "step", lambda *a: taken.append(1) or step(*a))
     return taken
 
 
@@ -43,17 +43,19 @@ def wide_model(seed, gamma, size=4):
 def test_thin_cliques_give_what_dense_ones_give(seed, gamma, monkeypatch):
     monkeypatch.setattr(convex, "sweeps", None)
     monkeypatch.setattr(convex, "TRIVIAL", math.inf)
-    model, found = wide_model(seed, gamma, size=3), []
+    model, found, joints = wide_model(seed, gamma, size=3), [], []
     for worth, unused in (math.inf, "MixedSystem"), (-1.0, "TreeSystem"):
         with monkeypatch.context() as patch:
             patch.setattr(effort, "_WORTH_THINNING", worth)
             patch.setattr(effort, "_CALLS_OF_A_THIN_STEP", -1.0)
             patch.setattr(effort, unused, None)
             found.append(engines.plan(model).solve(model, 1e-9, precise=True))
+            joints.append(found[-1].belief().marginal(range(5), {}))
     dense, thin = found
     assert dense.kind == thin.kind == "certified"
     assert thin.value == approx(dense.value, abs=1e-8)
     assert thin.blame() == approx(dense.blame(), abs=1e-6)
+    assert joints[1] == approx(joints[0], abs=1e-5)
 
 
 def test_newtons_method_reaches_a_clique_whose_matrix_would_not_fit(monkeypatch):
@@ -116,6 +118,16 @@ def test_the_steps_of_a_run_begin_where_the_last_ended(steps):
     cold = len(steps)
     pdgl.run(model, focus, 10)
     assert len(steps) - cold < 0.8 * 10 * cold
+
+
+def test_a_resumed_run_begins_its_solves_where_an_unbroken_one_would(tmp_path):
+    def logits_after(*legs, **options):
+        for steps in legs:
+            first, model = opinions([[0.8, 0.2], [0.5, 0.5]])
+            pdgl.run(model, pdgl.Focus(control={first: 0.1}), steps, **options)
+        return first.logits.tolist()
+
+    assert logits_after(2, 4, checkpoint=tmp_path / "run.pt") == logits_after(4)
 
 
 @pytest.mark.parametrize("lean", [-0.3, 0.01])

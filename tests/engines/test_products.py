@@ -17,8 +17,8 @@ from pdgl import engines, ir
 from pdgl.engines.finite import gibbs
 from pdgl.engines.finite.lowering import forest
 from pdgl.engines.finite.lowering.problem import Problem
-from pdgl.engines.finite.optima import tallied
 from pdgl.engines.finite.queries import ancestors
+from pdgl.engines.finite.tallies import tallied
 from pdgl.engines.finite.tree import junction
 
 seeds = st.integers(0, 10**6)

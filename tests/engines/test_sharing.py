@@ -10,7 +10,8 @@ from sampling import with_rows
 
 from pdgl.engines import solve
 from pdgl.engines.finite.lowering import problem, sharing
-from pdgl.engines.finite.optima import Request, tallied
+from pdgl.engines.finite.optima import Request
+from pdgl.engines.finite.tallies import tallied
 from pdgl.ir import Arc, Factor, Model, Numbered, Point, Table, Variable
 
 

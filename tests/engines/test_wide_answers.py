@@ -153,6 +153,20 @@ def test_a_guide_that_hard_arcs_make_too_slow_for_the_time_is_not_built(monkeypa
     assert (found.lower, found.upper) == (approx(0.5 * math.log(0.25 / 0.09), abs=1e-3), math.inf)
 
 
+def test_a_first_answer_that_is_already_late_builds_no_blocks(monkeypatch):
+    exact, anneal = inconsistency(spins()[0]), ladders.Particles.anneal
+
+    def slow_anneal(*given):
+        anneal(*given)
+        budget.clock.lost -= 100
+
+    monkeypatch.setattr(budget.clock, "lost", budget.clock.lost)
+    monkeypatch.setattr(ladders.Particles, "anneal", slow_anneal)
+    monkeypatch.setattr(ladders, "partition", None)
+    found = inconsistency(spins()[0], **SMALL)
+    assert found.lower <= exact.value <= found.upper < math.inf
+
+
 def test_projections_onto_hard_arcs_stop_at_the_deadline(monkeypatch):
     sweeps, sweep = [], blocks.sweep
 

@@ -6,9 +6,10 @@ import numpy as np
 from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.lowering.sharing import Sharing, block_rows
-from pdgl.engines.finite.optima import Request, Tallies
+from pdgl.engines.finite.optima import Request
 from pdgl.engines.finite.solution import FiniteSolution
 from pdgl.engines.finite.solvers.shared import calibrate_shared
+from pdgl.engines.finite.tallies import Tallies
 from pdgl.engines.interface import TOLERANCE
 from pdgl.ir import Model, Table
 from pdgl.ir.arrays import Floats

@@ -16,9 +16,10 @@ from pdgl.engines.finite.lowering.observations import Observed
 from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.lowering.terms import joined
 from pdgl.engines.finite.memo import Memo, Same
-from pdgl.engines.finite.optima import Request, Tallies, infeasible, tallied
+from pdgl.engines.finite.optima import Request
 from pdgl.engines.finite.queries.extension import belief_of, settled_problem
 from pdgl.engines.finite.solution import FiniteSolution
+from pdgl.engines.finite.tallies import Tallies, infeasible, tallied
 from pdgl.engines.objective import by_row, coefficients, times
 from pdgl.ir import Arc, Error, Factor, Guide, Model, Point, Rows, Table
 from pdgl.ir.arrays import Floats
@@ -32,10 +33,13 @@ def solve_unfitted(model: Model, request: Request, memo: Memo) -> FiniteSolution
     """Where one pass finds μ exactly, it is kept as the posterior of a guide that is fitted now."""
     problem = Problem(model, memo)
     guides, stated = sum([isinstance(arc.cpd, Guide) for arc in model.arcs]), problem.numbers
-    is_kept = guides == 1 and problem.gamma > 0 and not problem.stripped.any()
-    is_kept = is_kept and len(problem.seen.arcs) == problem.seen.stated
-    is_kept = is_kept and (stated.beta == problem.gamma * stated.alpha).all()
-    problem.whole = is_kept
+    problem.whole = is_kept = (
+        guides == 1
+        and problem.gamma > 0
+        and not problem.stripped.any()
+        and len(problem.seen.arcs) == problem.seen.stated
+        and bool((stated.beta == problem.gamma * stated.alpha).all())
+    )
     found = tallied(problem, request)
     if is_kept and found.lower == found.upper:
         memo.recall("posterior", (_posterior_key(model, problem), True), lambda: found)
@@ -49,11 +53,8 @@ def _posterior_key(fit: Model, problem: Problem) -> object:
 
 def solve_guided(model: Model, request: Request, memo: Memo) -> FiniteSolution:
     guide, *others = filter(is_fitted, model.arcs)
-    problem, source, tables = (
-        Problem(model, memo, whole=True),
-        _source(guide, model),
-        _tables(model),
-    )
+    problem = Problem(model, memo, whole=True)
+    source, tables = _source(guide, model), _tables(model)
     if others or not _fixes_everything(guide, problem, source):
         return _written_out(model, request)
     if not (is_alike := _alike(tables, _tables(source))):
@@ -116,11 +117,9 @@ def _rescored(found: Tallies, problem: Problem) -> Tallies:
     total.mass, total.information = found.mass[:places], found.information[:places]
     if problem.breaks_hard_terms(total.mass):
         return infeasible(problem)
-    weight, curvature = (
-        c[terms.term] for c in coefficients(stated.beta, stated.alpha, problem.gamma)
-    )
-    total.slope = -weight * total.claimed()
-    value = times(total.slope, stated.log).sum() + curvature @ total.informations()
+    weight, curvature = coefficients(stated.beta, stated.alpha, problem.gamma)
+    total.slope = -weight[terms.term] * total.claimed()
+    value = times(total.slope, stated.log).sum() + curvature[terms.term] @ total.informations()
     total.lower = total.upper = total.upper + value - problem.gamma * found.entropy
     return total if total.upper < math.inf else infeasible(problem)
 

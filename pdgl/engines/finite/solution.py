@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from pdgl.engines.finite.lowering.problem import Problem
-from pdgl.engines.finite.optima import Request, Tallies, tallied
+from pdgl.engines.finite.optima import Request
 from pdgl.engines.finite.queries.extension import belief_of
+from pdgl.engines.finite.tallies import Tallies, tallied
 from pdgl.engines.interface import Belief, Cases, Learner
 from pdgl.engines.objective import bracket, by_row, log_ratio, times
 from pdgl.ir import Error, Factor, LimitError, Rows, Table

@@ -13,9 +13,10 @@ from pdgl.engines.budget import SECONDS_PER_BYTE, Budget, TooWideError, allowanc
 from pdgl.engines.finite.guides import is_fitted
 from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.lowering.problem import Problem
-from pdgl.engines.finite.optima import Request, Tallies, tallied
+from pdgl.engines.finite.optima import Request
 from pdgl.engines.finite.plan import FinitePlan
 from pdgl.engines.finite.solution import FiniteSolution
+from pdgl.engines.finite.tallies import Tallies, tallied
 from pdgl.engines.interface import TOLERANCE, Belief, Plan, Sampling, Solution
 from pdgl.engines.objective import coefficients
 from pdgl.engines.wide.belief import DrawnBelief

@@ -62,10 +62,8 @@ class DrawnBelief:
     def draws(self) -> dict[int, Ints]:
         random, variables = np.random.default_rng(self.seed), int(self.problem.touched.sum())
         count = int(np.clip(_STATES // variables, _FEWEST_DRAWS, _DRAWS))
-        step, small = (
-            max(100, _AT_ONCE // variables),
-            np.min_scalar_type(self.problem.seen.sizes.max()),
-        )
+        step = max(100, _AT_ONCE // variables)
+        small = np.min_scalar_type(self.problem.seen.sizes.max())
         runs = [
             {v: states.astype(small) for v, states in self.sampler(size, random).items()}
             for size in np.diff([*range(0, count, step), count]).tolist()

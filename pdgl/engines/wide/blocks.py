@@ -88,10 +88,8 @@ class Product:
         )
         self.later, self.allowed = rank > 0, self._allowed(rank, seeds)
 
-        hard, home = (
-            np.unique(terms.term[part.layout.source[part.objective.share > 0]]),
-            absent.copy(),
-        )
+        hard = np.unique(terms.term[part.layout.source[part.objective.share > 0]])
+        home = absent.copy()
         home[hard] = pieces.tree.home[first[loose.tree.home[hard]]]
         self.full = layout = part.arrange(
             pieces.tree._replace(home=home), pieces.scopes, pieces.tree.home
@@ -102,8 +100,7 @@ class Product:
         )
         self.alive = np.ones(layout.entry_start[-1], bool)
         if forbidden.any():
-            needed = line_sums(part.layout, (part.objective.share > 0).astype(float))
-            self.alive = possible_entries(layout, forbidden, picked(needed, own))
+            self.alive = possible_entries(layout, forbidden, picked(part.needed, own))
         self.found = bool(self.alive[layout.entry_start[-2] :].sum() >= len(layout.mass))
         if self.found and not self.alive.all():
             layout = restrict(layout, self.alive).layout
@@ -158,17 +155,14 @@ class Product:
         tree, evidence, layout = self.tree, self.part.evidence, self.layout
         origin, bounds = np.flatnonzero(self.alive), self.full.group_entries
         offset = origin - bounds[bounds.searchsorted(origin, side="right") - 1]
-        offset[layout.entry_start[-2] :] = (
-            origin[layout.entry_start[-2] :] - self.full.entry_start[-2]
-        )
+        in_top = slice(layout.entry_start[-2], None)
+        offset[in_top] = origin[in_top] - self.full.entry_start[-2]
         running = np.append(0, np.exp(-state.surprise).cumsum())
 
         def draw(count: int, random: np.random.Generator) -> Ints:
             rows = random.choice(len(layout.mass), count, p=layout.mass / layout.mass.sum())
-            top, states = (
-                layout.group_start[-2] + rows,
-                np.empty((len(evidence.sizes), count), np.int32),
-            )
+            top = layout.group_start[-2] + rows
+            states = np.empty((len(evidence.sizes), count), np.int32)
             walk(tree, evidence, layout, running, offset, top, int(random.integers(2**31)), states)
             return states
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Generator, Iterator
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from pdgl.ir.arrays import Bools
 
 _FIRST_STATES, _MOST_STATES = 4.0, 2**24  # of one cluster
 _FIRST_DENSITY = 2.0  # entries of a guide's tree for each variable, over those of a mean term
+_GRACE = 0.5  # seconds past the deadline in which the first answer may still seek a guide of blocks
 _LAG = 3.0  # how much less time the ladder that is behind gets
 _SEEDS, _FIRST_PARTICLES, _PASSES = 16, 64, 40
 _ENOUGH_PARTICLES = 4000  # for blame and marginals, where hard arcs leave no bound
@@ -99,7 +99,9 @@ class Lowering:
         self._offer(seeds)
         blocks = _ladder(self._mixing, self.first_density)
         if part.objective.gamma > _COLD * part.scale:  # The first answer needs some entropy.
-            list(islice(blocks, self._components + 1))
+            for _ in range(self._components + 1):
+                if search.left.seconds > -_GRACE:
+                    next(blocks, None)
         yield
         particles = _ladder(self._annealing, _FIRST_PARTICLES)
         charged = {blocks: 0.0, particles: 0.0}
@@ -109,9 +111,8 @@ class Lowering:
             yield
             behind = particles if self.by_blocks <= self.by_particles else blocks
             is_known = max(self.by_blocks, self.by_particles) < math.inf
-            charged[chosen] += (search.spent - since) * (
-                _LAG if is_known and chosen is behind else 1
-            )
+            rate = _LAG if is_known and chosen is behind else 1
+            charged[chosen] += rate * (search.spent - since)
             if finished:
                 del charged[chosen]
 

@@ -19,37 +19,6 @@ _TINY = 1e-280
 
 
 @kernel
-def eliminated(layout: Layout, energy: Floats, temperature: Floats) -> Floats:
-    """For each group of the top, the least of E[Σ energy] − Σ temperature·H(cluster | separator)
-    over beliefs that agree along the tree. It uses up `energy`."""
-    bounds = layout.group_entries
-    message = np.empty(len(bounds) - 1)
-    for k in range(len(layout.parent)):
-        for g in range(layout.group_start[k], layout.group_start[k + 1]):
-            first, end = np.uint64(bounds[g]), np.uint64(bounds[g + 1])
-            least, total = math.inf, 0.0
-            for i in range(first, end):
-                least = min(least, energy[i])
-            if temperature[k] > 0:
-                for i in range(first, end):
-                    total += math.exp((least - energy[i]) / temperature[k])
-                least -= temperature[k] * math.log(total)
-            message[g] = least
-        if layout.parent[k] >= 0:
-            _receive(layout, k, message, energy)
-    return message[layout.group_start[-2] :]
-
-
-@kernel
-def _receive(layout: Layout, k: int, message: Floats, energy: Floats) -> None:
-    up = layout.parent[k]
-    above = energy[layout.entry_start[up] : layout.entry_start[up + 1]]
-    link = layout.link[layout.link_start[k] :]
-    for i in range(len(above)):
-        above[i] += message[link[i]]
-
-
-@kernel
 def advance(
     layout: Layout,
     energy: Floats,
@@ -65,8 +34,12 @@ def advance(
     level, inner = np.empty(len(message)), np.empty(len(message))
     highest, total = np.empty(len(layout.mass)), np.empty(len(layout.mass))
     for k in range(len(layout.parent)):
-        if layout.parent[k] >= 0:
-            _receive(layout, k, message, energy)
+        up = layout.parent[k]
+        if up >= 0:
+            above = energy[layout.entry_start[up] : layout.entry_start[up + 1]]
+            link = layout.link[layout.link_start[k] :]
+            for i in range(len(above)):
+                above[i] += message[link[i]]
         cooling = 1 / (epsilon + temperature[k])
         for row in range(len(highest)):
             highest[row], total[row] = -math.inf, 0.0

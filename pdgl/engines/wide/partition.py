@@ -32,9 +32,8 @@ def couplings(part: Part) -> Couplings:
     hard = np.bincount(owner, part.objective.share, count) > 0
     by_shape: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for t in terms.tolist():
-        by_shape[tuple(sizes[scopes.scope[scopes.start[t] : scopes.start[t + 1]]].tolist())].append(
-            t
-        )
+        scope = scopes.scope[scopes.start[t] : scopes.start[t + 1]]
+        by_shape[tuple(sizes[scope].tolist())].append(t)
     found: Couplings = defaultdict(float)
     for shape, members in by_shape.items():
         log = problem.numbers.log[scopes.table_start[members, None] + np.arange(math.prod(shape))]

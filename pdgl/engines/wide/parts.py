@@ -19,8 +19,7 @@ from pdgl.engines.finite.lowering.problem import Piece, Problem
 from pdgl.engines.finite.solvers.certificate import FEASIBLE, score
 from pdgl.engines.finite.tree.elimination import Tree
 from pdgl.engines.finite.tree.layout import Layout, Scopes, clique_sizes, lay_out
-from pdgl.engines.finite.tree.passes import line_sums, spread, tally
-from pdgl.engines.kernel import kernel
+from pdgl.engines.finite.tree.passes import line_sums, spread, tally, top_groups
 from pdgl.ir.arrays import Bools, Floats, Ints
 
 Scope = Sequence[int]
@@ -138,6 +137,18 @@ class Part:
         stated = stated[(stated > 0) & (stated < math.inf)]
         return stated if len(stated) else np.ones(1)
 
+    @cached_property
+    def needed(self) -> Floats:
+        """By cell, how many hard cells its line has."""
+        return line_sums(self.layout, (self.objective.share > 0).astype(float))
+
+    def states(self, start: Ints, scope: Ints) -> Ints:
+        """The joint states of each of some `flattened` scopes."""
+        counts = np.ones(len(start) - 1, np.int64)
+        owner = np.arange(len(counts)).repeat(np.diff(start))
+        np.multiply.at(counts, owner, self.evidence.sizes[scope])
+        return counts
+
     def measure(self, tree: Tree, homes: Ints) -> tuple[float, float]:
         """The entries of `tree`, and about the bytes that they take with a table in each home."""
         sizes = clique_sizes(tree, self.evidence)
@@ -152,9 +163,8 @@ class Part:
         An extra table has cells and one line for each row of data, and places after the terms'.
         """
         terms, by_row = self.loose.problem.terms.scopes, self.loose.problem.by_row
-        sizes = self.evidence.sizes.tolist()
-        tables = np.array([math.prod(sizes[v] for v in scope) for scope in extra], np.int64)
         start, scope = flattened(extra)
+        tables = self.states(start, scope)
         scopes = Scopes(
             np.append(terms.start, terms.start[-1] + start[1:]),
             np.append(terms.scope, scope),
@@ -240,19 +250,3 @@ def by_top(layout: Layout, values: Floats) -> Floats:
         return values.sum(keepdims=True)
     groups = np.add.reduceat(values, layout.group_entries[:-1])
     return np.bincount(top_groups(layout), groups).astype(float)
-
-
-@kernel
-def top_groups(layout: Layout) -> Ints:
-    """For each group, the group of the top that it lies under."""
-    bounds = layout.group_entries
-    under = np.full(len(bounds) - 1, 0)
-    for g in range(len(layout.mass)):
-        under[layout.group_start[-2] + g] = g
-    for k in range(len(layout.parent) - 2, -1, -1):
-        up = layout.parent[k]
-        shift = layout.link_start[k] - layout.entry_start[up]
-        for g in range(layout.group_start[up], layout.group_start[up + 1]):
-            for i in range(bounds[g], bounds[g + 1]):
-                under[layout.link[shift + i]] = under[g]
-    return under

@@ -15,11 +15,11 @@ import numpy as np
 
 from pdgl.engines.finite.solvers.certificate import Objective, centred, refutes
 from pdgl.engines.finite.tree.layout import Layout
-from pdgl.engines.finite.tree.passes import line_sums, spread, tally
+from pdgl.engines.finite.tree.passes import collect_at, line_sums, spread, tally, top_groups
 from pdgl.engines.finite.tree.support import possible_entries, restrict
 from pdgl.engines.wide.clusters import Clusters
-from pdgl.engines.wide.messages import advance, eliminated, reconcile
-from pdgl.engines.wide.parts import Part, picked, top_groups
+from pdgl.engines.wide.messages import advance, reconcile
+from pdgl.engines.wide.parts import Part, flattened, picked
 from pdgl.ir.arrays import Bools, Floats, Ints
 
 _EPSILON = 0.3  # times a typical confidence
@@ -40,8 +40,7 @@ class Relaxation:
         layout = part.arrange(clusters.tree, [t.scope for t in clusters.ties for _ in "12"], ends)
         own, partner = part.match(layout), _partners(part, clusters, layout)
         if (forbidden := (own < 0) & ~part.is_extra(layout)).any():
-            hard = line_sums(part.layout, (part.objective.share > 0).astype(float))
-            alive = _possible(layout, forbidden, picked(hard, own), partner)
+            alive = _possible(layout, forbidden, picked(part.needed, own), partner)
             if alive[layout.entry_start[-2] :].sum() < len(layout.mass):
                 self.lower = math.inf
                 return
@@ -78,7 +77,7 @@ class Relaxation:
 
         multiplier = centred(layout, share, self.multiplier)
         potential = cost + curvature * self.log_q - multiplier
-        rows = eliminated(layout, spread(layout, potential), gamma * self.weight)
+        rows, _ = collect_at(layout, spread(layout, potential), gamma * self.weight)
         bound = float(rows @ layout.mass - _ROUNDING * np.abs(potential).sum())
         if math.isfinite(bound + self.weight.sum()):  # A round that overflowed proves nothing.
             self.sweeps = min(self.sweeps + (bound < self.latest), _MOST_SWEEPS)
@@ -91,8 +90,7 @@ class Relaxation:
 
 def _partners(part: Part, clusters: Clusters, layout: Layout) -> Ints:
     """For each cell of a tie, that on the other side; −1 for any other cell."""
-    sizes = part.evidence.sizes.tolist()
-    tables = np.repeat([math.prod(sizes[v] for v in tie.scope) for tie in clusters.ties], 2)
+    tables = part.states(*flattened([tie.scope for tie in clusters.ties])).repeat(2)
     places, tied = len(part.loose.problem.terms.term), part.is_extra(layout)
     side = (places + tables.cumsum()).searchsorted(layout.source[tied], side="right")
     source = np.full(len(tied), -1)

@@ -1,5 +1,6 @@
 """A bracket on a wide model, with the statistics of the guide that gives its upper end."""
 
+import copy
 import math
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,10 +18,11 @@ from pdgl.engines.budget import (
     in_words,
 )
 from pdgl.engines.finite.lowering.problem import Problem
-from pdgl.engines.finite.optima import Request, Tallies, infeasible
+from pdgl.engines.finite.optima import Request
 from pdgl.engines.finite.queries.ancestors import extended
 from pdgl.engines.finite.solution import FiniteSolution
 from pdgl.engines.finite.solvers.certificate import Goal, Optimum
+from pdgl.engines.finite.tallies import Tallies, infeasible
 from pdgl.engines.interface import Belief
 from pdgl.engines.objective import log_ratio
 from pdgl.engines.wide.belief import DrawnBelief
@@ -41,11 +43,8 @@ def solve_wide(problem: Problem, request: Request, budget: Budget) -> "WideSolut
     now, (deadline, memory) = clock(), allowance()
     deadline = now + WIDE_SECONDS if deadline == math.inf else deadline
     latest = deadline + max(deadline - now, 0) + _GRACE
-    total, random, rows = (
-        Tallies(problem),
-        np.random.default_rng(request.seed),
-        len(problem.forest.rows),
-    )
+    total, rows = Tallies(problem), len(problem.forest.rows)
+    random = np.random.default_rng(request.seed)
     draws: list[tuple[float, Draw]] = []
     convex, all_found, left, pace = True, True, rows, math.inf
     for done, part in enumerate(_parts(Loose(problem))):
@@ -150,8 +149,8 @@ class WideSolution(FiniteSolution):
         problem = self.problem
         if not problem.stripped.any() or not self._draws:
             return self
-        total, scopes = Tallies(problem), problem.terms.scopes
-        vars(total).update(vars(self.tallies), mass=self.tallies.mass.copy())
+        total, scopes = copy.copy(self.tallies), problem.terms.scopes
+        total.mass = total.mass.copy()
         for t in problem.stripping.tolist():
             scope = scopes.scope[scopes.start[t] : scopes.start[t + 1]].tolist()
             states = tuple(self._drawn.draws[v] for v in scope)

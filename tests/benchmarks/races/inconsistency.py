@@ -1,12 +1,14 @@
 """The inconsistency of the reference families, beside Clarabel on the same junction tree.
 
 pdgl's time is one `inconsistency(m)`: lowering, planning, solving and certifying to 1e-6.
-Clarabel's is its solver alone, without building its matrices. It has no warm start.
+Clarabel's is its solver alone, without building its matrices. It has no warm start. It stops at its
+default tolerance of 1e-8, and the first race also shows it stopping at 1e-6, which proves no bound.
 """
 
 import itertools
 import time
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 from racing import Race
@@ -101,14 +103,28 @@ def clarabel(cases, changing, clock):
         yield [conic(problem, clock) for problem in problems]
 
 
-def against_clarabel(work, target, ours, cases, changing=False):
+def loose_clarabel(clock):
+    module = reference("conic").clarabel
+    settings = module.DefaultSettings()
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-6
+    with patch.object(module, "DefaultSettings", lambda: settings):
+        yield from clarabel(USUAL, False, clock)
+
+
+def against_clarabel(work, target, ours, cases, changing=False, **more):
     # Where Clarabel stops short of its own tolerance, it vouches only for this one.
     theirs = partial(clarabel, cases, changing)
-    return Race(work, "Clarabel", target, ours, theirs, tolerance=5e-5, rounds=3, floor=2)
+    return Race(work, "Clarabel", target, ours, theirs, tolerance=5e-5, rounds=3, floor=2, **more)
 
 
 RACES = [
-    against_clarabel("Inconsistency of a new model", 20, partial(new_models, USUAL), USUAL),
+    against_clarabel(
+        "Inconsistency of a new model",
+        20,
+        partial(new_models, USUAL),
+        USUAL,
+        others={"Clarabel at 1e-6": loose_clarabel},
+    ),
     against_clarabel("The same, on 40 tangles at γ = 0", 2, partial(new_models, TANGLES), TANGLES),
     against_clarabel(
         "The same after a small change of every table", 50, changed_models, USUAL, True

@@ -92,7 +92,8 @@ class Forest:
     @shielded()
     def _measured(self) -> tuple[Floats, float]:
         parts = [_measure(self.tree, self.evidence(rows), self.by_row) for rows in self._runs()]
-        return np.sum([sizes for sizes, _ in parts], axis=0), sum(total for _, total in parts)
+        sizes, totals = zip(*parts, strict=True)
+        return sum(sizes[1:], sizes[0]), sum(totals)
 
     def evidence(self, rows: slice) -> Evidence:
         """What some rows observe, as kernels take it: the last column is the row variable."""
@@ -190,9 +191,8 @@ def _measure(tree: Tree, evidence: Evidence, by_row: Bools) -> tuple[Floats, flo
     """The entries of each clique, and the bytes that solving on them takes."""
     sizes, total = clique_sizes(tree, evidence), 0.0
     for k in range(len(sizes)):
-        total += _BYTES_PER_ENTRY * sizes[k] + (
-            4 * sizes[tree.parent[k]] if k + 1 < len(sizes) else 0
-        )
+        above = sizes[tree.parent[k]] if k + 1 < len(sizes) else 0.0
+        total += _BYTES_PER_ENTRY * sizes[k] + 4 * above
     for term, home in enumerate(tree.home):
         if home >= 0:
             total += sizes[home] * (4 + _BYTES_PER_ENTRY * by_row[term])

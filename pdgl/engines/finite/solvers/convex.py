@@ -7,8 +7,8 @@ import numpy as np
 from pdgl.engines.budget import allowance
 from pdgl.engines.finite.solvers.certificate import Goal, Objective, Optimum
 from pdgl.engines.finite.solvers.effort import PATIENCE, TRIVIAL, Effort
-from pdgl.engines.finite.solvers.newton import newton
 from pdgl.engines.finite.solvers.sweeps import sweeps
+from pdgl.engines.finite.solvers.warm import newton
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.passes import collect, distribute, spread
 from pdgl.engines.finite.tree.support import restrict

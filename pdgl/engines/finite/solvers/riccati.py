@@ -41,11 +41,8 @@ class Factors(NamedTuple):
 
 def allocate(layout: Layout, size: Ints) -> Factors:
     cliques, entries = len(size), layout.entry_start[-1]
-    start, child, sibling = (
-        np.zeros(cliques + 1, np.int64),
-        np.empty_like(size),
-        np.empty_like(size),
-    )
+    start = np.zeros(cliques + 1, np.int64)
+    child, sibling = np.empty_like(size), np.empty_like(size)
     numbers = _arrange(layout.parent, size, start, child, sibling)
     order, pivot = np.empty(entries, np.uint32), np.empty(entries, np.uint32)
     return Factors(size, start, np.empty(numbers), order, pivot, child, sibling)
@@ -119,10 +116,9 @@ def factorise_tree(
         child = first_child[k]
         while child >= 0:
             size = sizes[child]
+            shift = size - group_start[child + 1]  # from a child's group to its unknown
             for a in range(n):
-                group[a] = own_group = (
-                    link[link_start[child] + order[a]] - group_start[child + 1] + size
-                )
+                group[a] = own_group = link[link_start[child] + order[a]] + shift
                 row = np.uint64(matrix_start[child] + own_group * size)
                 for b in range(a + 1):
                     H[a, b] += matrices[row + group[b]]

@@ -1,4 +1,4 @@
-"""The arithmetic of one step of `newton`, in as few calls as its linear solves allow."""
+"""The arithmetic of one step of `newton.Path`, in as few calls as its linear solves allow."""
 
 import math
 
@@ -24,10 +24,8 @@ _TO_BOUNDARY = 0.95  # of the way to x = 0 or z = 0 that a step may go; more if 
 _FASTEST = 1e-3  # the least share of x·z that a step aims to leave
 _LONGEST = 5.0  # change of a log q in one step
 _NEAR = 1e-4  # logs this close have a mean that is the arithmetic one
-_BOLDEST, _HALVINGS = (
-    30.0,
-    7,
-)  # how far a step may go past the first entry that blocks it; see `_length`
+_BOLDEST = 30.0  # how many times as far as the first entry that blocks it a step may go
+_HALVINGS = 7  # in the search for that length
 
 Pace = tuple[float, float, int]
 """The mean x·z, the least to aim at, and how many entries may not block the step."""

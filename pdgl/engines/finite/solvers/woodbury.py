@@ -14,7 +14,7 @@ from pdgl.engines.finite.solvers.cholesky import backwards, factorise, forwards
 from pdgl.engines.finite.solvers.riccati import Factors, Hessian
 from pdgl.engines.finite.solvers.systems import TreeSystem
 from pdgl.engines.finite.tree.layout import Layout
-from pdgl.engines.finite.tree.passes import spread, tally
+from pdgl.engines.finite.tree.passes import spread, tally, top_groups
 from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Bools, Floats, Ints
 
@@ -30,8 +30,8 @@ class Coupling(NamedTuple):
 
 def separate_rows(layout: Layout, nonlinear: Bools) -> Coupling:
     rows, cliques = len(layout.mass), len(layout.parent)
-    entry_row, group_row, shared = _owners(layout)
-    each = np.arange(cliques)
+    each, group_row = np.arange(cliques), top_groups(layout)
+    entry_row = group_row.repeat(np.diff(layout.group_entries))
 
     def starts(row: Ints, start: Ints) -> Ints:
         owner = np.repeat(each, np.diff(start)) * rows + row
@@ -54,34 +54,24 @@ def separate_rows(layout: Layout, nonlinear: Bools) -> Coupling:
         map_start=layout.map_start[term] + within.ravel()[home],
         cell_start=np.zeros(len(home) + 1, np.int64),
     )
-    cells = np.flatnonzero(nonlinear & shared[layout.line])
+    cells = np.flatnonzero(nonlinear & _shared_lines(layout, entry_row)[layout.line])
     number = np.full(len(nonlinear), -1)
     number[cells] = np.arange(len(cells))
     return Coupling(apart, cells, number, np.unique(layout.line[cells], return_inverse=True)[1])
 
 
 @kernel
-def _owners(layout: Layout) -> tuple[Ints, Ints, Bools]:
-    """The row of each entry and of each group, and for each line whether two rows reach it."""
-    bounds = layout.group_entries
-    entry_row, group_row = np.full(bounds[-1], 0), np.full(len(bounds) - 1, 0)
+def _shared_lines(layout: Layout, entry_row: Ints) -> Bools:
+    """For each line, whether two rows reach it."""
     reached, shared = np.full(len(layout.line), -1), np.full(len(layout.line), False)
-    for row in range(len(layout.mass)):
-        group_row[layout.group_start[-2] + row] = row
-    for k in range(len(layout.parent) - 1, -1, -1):
-        for i in range(layout.link_start[k + 1] - layout.link_start[k]):
-            above = layout.entry_start[layout.parent[k]] + i
-            group_row[layout.link[layout.link_start[k] + i]] = entry_row[above]
-        for g in range(layout.group_start[k], layout.group_start[k + 1]):
-            for i in range(bounds[g], bounds[g + 1]):
-                entry_row[i] = group_row[g]
+    for k in range(len(layout.parent)):
         for t in range(layout.term_start[k], layout.term_start[k + 1]):
             for i in range(layout.map_start[t + 1] - layout.map_start[t]):
                 line = layout.line[layout.cell_map[layout.map_start[t] + i]]
                 row = entry_row[layout.entry_start[k] + i]
                 shared[line] |= reached[line] >= 0 and reached[line] != row
                 reached[line] = row
-    return entry_row, group_row, shared
+    return shared
 
 
 class RowSystem:

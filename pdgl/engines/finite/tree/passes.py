@@ -6,7 +6,7 @@ import numpy as np
 
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.kernel import kernel
-from pdgl.ir.arrays import Floats
+from pdgl.ir.arrays import Floats, Ints
 
 
 @kernel
@@ -54,9 +54,16 @@ def collect(layout: Layout, energy: Floats, temperature: float) -> tuple[Floats,
     temperature 0 is the minimum, and μ(entry | group). `energy` becomes the excess over the group's
     own such value: −temperature·log μ(entry | group), or at 0 the regret of choosing the entry.
     """
+    return collect_at(layout, energy, np.full(len(layout.parent), temperature))
+
+
+@kernel
+def collect_at(layout: Layout, energy: Floats, temperatures: Floats) -> tuple[Floats, Floats]:
+    """`collect`, with a temperature for each clique. It finds the least of
+    E[Σ energy] − Σ temperature·H(clique | separator) over marginals that agree along the tree."""
     bounds = layout.group_entries
     conditional, message = np.zeros(len(energy)), np.empty(len(bounds) - 1)
-    for k in range(len(layout.parent)):
+    for k, temperature in enumerate(temperatures):
         for g in range(layout.group_start[k], layout.group_start[k + 1]):
             first, end = np.uint64(bounds[g]), np.uint64(bounds[g + 1])
             least, total = math.inf, 0.0
@@ -138,3 +145,19 @@ def regrets(layout: Layout, energy: Floats) -> Floats:
             for i in range(bounds[g], bounds[g + 1]):
                 regret[i] += reach[g]
     return regret
+
+
+@kernel
+def top_groups(layout: Layout) -> Ints:
+    """For each group, the group of the top that it lies under."""
+    bounds = layout.group_entries
+    under = np.full(len(bounds) - 1, 0)
+    for g in range(len(layout.mass)):
+        under[layout.group_start[-2] + g] = g
+    for k in range(len(layout.parent) - 2, -1, -1):
+        up = layout.parent[k]
+        shift = layout.link_start[k] - layout.entry_start[up]
+        for g in range(layout.group_start[up], layout.group_start[up + 1]):
+            for i in range(bounds[g], bounds[g + 1]):
+                under[layout.link[shift + i]] = under[g]
+    return under
