@@ -14,11 +14,11 @@ from pdgl.dsl.schedules import is_plain, next_focus
 from pdgl.engines import Sampling
 from pdgl.ir import Error
 from pdgl.ir.arrays import Floats
-from pdgl.lir.checkpoints.code import FLOATS
-from pdgl.lir.checkpoints.identity import FocusDigests, cpd_code
 from pdgl.lir.distributed.agreement import Turns, end_alike
 from pdgl.lir.distributed.sharding import Sharding
 from pdgl.lir.distributed.team import Team
+from pdgl.lir.fingerprints.code import FLOATS
+from pdgl.lir.fingerprints.models import FocusDigests, cpd_code
 from pdgl.lir.hidden import warn_of_symmetry
 from pdgl.lir.marginalising import Marginalising
 from pdgl.lir.prepare import Views

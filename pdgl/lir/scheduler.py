@@ -20,10 +20,10 @@ from pdgl.engines import Compiling, Sampling
 from pdgl.engines.progress import report, watching
 from pdgl.engines.seeds import seeded
 from pdgl.ir import Error
-from pdgl.lir.checkpoints.identity import compiled_stamp
 from pdgl.lir.checkpoints.keeper import Keeper, refuse_nested
 from pdgl.lir.distributed.agreement import start_alike
 from pdgl.lir.distributed.team import found_team
+from pdgl.lir.fingerprints.models import compiled_stamp
 from pdgl.lir.optimisers import recipe_of
 from pdgl.lir.runner import Runner
 from pdgl.lir.trace import Step, Trace

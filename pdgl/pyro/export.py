@@ -38,7 +38,7 @@ from pdgl.ir.checks import check_rows
 from pdgl.ir.cpds import row_masses
 from pdgl.ir.errors import suggestion
 from pdgl.pyro.emitting import Emitter, support_of
-from pdgl.pyro.generators import Improper, Story, follow
+from pdgl.pyro.story import Improper, Story, follow
 
 Callables = tuple[Callable[..., None], Callable[..., None]]
 

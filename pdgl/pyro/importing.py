@@ -17,10 +17,10 @@ from torch import Tensor
 from pdgl.dsl.chains import stating
 from pdgl.dsl.operands import kind_of
 from pdgl.dsl.pdg import PDG
+from pdgl.dsl.random_states import random_states_kept
 from pdgl.ir import Error
 from pdgl.pyro.claims import Claims
 from pdgl.pyro.computations import Computation
-from pdgl.pyro.randomness import generators_kept
 from pdgl.pyro.recorder import Recorder
 from pdgl.pyro.sites import Program, Run
 from pdgl.pyro.store import Param, private_params
@@ -56,7 +56,7 @@ def from_pyro(
         # It runs the model for itself, whose observations are no part of the guide.
         guide = pyro.poutine.block(guide, hide_fn=lambda site: site["is_observed"])
     bound = None if guide is None else partial(guide, *args, **kwargs)
-    with generators_kept(), torch.enable_grad(), private_params() as known:
+    with random_states_kept(), torch.enable_grad(), private_params() as known:
         program, first = _first_run(Program(partial(model, *args, **kwargs), bound))
         with pyro.validation_enabled(False):
             return stating(PDG(list(_arcs(program, first, known)), gamma=1))

@@ -20,9 +20,9 @@ from torch.distributions import Distribution, Transform
 from torch.distributions.constraints import Constraint
 from torch.overrides import TorchFunctionMode
 
+from pdgl.dsl.random_states import torch_states
 from pdgl.dsl.tensors import is_live
 from pdgl.pyro.aliases import gathered, on_a_copy, places_in, scattered, storage_of, written_by
-from pdgl.pyro.randomness import torch_states
 from pdgl.pyro.tape import Blueprint, Bound, Ref, Tape, leaves, refs_in
 
 _METADATA = {"__get__", "__len__", "__repr__", "__dir__", "dim", "size", "numel", "nelement"}

@@ -12,10 +12,10 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 from torch.distributions import Distribution, biject_to, constraints
 
+from pdgl.dsl.random_states import other_states
 from pdgl.ir import Error
 from pdgl.ir.errors import listed
 from pdgl.pyro.distributions import bare, example, states_of
-from pdgl.pyro.randomness import other_states
 from pdgl.pyro.recorder import RANDOM, Recorder
 from pdgl.pyro.tape import Ref
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pdgl.dsl.random_states import random_states_kept
 from pdgl.pyro.claims import Claim
 from pdgl.pyro.computations import Computation
 from pdgl.pyro.distributions import example
-from pdgl.pyro.randomness import cuda_devices
 from pdgl.pyro.sites import Run, Site
 
 _NUDGE = 0.1
@@ -106,7 +106,7 @@ def _draws_agree(
 ) -> bool:
     """A distribution may draw from other tensors than those that it scores with."""
     rebuilt = computation.at([values[0][None] for values in draws], (1,))
-    with torch.random.fork_rng(cuda_devices()):
+    with random_states_kept():
         found = example(rebuilt)
     return agree(found, example(claim.of(sites[0])))
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pdgl.formats.files import write_bytes
 from pdgl.ir import Error, Location
-from pdgl.lir.checkpoints.digests import digest
+from pdgl.lir.fingerprints.digests import digest
 
 FORMAT, VERSION = "pdgl checkpoint", 1
 

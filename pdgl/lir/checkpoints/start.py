@@ -11,9 +11,9 @@ from pdgl.dsl.schedules import shuffle_state
 from pdgl.ir import Error
 from pdgl.ir.errors import listed
 from pdgl.lir.checkpoints import states
-from pdgl.lir.checkpoints.code import VALUES
-from pdgl.lir.checkpoints.digests import digest
-from pdgl.lir.checkpoints.identity import arc_digests, differing, optimiser_digest
+from pdgl.lir.fingerprints.code import VALUES
+from pdgl.lir.fingerprints.digests import digest
+from pdgl.lir.fingerprints.models import arc_digests, differing, optimiser_digest
 from pdgl.lir.runner import Runner
 
 

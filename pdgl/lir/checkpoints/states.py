@@ -14,8 +14,8 @@ from pdgl.dsl.pdg import PDG
 from pdgl.dsl.tables import Table
 from pdgl.ir import Error
 from pdgl.lir.averaging import RunningAverage
-from pdgl.lir.checkpoints.digests import digest
 from pdgl.lir.checkpoints.file import plain
+from pdgl.lir.fingerprints.digests import digest
 from pdgl.lir.moments import Moments
 from pdgl.lir.optimisers import RESTORED, recipe_name
 

@@ -15,11 +15,11 @@ from pdgl.dsl.schedules import set_shuffle_state, shuffle_state
 from pdgl.ir import Error
 from pdgl.ir.errors import listed
 from pdgl.lir.checkpoints import states
-from pdgl.lir.checkpoints.code import NUMBERS
-from pdgl.lir.checkpoints.digests import digest
-from pdgl.lir.checkpoints.identity import arc_digests, differing
 from pdgl.lir.checkpoints.watch import Watch
 from pdgl.lir.distributed.team import Broken, Team
+from pdgl.lir.fingerprints.code import NUMBERS
+from pdgl.lir.fingerprints.digests import digest
+from pdgl.lir.fingerprints.models import arc_digests, differing
 
 _DRIFT = 1e-3
 """Unlike processors round differently, but values further apart than this are of unlike models."""

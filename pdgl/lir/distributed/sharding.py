@@ -25,13 +25,13 @@ Solve = Callable[[Plan, ir.Model, Sampling], Solution]
 
 _KINDS = get_args(Kind)
 
-_WHOLE = [
-    None,
-    "",
-    "its automatic guides have numbers for each row. Add an encoder, as in Guide(encoder)",
-    "a module keeps statistics of the rows in its buffers",
-]
-"""What a shard may find, by its number: no fault, one that will pass, and two that will not."""
+_PASSING = ""
+_GUIDED_BY_ROW = (
+    "its automatic guides have numbers for each row. Add an encoder, as in Guide(encoder)"
+)
+_BUFFERED = "a module keeps statistics of the rows in its buffers"
+_FAULTS = [None, _PASSING, _GUIDED_BY_ROW, _BUFFERED]
+"""Why a shard may not stand alone. The processes send each other places in this list."""
 
 
 class Sharding:
@@ -75,7 +75,7 @@ class Sharding:
             raise Inseparable
         excess = correction(model, data, shard, sampling.controlled or ())
         noise, state = Noise(sampling.seed, self._team.rank), torch.get_rng_state()
-        own, error, fault = None, None, 0
+        own, error, fault = None, None, None
         try:
             with self._buffers.borrowed(), noise.drawn(shard):
                 guides: Any = _SharedGuides(sampling.guides)
@@ -83,17 +83,18 @@ class Sharding:
                 own = solve(
                     *cut(plan, model, data, shard), replace(sampling, seed=seed, guides=guides)
                 )
-            fault = 3 * self._buffers.were_changed
+            fault = _BUFFERED if self._buffers.were_changed else None
         except Inseparable as inseparable:
-            fault = _WHOLE.index(str(inseparable))
+            fault = str(inseparable)
         except Error as caught:
             error = caught
         numbers = [0.0] * 7 if own is None else _summary(own, shard.share, excess)
-        found = self._team.gather("a solve", [fault, noise.has_drawn_alone, *numbers], error)
+        header = [_FAULTS.index(fault), noise.has_drawn_alone, *numbers]
+        found = self._team.gather("a solve", header, error)
         faults, alone, kinds, learnt, forced = found[:, :5].T
-        if faults.any():
-            self._is_hopeless = faults.max() > 1
-            raise Inseparable(_WHOLE[int(faults.max())])
+        if (worst := _FAULTS[int(faults.max())]) is not None:
+            self._is_hopeless = worst != _PASSING
+            raise Inseparable(worst)
         assert own is not None
         value, lower, upper, variance = map(sum, found[:, 5:].T.tolist())
         # Diagnosis of an infinite value needs all the rows, and so do random starts.
@@ -141,5 +142,5 @@ class _SharedGuides(UserDict[str, Any]):
         if (guide := self.data.get(key)) is None:
             raise Inseparable
         if len((guide if isinstance(guide, dict) else guide.state())["parameters"]) > 1:
-            raise Inseparable(_WHOLE[2])
+            raise Inseparable(_GUIDED_BY_ROW)
         return guide

@@ -14,7 +14,7 @@ from torch.distributions import Distribution, Transform
 from torch.distributions.utils import lazy_property
 
 from pdgl.dsl.closures import is_library, is_users, values_read
-from pdgl.lir.checkpoints.digests import ARRAYS, digest
+from pdgl.lir.fingerprints.digests import ARRAYS, digest
 
 Kinds = tuple[type, ...]
 """The kinds of value that count, of those that a function reads."""

@@ -18,8 +18,8 @@ from pdgl.dsl.foci import Focus, Together
 from pdgl.dsl.functions import Fixed, Function
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.pdg import PDG
-from pdgl.lir.checkpoints.code import FLOATS, SCALARS, Kinds, code_digest
-from pdgl.lir.checkpoints.digests import ARRAYS, digest
+from pdgl.lir.fingerprints.code import FLOATS, SCALARS, Kinds, code_digest
+from pdgl.lir.fingerprints.digests import ARRAYS, digest
 from pdgl.lir.optimisers import recipe_name, recipe_of
 
 
