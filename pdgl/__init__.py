@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from pdgl.ir.errors import InfiniteError as InfiniteError
     from pdgl.ir.errors import LimitError as LimitError
     from pdgl.lir.averaging import RunningAverage as RunningAverage
+    from pdgl.lir.reporting import report as report
     from pdgl.lir.scheduler import run as run
     from pdgl.lir.trace import Step as Step
     from pdgl.lir.trace import Trace as Trace
@@ -72,6 +73,7 @@ _EXPORTS = {
     "dsl.variables": ["Real", "Var"],
     "ir.errors": ["Error", "InfiniteError", "LimitError"],
     "lir.averaging": ["RunningAverage"],
+    "lir.reporting": ["report"],
     "lir.scheduler": ["run"],
     "lir.trace": ["Step", "Trace"],
     "peers.pgmpy": ["from_pgmpy", "to_pgmpy"],

@@ -8,12 +8,12 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from pdgl.commands import check, convert, draw, explain, fit, query, run
+from pdgl.commands import check, convert, draw, explain, fit, query, report, run
 from pdgl.commands.outcomes import Status, note
 from pdgl.formats.reading import NETWORKS
 from pdgl.ir import Error, LimitError
 
-COMMANDS = check, query, run, fit, explain, draw, convert
+COMMANDS = check, query, run, fit, explain, draw, report, convert
 
 _EXTENSIONS = ".pdgl", *NETWORKS, ".evid", ".csv", ".tsv"
 

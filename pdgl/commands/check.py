@@ -19,14 +19,12 @@ from pdgl.commands.inputs import (
 from pdgl.commands.outcomes import Status, note
 from pdgl.ir import Error, LimitError, Model
 from pdgl.ir.checks import check_arc
+from pdgl.show.limits import MOST_ARCS_FOR_SUSPECTS
 from pdgl.show.progress import progress_bar
 
 if TYPE_CHECKING:
     from pdgl.engines import Solution
     from pdgl.show.findings import Findings
-
-MOST_ARCS_FOR_SUSPECTS = 200
-"""Finding suspects takes many solves, so a larger model gets them only on request."""
 
 _SUSPECTS = f"seek suspects (by default, for up to {MOST_ARCS_FOR_SUSPECTS} arcs)"
 

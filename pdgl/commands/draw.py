@@ -9,7 +9,8 @@ from pdgl.commands.check import add_examination, examined, trusting
 from pdgl.commands.inputs import focused, read, repeated
 from pdgl.commands.outcomes import Status, note
 from pdgl.formats.writing import check_document
-from pdgl.ir import Error, Extern
+from pdgl.ir import Error, Extern, Model
+from pdgl.show.limits import DRAWING_SECONDS
 from pdgl.show.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -53,13 +54,13 @@ def main(options: argparse.Namespace) -> Status:
     model = trusting(read(options, externs=True), options.trust)
     view, findings, notes = View(*focused(model, options)), None, []
     with progress_bar("Drawing"):
-        if options.no_blame:
+        if options.no_blame or not view.seen.arcs:
             pass
         elif any(isinstance(arc.cpd, Extern) for arc in view.seen.arcs):
             notes.append("No blame is shown, since an extern arc needs Python.")
         else:
             try:
-                findings = examined(view.seen, options)
+                findings = examined(view.seen, _hurried(view.seen, options))
             except Error as error:
                 notes.append(f"No blame is shown. {error}")
         drawing = draw(model, findings, view, scope, notes)
@@ -74,6 +75,16 @@ def main(options: argparse.Namespace) -> Status:
     else:
         console.show([console.prose("\n".join([*drawing.notes, f"Saved to {options.output}."]))])
     return Status.DONE
+
+
+def _hurried(model: Model, options: argparse.Namespace) -> argparse.Namespace:
+    """With a limit on the time, unless one would give a worse answer than `check` gets quickly."""
+    from pdgl.engines.imputation import has_many_missing_cells
+
+    if options.seconds is not None or options.suspects or not model.is_tabular:
+        return options
+    seconds = None if model.gamma is None and has_many_missing_cells(model) else DRAWING_SECONDS
+    return argparse.Namespace(**vars(options) | {"seconds": seconds})
 
 
 def scope_of(options: argparse.Namespace) -> "Scope":

@@ -18,13 +18,17 @@ EXAMPLE = "pdgl run examples/smoking.pdgl --control study -o resolved.pdgl"
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    repeated(parser, "--control", "ARC", "fully control this arc; may be a glob, and repeated")
-    parser.add_argument("--steps", type=int, metavar="N", help="take at most this many steps")
+    add_control(parser)
     parser.add_argument(
         "-o", "--output", metavar="OUT", help="save the result, as .pdgl or as a network"
     )
     add_checkpoint(parser)
     add_sampling(parser)
+
+
+def add_control(parser: argparse.ArgumentParser) -> None:
+    repeated(parser, "--control", "ARC", "fully control this arc; may be a glob, and repeated")
+    parser.add_argument("--steps", type=int, metavar="N", help="take at most this many steps")
 
 
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:

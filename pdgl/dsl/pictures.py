@@ -17,6 +17,7 @@ from pdgl.dsl.views import control_keys, controlled, selected
 from pdgl.engines import Budget, Sampling, Solution, significance, solve_within
 from pdgl.ir import Error
 from pdgl.show.findings import Findings
+from pdgl.show.limits import DRAWING_SECONDS
 from pdgl.show.picture import drawing
 from pdgl.show.picture.drawing import Drawing, Scope
 from pdgl.show.picture.graph import View
@@ -40,8 +41,9 @@ def draw(
             raise Error(f"The result is of another model: this one has no arc {strange[0]}.")
         findings = Findings(blame.solution, blame.audit)
     elif blame and seen.arcs:
+        budget = Budget(DRAWING_SECONDS if seen.is_tabular else None)
         try:
-            findings = Findings(solved(model, selection, Budget(), 0), significance.audit(seen))
+            findings = Findings(solved(model, selection, budget, 0), significance.audit(seen))
         except Error as error:
             notes.append(f"No blame is shown. {error}")
     view = View(seen, controlled(layout, focus, seen), _controlled_members(layout, focus))

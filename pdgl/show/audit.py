@@ -7,7 +7,7 @@ from pdgl.engines.significance import LEVEL, Audit, Disagreement, TableTest
 from pdgl.ir.errors import listed
 from pdgl.show.console import MOST_ARCS, prose, table
 
-_ROWS_SHOWN = 3
+ROWS_SHOWN = 3
 
 
 def audit_fields(audit: Audit) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def audit_fields(audit: Audit) -> dict[str, Any]:
 def audit_report(audit: Audit) -> Iterator[str]:
     low = {name: test for name, test in audit.tests.items() if test.p < LEVEL}
     if audit.tests:
-        yield prose(_verdict(audit, len(low)))
+        yield prose(_verdict(audit))
     if low:
         headers = ["Table", "Records", "p-value", "Adjusted", "Rows that disagree most"]
         rows = [
@@ -31,15 +31,20 @@ def audit_report(audit: Audit) -> Iterator[str]:
                 f"{test.records:,}",
                 p_value(test),
                 p_value(test._replace(p=test.adjusted)),
-                "\n".join(map(_counts, test.rows[:_ROWS_SHOWN])),
+                "\n".join(map(_counts, test.rows[:ROWS_SHOWN])),
             )
             for name, test in list(low.items())[:MOST_ARCS]
         ]
         yield table(headers, rows, numeric=headers[1:4])
     if len(low) > MOST_ARCS:
         yield prose(f"{len(low) - MOST_ARCS:,} more are below {LEVEL}. --json lists them all.")
+    yield from map(prose, audit_caveats(audit))
+
+
+def audit_caveats(audit: Audit) -> Iterator[str]:
+    """The tables whose test is unusual, and those that have none."""
     if filled := [name for name, test in audit.tests.items() if test.filled]:
-        yield prose(
+        yield (
             f"The records that observe {listed(filled)} may not be a fair sample, so the test is "
             "of all the records, with their missing cells drawn from the network."
         )
@@ -48,7 +53,7 @@ def audit_report(audit: Audit) -> Iterator[str]:
         reasons.setdefault(reason, []).append(name)
     if lines := [f"Not tested, as {reason}: {listed(names)}." for reason, names in reasons.items()]:
         more = f"\nThere are {len(lines) - MOST_ARCS:,} more reasons in --json."
-        yield prose("\n".join(lines[:MOST_ARCS]) + more * (len(lines) > MOST_ARCS))
+        yield "\n".join(lines[:MOST_ARCS]) + more * (len(lines) > MOST_ARCS)
 
 
 def p_value(test: TableTest) -> str:
@@ -56,18 +61,23 @@ def p_value(test: TableTest) -> str:
     return f"{'<' * test.is_bound}{test.p:.2g}"
 
 
-def _verdict(audit: Audit, low: int) -> str:
-    count = len(audit.tests)
+def _verdict(audit: Audit) -> str:
     guilty = [name for name, test in audit.tests.items() if test.adjusted < LEVEL]
     found = "No table disagrees with the data by more than sampling noise."
     if guilty:
         found = f"The data disagrees with {listed(guilty)} by more than sampling noise."
+    return f"{found}\n{tally(audit)}".rstrip()
+
+
+def tally(audit: Audit) -> str:
+    """How many of several tables have a low p, beside how many chance would give."""
+    count, low = len(audit.tests), sum(test.p < LEVEL for test in audit.tests.values())
     if count == 1:
-        return found
+        return ""
     certain = sum(not test.freedom for test in audit.tests.values())
     aside = f" ({certain:,} leave nothing to chance)" if certain > 1 else ""
     return (
-        f"{found}\nOf {count:,} tables tested{aside}, {low or 'none'} "
+        f"Of {count:,} tables tested{aside}, {low or 'none'} "
         f"{'have' if low > 1 else 'has'} p below {LEVEL}; chance alone would give about "
         f"{LEVEL * (count - certain):.3g}." + " The adjusted p-value allows for that." * bool(low)
     )

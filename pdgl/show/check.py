@@ -1,7 +1,7 @@
 """What `pdgl check` prints."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -33,25 +33,44 @@ def check_report(
     yield from audit_report(audit)
     if conflict:
         yield prose("These arcs cannot hold together:\n" + "\n".join(f"  {n}" for n in conflict))
-        yield from map(prose, _impossible_rows(model, conflict))
+        yield from map(prose, impossible_rows(model, conflict))
     else:
         yield from _blame(solution, chance, audit)
-        if notes := list(_notes(solution, chance)):
+        if notes := list(blame_notes(solution, chance)):
             yield prose("\n".join(notes))
-    data = [arc.name for arc in model.arcs if isinstance(arc.cpd, Rows)]
-    if audit.tests and reliefs and reliefs.keys() <= set(data):
+    if reliefs and suspects_only_data(model, reliefs, audit):
         yield prose(f"Without {listed(reliefs)}, the rest are consistent at gamma 0.")
     else:
         yield from _suspects(solution, reliefs)
 
 
-def _blame(solution: Solution, chance: Mapping[str, float], audit: Audit) -> Iterator[str]:
+def suspects_only_data(model: Model, suspects: Iterable[str], audit: Audit) -> bool:
+    """Whether the suspects are just the data, against which the tables have tests of their own."""
+    data = {arc.name for arc in model.arcs if isinstance(arc.cpd, Rows)}
+    return bool(audit.tests) and data.issuperset(suspects)
+
+
+def is_plain(model: Model) -> bool:
+    """With a factor or disbelief, agreement need not score 0, and a conflict can."""
+    return all(
+        np.all(a.beta >= 0) and not isinstance(a.cpd, Factor | Potential) for a in model.arcs
+    )
+
+
+def most_blamed(solution: Solution, audit: Audit) -> tuple[list[int], list[int]]:
+    """The arcs that a table of blame lists, and the others that have any, each the worst first."""
     blame, arcs = solution.blame(), solution.model.arcs
     blamed = [i for i, arc in enumerate(arcs) if abs(blame[arc.name]) > TOLERANCE]
     blamed.sort(key=lambda i: -blame[arcs[i].name])
     cleared = {name for name, test in audit.tests.items() if test.adjusted >= LEVEL}
     notable = [i for n, i in enumerate(blamed) if n < _CLEARED_SHOWN or arcs[i].name not in cleared]
     shown = notable[:MOST_ARCS]
+    return shown, [i for i in blamed if i not in shown]
+
+
+def _blame(solution: Solution, chance: Mapping[str, float], audit: Audit) -> Iterator[str]:
+    blame, arcs = solution.blame(), solution.model.arcs
+    shown, rest = most_blamed(solution, audit)
     names = [arcs[i].name for i in shown]
     location, spread = location_and_spread(solution)
     columns = {
@@ -66,7 +85,7 @@ def _blame(solution: Solution, chance: Mapping[str, float], audit: Audit) -> Ite
     if filled := {title: cells for title, cells in columns.items() if any(cells)}:
         numeric = "Blame", "Location", "Spread", "Chance", "p-value"
         yield table([*filled], zip(*filled.values(), strict=True), numeric=numeric)
-    if rest := [i for i in blamed if i not in shown]:
+    if rest:
         total = nats(sum(blame[arcs[i].name] for i in rest))
         yield prose(f"{len(rest):,} more arcs share {total} nats. --json lists them all.")
 
@@ -87,7 +106,7 @@ def _worst_rows(solution: Solution, index: int) -> Iterator[str]:
             yield f"{name}: {move(stated[row, column], compromise[column])}"
 
 
-def _notes(solution: Solution, chance: Mapping[str, float]) -> Iterator[str]:
+def blame_notes(solution: Solution, chance: Mapping[str, float]) -> Iterator[str]:
     """What a reader needs in order to judge the blame."""
     model, blame = solution.model, solution.blame()
     total = sum(blame.values())
@@ -95,7 +114,7 @@ def _notes(solution: Solution, chance: Mapping[str, float]) -> Iterator[str]:
         yield "Blame is sampled too, at the best compromise that was found."
     if is_approximate(solution):
         yield "Blame is approximate: it is that of the best compromise found, not of the optimum."
-    if _observes_reals(model):
+    if observes_reals(model):
         yield "An arc into an observed real is scored by -log density, which can be below 0."
     if model.effective_gamma and nats(total) != nats(solution.value):
         yield f"Blame sums to {nats(total)} nats. The rest is entropy, weighted by gamma."
@@ -117,7 +136,7 @@ def _has_missing_cells(model: Model) -> bool:
     return any(rows.cells.min() < 0 or not all(r.complete for r in rows.reals) for rows in data)
 
 
-def _observes_reals(model: Model) -> bool:
+def observes_reals(model: Model) -> bool:
     return any(isinstance(arc.cpd, Point | Rows) and arc.cpd.reals for arc in model.arcs)
 
 
@@ -126,10 +145,7 @@ def _suspects(solution: Solution, reliefs: Mapping[str, float] | None) -> Iterat
     if model.has_reals or is_approximate(solution):
         return
     at_zero = " at gamma 0" if model.effective_gamma else ""
-    # With a factor or disbelief, agreement need not score 0, and a conflict can.
-    plain = all(
-        np.all(a.beta >= 0) and not isinstance(a.cpd, Factor | Potential) for a in model.arcs
-    )
+    plain = is_plain(model)
     if reliefs:
         yield prose(
             f"Without these suspects, the rest are consistent{at_zero}.\n"
@@ -146,7 +162,7 @@ def _suspects(solution: Solution, reliefs: Mapping[str, float] | None) -> Iterat
         yield prose("There are no suspects: the beliefs are consistent at gamma 0.")
 
 
-def _impossible_rows(model: Model, conflict: Sequence[str]) -> Iterator[str]:
+def impossible_rows(model: Model, conflict: Sequence[str]) -> Iterator[str]:
     """For each table in the conflict, the first row of data to which it gives probability 0."""
     arcs = [arc for arc in model.arcs if arc.name in conflict]
     for data in arcs:

@@ -5,6 +5,8 @@ from functools import cached_property
 
 from pdgl.engines import Solution, diagnosis, is_approximate, significance
 from pdgl.engines.significance import LEVEL, Audit
+from pdgl.ir import Rows
+from pdgl.show.check import suspects_only_data
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,21 @@ class Findings:
         if self.suspects is None:
             return None
         return {name: diagnosis.relief(self.solution, name) for name in self.suspects}
+
+    @cached_property
+    def leads(self) -> list[str]:
+        """The suspects, unless they are just the data, which always differs a little."""
+        suspects = self.suspects or []
+        return [] if suspects_only_data(self.solution.model, suspects, self.audit) else suspects
+
+    @property
+    def batch_note(self) -> str:
+        """A warning, where only some rows of the data were at hand."""
+        cpds = (arc.cpd for arc in self.solution.model.arcs)
+        sizes = [len(c.cells) for c in cpds if isinstance(c, Rows) and c.part]
+        return (
+            f"These figures are for one batch of the data, of size {sizes[0]:,}." if sizes else ""
+        )
 
     @cached_property
     def cleared(self) -> set[str]:

@@ -19,11 +19,20 @@ def probability(p: float) -> str:
     return f"{p:.2e}" if 0 < p < 1e-6 else f"{p:.6f}"
 
 
-def bracket(solution: Solution) -> str:
+def brief(value: float) -> str:
+    """Four digits, and the unit."""
+    return f"{round(value, 6) + 0.0:.4g} nats" if value < math.inf else "infinite"
+
+
+def rounded(bound: float, digits: int, *, up: bool) -> str:
+    found = Context(digits, ROUND_CEILING if up else ROUND_FLOOR).create_decimal(bound)
+    return f"{float(found) + 0.0:.{digits}g}"
+
+
+def bracket(solution: Solution, digits: int = 8) -> str:
     """The proven bounds, rounded outwards so that they still hold."""
-    lower = Context(8, ROUND_FLOOR).create_decimal(solution.lower)
-    upper = Context(8, ROUND_CEILING).create_decimal(solution.upper)
-    return f"between {float(lower) + 0.0:.8g} and {float(upper) + 0.0:.8g}"
+    lower = rounded(solution.lower, digits, up=False)
+    return f"between {lower} and {rounded(solution.upper, digits, up=True)}"
 
 
 def sampled(solution: Solution) -> str:

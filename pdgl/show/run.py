@@ -42,7 +42,7 @@ def moved_params(before: Model, after: Model) -> dict[str, tuple[Floats, Floats]
     return {name: (a, b) for name, (a, b) in pairs.items() if np.abs(b - a).max() > UNCHANGED}
 
 
-def _largest(arc: str, moves: Iterable[tuple[str, Floats, Floats]]) -> Change | None:
+def largest_change(arc: str, moves: Iterable[tuple[str, Floats, Floats]]) -> Change | None:
     """The number that moved most, among named tensors with their old and new values."""
     found = []
     for name, old, new in moves:
@@ -76,10 +76,10 @@ def _change(model: Model, old: Arc, new: Arc) -> Change | None:
             return Change(new.name, float(moves[cell]), description)
         case Formula(), Formula():
             pairs = zip(parameters_of([old.cpd]), parameters_of([new.cpd]), strict=True)
-            return _largest(new.name, ((b.name, a.value, b.value) for a, b in pairs))
+            return largest_change(new.name, ((b.name, a.value, b.value) for a, b in pairs))
         case Point() as seen, Point() as point:
             earlier, later = _observed(model, new, seen), _observed(model, new, point)
-            return _largest(new.name, ((name, earlier[name], later[name]) for name in later))
+            return largest_change(new.name, ((name, earlier[name], later[name]) for name in later))
         case Guide(None), Guide(Model()):
             return Change(new.name, 1.0, "fitted to the posterior")
     return None
@@ -99,7 +99,7 @@ def run_report(
     yield from changes_report(moved)
     if params:
         lines = [
-            [name, _values(old), _values(new)]
+            [name, listed_values(old), listed_values(new)]
             for name, (old, new) in list(params.items())[:MOST_ARCS]
         ]
         yield table(["Param", "Before", "After"], lines, numeric=[])
@@ -124,6 +124,6 @@ def saved(output: str | None) -> str:
     )
 
 
-def _values(values: Floats) -> str:
+def listed_values(values: Floats) -> str:
     numbers = listed((f"{number + 0.0:.6g}" for number in values.flat), 4)
     return f"[{numbers}]" if values.ndim else numbers

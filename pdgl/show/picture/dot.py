@@ -18,6 +18,8 @@ def dot_text(graph: Graph, scale: Scale, notes: Sequence[str]) -> str:
     dot = pygraphviz.AGraph(name="pdg", directed=True, strict=False, rankdir="LR", fontname=_FONT)
     dot.node_attr.update(fontname=_FONT, shape="box", style="rounded,filled")
     dot.edge_attr.update(fontname=_FONT, fontsize=12)
+    if common := style.common_name(graph, scale):
+        notes = [f"An arc with no name is of {common}.", *notes]
     if notes:
         dot.graph_attr.update(label=_label(notes), fontsize=10)
     for i, box in enumerate(graph.boxes):
@@ -26,8 +28,8 @@ def dot_text(graph: Graph, scale: Scale, notes: Sequence[str]) -> str:
         shape = {"shape": "ellipse"} if box.is_real else {}
         shape |= {"peripheries": "2"} if box.count > 1 else {}
         dot.add_node(f"v{i}", label=label, fillcolor=fill, color=edge, fontcolor=ink, **shape)
-    for i, arrow in enumerate(graph.arrows):
-        _add_arrow(dot, f"a{i}", arrow, style.look(arrow, graph, scale))
+    for i, (arrow, look) in enumerate(zip(graph.arrows, style.looks(graph, scale), strict=True)):
+        _add_arrow(dot, f"a{i}", arrow, look)
     return dot.to_string().lstrip()
 
 

@@ -8,13 +8,15 @@ from os import PathLike
 from pdgl.engines import is_approximate
 from pdgl.formats.source import counted
 from pdgl.formats.writing import write_document
-from pdgl.ir import Error, LimitError, Model, Rows
+from pdgl.ir import Error, LimitError, Model
 from pdgl.ir.errors import listed
 from pdgl.show import numbers
 from pdgl.show.findings import Findings
 from pdgl.show.picture import neighbourhood
+from pdgl.show.picture.dot import dot_text
 from pdgl.show.picture.graph import Graph, View, foldable, graph_of
 from pdgl.show.picture.style import Scale
+from pdgl.show.picture.svg import svg_text
 
 SUFFIXES = ".svg", ".dot", ".gv"
 
@@ -47,24 +49,26 @@ class Scope:
 
 @dataclass(frozen=True, repr=False)
 class Drawing:
-    """A picture of a model. `notes` say what it shows, and what it leaves out."""
+    """A picture of a model."""
 
     graph: Graph
     scale: Scale
-    notes: tuple[str, ...]
+    found: tuple[str, ...]
+    left_out: tuple[str, ...]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The sentences under the legend: what the solve found, and what is left out."""
+        return self.found + self.left_out
 
     @cached_property
     def svg(self) -> str:
         """The picture, with its legend, as SVG text."""
-        from pdgl.show.picture.svg import svg_text
-
-        return str(svg_text(self.graph, self.scale, self._title, self.notes))
+        return str(svg_text(self.graph, self.scale, self.title, self.notes))
 
     @cached_property
     def dot(self) -> str:
         """The graph in Graphviz's language."""
-        from pdgl.show.picture.dot import dot_text
-
         return dot_text(self.graph, self.scale, self.notes)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -75,10 +79,10 @@ class Drawing:
         return self.svg
 
     def __repr__(self) -> str:
-        return f"<{self._title}>"
+        return f"<{self.title}>"
 
     @property
-    def _title(self) -> str:
+    def title(self) -> str:
         variables, arcs = _counts(self.graph)
         return f"Drawing of {counted(variables, 'variable')} and {counted(arcs, 'arc')}"
 
@@ -97,14 +101,14 @@ def draw(
     if neighbourhood.is_crowded(graph):
         graph = neighbourhood.merged(graph, scale.stands_out)
     boxes, arrows = list(range(len(graph.boxes))), list(range(len(graph.arrows)))
-    said = [*notes, *(_solved(findings) if findings else ())]
+    found, left_out = (*notes, *(_solved(findings) if findings else ())), tuple[str, ...]()
     is_chosen = bool(scope.around) or scope.radius is not None
     if is_chosen or not neighbourhood.fits(graph, scope.most or MOST_WHOLE):
         centre, seeds, radius = _centre(graph, scale, scope)
         radius = radius if scope.radius is None else scope.radius
         boxes, arrows = neighbourhood.around(graph, *seeds, radius, scope.most or MOST_NEAR)
-        said += _left_out(graph, boxes, arrows, scale, centre)
-    return Drawing(neighbourhood.cropped(graph, boxes, arrows), scale, tuple(said))
+        left_out = tuple(_left_out(graph, boxes, arrows, scale, centre))
+    return Drawing(neighbourhood.cropped(graph, boxes, arrows), scale, found, left_out)
 
 
 def _folded(model: Model, scope: Scope) -> dict[str, list[int]]:
@@ -136,16 +140,14 @@ def _centre(
 def _solved(findings: Findings) -> Iterator[str]:
     """The value, and how far it and the blame can be trusted."""
     solution = findings.solution
-    value = numbers.verdict(solution)
-    if solution.kind == "certified" and not findings.conflict:
-        value = f"{round(solution.value, 6) + 0.0:.4g} nats"
+    is_exact = solution.kind == "certified"
+    value = numbers.brief(solution.value) if is_exact else numbers.verdict(solution)
     gamma = solution.model.effective_gamma
     yield f"Inconsistency{f' at γ = {gamma:g}' * bool(gamma)}: {value}."
-    if not findings.conflict and (solution.kind != "certified" or is_approximate(solution)):
+    if not findings.conflict and (not is_exact or is_approximate(solution)):
         yield "Blame is that of the best compromise found."
-    cpds = (arc.cpd for arc in solution.model.arcs)
-    if batch := next((cpd for cpd in cpds if isinstance(cpd, Rows) and cpd.part), None):
-        yield f"These figures are for one batch, of {counted(len(batch.cells), 'row')}."
+    if findings.batch_note:
+        yield findings.batch_note
 
 
 def _left_out(

@@ -260,6 +260,6 @@ def _judged(arrow: Arrow, findings: Findings, share: float | None) -> Arrow:
         arrow,
         blame=float(findings.blame[name] if share is None else share),
         is_cleared=name in findings.cleared,
-        is_suspect=name in (findings.suspects or ()),
+        is_suspect=name in findings.leads,
         in_conflict=name in findings.conflict,
     )

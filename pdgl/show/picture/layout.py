@@ -48,7 +48,7 @@ def laid_out(
         directed=True,
         strict=False,
         rankdir="LR" if is_across else "TB",
-        ranksep=(max(heads, default=0) + (20 if any(map(_forks, ends)) else 6)) / _INCH,
+        ranksep=(max(heads, default=0) + _bend(ends, is_across=is_across)) / _INCH,
         nodesep=14 / _INCH,
     )
     for kind, sizes in ("box", boxes), ("joint", joints):
@@ -102,8 +102,10 @@ def _ends(arrow: Arrow) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return arrow.sources, arrow.targets
 
 
-def _forks(ends: tuple[Sequence[int], Sequence[int]]) -> bool:
-    return max(map(len, ends)) > 1
+def _bend(ends: Sequence[tuple[Sequence[int], Sequence[int]]], *, is_across: bool) -> float:
+    """The room that tails need to join, and heads to fork."""
+    widest = max((len(end) for pair in ends for end in pair), default=0)
+    return 6 if widest < 2 else 10 * min(widest, 4) if is_across else 18
 
 
 def _backward(count: int, ends: Sequence[tuple[Sequence[int], Sequence[int]]]) -> list[bool]:

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from pdgl.formats.source import counted
 from pdgl.ir import Error
 from pdgl.ir.errors import suggestion
 from pdgl.ir.names import matching
@@ -130,9 +129,7 @@ def cropped(graph: Graph, boxes: Sequence[int], arrows: Sequence[int]) -> Graph:
     for arrow in (graph.arrows[i] for i in arrows):
         if _shades(arrow):
             count = sum(graph.boxes[end].count for end in arrow.targets)
-            targets: tuple[int, ...] = remark(
-                counted(count, "shaded variable"), arrow, is_shaded=True
-            )
+            targets: tuple[int, ...] = remark(f"{count:,} variables, shaded", arrow, is_shaded=True)
         else:
             targets = moved(arrow.targets, arrow)
         found.append(replace(arrow, sources=moved(arrow.sources, arrow), targets=targets))

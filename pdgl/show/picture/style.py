@@ -1,6 +1,6 @@
 """How an arrow looks, in SVG and DOT alike, and the legend that says so."""
 
-import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -103,16 +103,34 @@ def box_colours(box: Box) -> tuple[str, str, str]:
     return (fill, INK, INK) if box.count else (fill, FADED, QUIET)
 
 
-def look(arrow: Arrow, graph: Graph, scale: Scale) -> Look:
-    notes = [" ".join(map(shortened, arrow.notes))] if arrow.notes else []
-    notes += [f"blame {arrow.blame:.3g}"] * scale.is_notable(arrow)
-    notes += ["suspect"] * arrow.is_suspect
+def looks(graph: Graph, scale: Scale) -> list[Look]:
+    common, found = common_name(graph, scale), []
+    for arrow in graph.arrows:
+        notes = [" ".join(map(shortened, arrow.notes))] if arrow.notes else []
+        notes += [f"blame {arrow.blame:.3g}"] * scale.is_notable(arrow)
+        notes += ["suspect"] * arrow.is_suspect
+        name, heads = _name(arrow, graph, scale), {"cpd": 1, "function": 2}.get(arrow.kind, 0)
+        name = "" if name == common and not scale.stands_out(arrow) else name
+        found.append(Look(scale.pen(arrow), heads, name, tuple(notes), _about(arrow, graph)))
+    return found
+
+
+def common_name(graph: Graph, scale: Scale) -> str:
+    """The name that most arrows of a crowded graph have, which the legend then gives once."""
+    names = Counter(_name(a, graph, scale) for a in graph.arrows if not scale.stands_out(a))
+    if not is_crowded(graph) or not names or "" in names:
+        return ""
+    name, count = names.most_common(1)[0]
+    return name if 2 * count > len(graph.arrows) else ""
+
+
+def _name(arrow: Arrow, graph: Graph, scale: Scale) -> str:
     names = list(arrow.names)
     if is_crowded(graph) and not scale.stands_out(arrow):
         names = list(dict.fromkeys(filter(None, (_brief(n, arrow, graph) for n in names))))
-    name = ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1:,} more"
-    heads = {"cpd": 1, "function": 2}.get(arrow.kind, 0)
-    return Look(scale.pen(arrow), heads, shortened(name), tuple(notes), _about(arrow, graph))
+    if len(names) > 2:
+        return f"{shortened(names[0])} and {len(names) - 1:,} more"
+    return ", ".join(map(shortened, names))
 
 
 def _brief(name: str, arrow: Arrow, graph: Graph) -> str:
@@ -120,7 +138,7 @@ def _brief(name: str, arrow: Arrow, graph: Graph) -> str:
     ends = tuple(graph.boxes[end].name for end in arrow.targets + arrow.sources)
     if is_unnamed(name, ends):
         return ""
-    return re.sub(rf"\.{re.escape(ends[0])}$", "", name) if ends else name
+    return name.removesuffix(f".{ends[0]}") if ends else name
 
 
 def _about(arrow: Arrow, graph: Graph) -> str:
@@ -144,6 +162,8 @@ def legend(graph: Graph, scale: Scale) -> Iterator[Key]:
         if PLAIN in pens:
             noise = ", or within sampling noise" * any(arrow.is_cleared for arrow in arrows)
             yield Key(f"little or no blame{noise}", PLAIN)
+    if common := common_name(graph, scale):
+        yield Key(f"with no name: {common}", PLAIN)
     notes = [note for arrow in arrows for note in arrow.notes]
     plain = Box("")
     keys = [

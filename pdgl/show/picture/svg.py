@@ -4,6 +4,8 @@ import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 
+from markupsafe import Markup
+
 from pdgl.show.picture import style
 from pdgl.show.picture.graph import Box, Graph
 from pdgl.show.picture.layout import Layout, Size, Stroke, laid_out
@@ -19,8 +21,15 @@ PAGE = 860, 1100
 _MARGIN, _LINE, _SAMPLE, _NARROWEST = 12, 18, 44, 340
 
 
-def svg_text(graph: Graph, scale: Scale, title: str, notes: Sequence[str]) -> str:
-    looks = [style.look(arrow, graph, scale) for arrow in graph.arrows]
+def svg_text(
+    graph: Graph,
+    scale: Scale,
+    title: str,
+    notes: Sequence[str],
+    zooms: tuple[float, float] = (0, 1),
+) -> Markup:
+    """It fits the width of a page, within the least and the most of `zooms`."""
+    looks = style.looks(graph, scale)
     sizes = list(map(_box_size, graph.boxes))
     layout = _best_layout(graph, sizes, looks)
     keys = list(style.legend(graph, scale))
@@ -48,6 +57,7 @@ def svg_text(graph: Graph, scale: Scale, title: str, notes: Sequence[str]) -> st
         style=style,
         fonts={"name": NAME, "label": LABEL, "note": NOTE},
         title=title,
+        zooms=zooms,
         margin=_MARGIN,
         width=width + 2 * _MARGIN,
         height=(last + _LINE * (len(lines) - 0.5) if keys or lines else layout.size[1])

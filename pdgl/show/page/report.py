@@ -1,0 +1,215 @@
+"""The parts of the page, put together."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from os import PathLike
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
+
+from pdgl.engines import Solution, is_approximate, location_and_spread
+from pdgl.engines.significance import Disagreement, TableTest
+from pdgl.formats.source import counted
+from pdgl.formats.writing import write_document
+from pdgl.ir import Model, Rows, Table
+from pdgl.ir.arrays import Floats
+from pdgl.show import audit, check, numbers
+from pdgl.show.console import MOST_ARCS
+from pdgl.show.findings import Findings
+from pdgl.show.page import curve, tables
+from pdgl.show.page.verdict import amount, verdict_of
+from pdgl.show.picture.drawing import Scope, draw
+from pdgl.show.picture.style import SLIGHT
+from pdgl.show.picture.svg import svg_text
+from pdgl.show.run import Change, listed_values
+from pdgl.show.templating import render
+
+SUFFIXES = ".html", ".htm"
+
+MOST_TABLES = 8
+
+_ZOOMS = 0.6, 1.3
+"""The least and the most size of the drawing. In a page that is narrower still, it scrolls."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """What became of the model. `after` is None where it is too wide to solve whole."""
+
+    model: Model
+    after: Solution | None
+    changes: Sequence[Change]
+    values: Sequence[float] | None = None
+    foci: Sequence[str | None] = ()
+    params: Mapping[str, tuple[Floats, Floats]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """One page of HTML, which needs no other file and no network."""
+
+    html: str
+    headline: str
+
+    def save(self, path: str | PathLike[str]) -> None:
+        write_document(path, SUFFIXES, lambda _: self.html)
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that its style and the notebook's stay apart."""
+        frame = '<iframe sandbox srcdoc="{}" style="width:100%;height:40rem;border:0"></iframe>'
+        return str(Markup(frame).format(self.html))
+
+    def __repr__(self) -> str:
+        return f"<Report: {self.headline}>"
+
+
+class _Blamed(NamedTuple):
+    name: str
+    blame: str
+    share: float
+    """In per cent of the largest."""
+    is_cleared: bool
+    more: dict[str, str]
+
+
+def report_of(findings: Findings, title: str, scope: Scope, run: Run | None = None) -> Report:
+    """With a run, `findings` are of the model before it."""
+    solution, verdict = findings.solution, verdict_of(findings)
+    model, drawing = solution.model, draw(solution.model, findings, scope=scope)
+    rows, rest = _blame(findings)
+    disputed = _disputed(findings)
+    html = render(
+        "report.html",
+        title=title,
+        size=_size(model),
+        verdict=verdict,
+        amount=amount(solution),
+        drawing=svg_text(drawing.graph, drawing.scale, drawing.title, (), _ZOOMS),
+        drawing_notes=drawing.left_out,
+        in_conflict=bool(findings.conflict),
+        suspects=_suspects(findings),
+        no_suspects=_no_suspects(findings) if verdict.tone != "agree" else "",
+        blame=rows,
+        blame_rest=rest,
+        is_tested=bool(findings.audit.tests),
+        blame_columns=list(dict.fromkeys(title for row in rows for title in row.more)),
+        tables=[_dispute(findings, index) for index in disputed[:MOST_TABLES]],
+        more_tables=len(disputed[MOST_TABLES:]),
+        is_rough=solution.kind != "certified" or is_approximate(solution),
+        run=run and _run(findings, run),
+        details=[
+            f"Inconsistency at gamma {model.effective_gamma:g}: {numbers.verdict(solution)}.",
+            *filter(None, [findings.audit.tests and audit.tally(findings.audit)]),
+            *(() if findings.conflict else check.blame_notes(solution, findings.chance)),
+        ],
+        version=version("pdgl"),
+    )
+    return Report(str(html), verdict.headline)
+
+
+def _size(model: Model) -> str:
+    rows = {int(arc.sources[0, 0]): arc.cpd for arc in model.arcs if isinstance(arc.cpd, Rows)}
+    parts = [
+        counted(len(model.arcs), "belief"),
+        counted(len(model.variables) - len(rows), "variable"),
+    ]
+    total = sum(cpd.part.total if cpd.part else len(cpd.cells) for cpd in rows.values())
+    return ", ".join(parts + [f"{counted(total, 'row')} of data"] * bool(total))
+
+
+def _suspects(findings: Findings) -> list[tuple[str, str]]:
+    reliefs = (findings.leads and findings.reliefs) or {}
+    ranked = sorted(reliefs.items(), key=lambda pair: -pair[1])
+    return [(name, numbers.brief(relief)) for name, relief in ranked]
+
+
+def _no_suspects(findings: Findings) -> str:
+    if findings.suspects is not None or findings.audit.tests:
+        return ""
+    return "Suspects, the few beliefs without which the rest agree, were not sought in this model."
+
+
+def _blame(findings: Findings) -> tuple[list[_Blamed], str]:
+    solution, blame, tests = findings.solution, findings.blame, findings.audit.tests
+    if findings.conflict:
+        return [], ""
+    shown, rest = check.most_blamed(solution, findings.audit)
+    names = [solution.model.arcs[i].name for i in shown]
+    location, spread = location_and_spread(solution)
+    top = max((abs(blame[name]) for name in names), default=1.0)
+    rows = []
+    for name in names:
+        parts = {"Location": location, "Spread": spread, "Chance": findings.chance}
+        more = {title: f"{part[name]:.3g}" for title, part in parts.items() if name in part}
+        if name in tests:
+            more["p-value"] = _adjusted_p(tests[name])
+        share = 100 * max(0.0, blame[name]) / top
+        rows.append(_Blamed(name, f"{blame[name]:.3g}", share, name in findings.cleared, more))
+    total = sum(blame[solution.model.arcs[i].name] for i in rest)
+    return rows, f"The other {counted(len(rest), 'belief')}: {total:.3g} in all." * bool(rest)
+
+
+def _adjusted_p(test: TableTest) -> str:
+    return "<0.001" if test.adjusted < 1e-3 else audit.p_value(test._replace(p=test.adjusted))
+
+
+def _disputed(findings: Findings) -> list[int]:
+    """The tables that are worth a look, the most blamed first."""
+    arcs, blame = findings.solution.model.arcs, findings.blame
+    if findings.conflict:
+        indices = [i for i, arc in enumerate(arcs) if arc.name in findings.conflict]
+    else:
+        shown, rest = check.most_blamed(findings.solution, findings.audit)
+        indices = [i for i in shown + rest if arcs[i].name not in findings.cleared]
+        least = SLIGHT * max((abs(blame[arcs[i].name]) for i in indices), default=0)
+        named = {*findings.audit.tests, *findings.leads}
+        indices = [i for i in indices if arcs[i].name in named or abs(blame[arcs[i].name]) > least]
+    return [i for i in indices if isinstance(arcs[i].cpd, Table)]
+
+
+def _dispute(findings: Findings, index: int) -> tuple[tables.Comparison, list[str]]:
+    """A table, and the counts by which the data disagrees with it."""
+    model = findings.solution.model
+    test = findings.audit.tests.get(model.arcs[index].name)
+    counts = list(map(_in_words, test.rows[: audit.ROWS_SHOWN])) if test else []
+    if findings.conflict:
+        return tables.alone(model, model.arcs[index]), counts
+    return tables.beside_compromise(findings.solution, index), counts
+
+
+def _in_words(row: Disagreement) -> str:
+    expected = f"{row.expected:,.0f}" if row.expected >= 10 else f"{row.expected:.2g}"
+    belief = f"expects {expected}" if row.expected else "rules it out"
+    return (
+        f"Of {counted(row.records, 'record')}{f' with {row.given}' * bool(row.given)}, "
+        f"{row.observed:,} had {row.outcome}; the table {belief}."
+    )
+
+
+def _run(findings: Findings, run: Run) -> dict[str, Any]:
+    before, after = findings.solution, run.after
+    chart = None
+    if run.values is not None:
+        chart = curve.curve_of(run.values, run.foci, before.value, after and after.value)
+    params = [(name, *map(listed_values, pair)) for name, pair in run.params.items()]
+    return {
+        "steps": None if run.values is None else counted(len(run.values), "step"),
+        "after": amount(after) if after else "unknown: the model is too wide to solve whole",
+        "after_in_full": numbers.verdict(after) if after else "",
+        "is_proven": before.kind == "certified" and (not after or after.kind == "certified"),
+        "curve": chart,
+        "area": (curve.WIDTH, curve.HEIGHT),
+        "changes": [(c.arc, c.description.replace(" -> ", " → ")) for c in run.changes[:MOST_ARCS]],
+        "changed": len(run.changes),
+        "params": params[:MOST_ARCS],
+        "more_params": len(params[MOST_ARCS:]),
+        "tables": list(_revisions(before.model, run)),
+    }
+
+
+def _revisions(model: Model, run: Run) -> Iterator[tables.Comparison]:
+    old, new = ({arc.name: arc for arc in each.arcs} for each in (model, run.model))
+    moved = [change.arc for change in run.changes if isinstance(old[change.arc].cpd, Table)]
+    for name in moved[:MOST_TABLES]:
+        yield tables.beside_revision(model, old[name], new[name])

@@ -1,0 +1,159 @@
+"""What a check found, and how far that can be trusted, in plain words."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from pdgl.engines import TOLERANCE, Solution, is_approximate
+from pdgl.ir import Point, Rows
+from pdgl.ir.errors import listed
+from pdgl.show import numbers
+from pdgl.show.audit import audit_caveats
+from pdgl.show.check import impossible_rows, is_plain, observes_reals
+from pdgl.show.findings import Findings
+
+Tone = Literal["agree", "conflict", "unsure"]
+
+_SCALE = (
+    "For scale, two sources that put one event at 50% and 60% score 0.01 nats, and two that put "
+    "it at 20% and 80% score 0.45."
+)
+
+
+class Verdict(NamedTuple):
+    tone: Tone
+    headline: str
+    paragraphs: list[str]
+
+
+def verdict_of(findings: Findings) -> Verdict:
+    solution = findings.solution
+    if findings.conflict:
+        paragraphs = [
+            f"No set of probabilities meets all of {listed(findings.conflict, 20)}: one of them "
+            "insists on something that another rules out. The inconsistency is therefore infinite, "
+            "and there is no compromise to show.",
+            *impossible_rows(solution.model, findings.conflict),
+            *_against_data(findings, is_led=False),
+        ]
+        return Verdict("conflict", "These beliefs cannot all hold.", paragraphs)
+    said = [*_against_data(findings, is_led=True), *_meaning(findings), certainty(solution)]
+    said += filter(None, [findings.batch_note])
+    return Verdict(*_headline(findings), [line for text in said for line in text.splitlines()])
+
+
+def amount(solution: Solution) -> str:
+    """The value in a few digits. Bounds are rounded outwards."""
+    if solution.kind == "variational":
+        return f"at most about {numbers.sampled(solution)} nats"
+    if solution.kind == "certified":
+        return numbers.brief(solution.value)
+    if solution.lower == -math.inf and solution.upper < math.inf:
+        return f"at most {numbers.rounded(solution.upper, 4, up=True)} nats"
+    if solution.upper == math.inf and solution.lower > -math.inf:
+        return f"at least {numbers.rounded(solution.lower, 4, up=False)} nats"
+    return "unknown" if solution.upper == math.inf else f"{numbers.bracket(solution, 4)} nats"
+
+
+def certainty(solution: Solution) -> str:
+    if solution.kind == "variational":
+        return (
+            "That figure is an estimate from random draws, give or take its standard error, and "
+            "what it estimates is only a ceiling: the true value may be much lower. The blame "
+            "below is an estimate too."
+        )
+    if solution.kind == "local":
+        return (
+            "The search found a compromise that no small change improves (a local optimum), but a "
+            "better one may exist. The blame and tables below are of the one that was found."
+        )
+    if solution.kind == "bracket":
+        return (
+            "That range is proven, but the search did not pin the value down. The blame and tables "
+            "below are of the best compromise found, and the best possible one may differ."
+        )
+    proven = f"That figure is proven: the true value is {numbers.bracket(solution)}."
+    return proven + " The blame and tables below are approximate." * is_approximate(solution)
+
+
+def _is_pure(solution: Solution) -> bool:
+    """Whether the value is 0 just when the beliefs agree."""
+    model = solution.model
+    return is_plain(model) and not model.effective_gamma and not observes_reals(model)
+
+
+def _headline(findings: Findings) -> tuple[Tone, str]:
+    solution, tests = findings.solution, findings.audit.tests
+    if guilty := [name for name in tests if name not in findings.cleared]:
+        some = " and ".join(guilty) if len(guilty) <= 2 else f"{len(guilty):,} tables"
+        return "conflict", f"The data disagrees with {some}."
+    if _is_pure(solution) and solution.upper <= TOLERANCE:
+        return "agree", "These beliefs agree."
+    if tests:
+        tone: Tone = "agree" if _is_all_tested(findings) else "unsure"
+        return tone, "No table that was tested disagrees with the data beyond sampling noise."
+    if _is_pure(solution) and (solution.lower > TOLERANCE or solution.kind == "certified"):
+        return "conflict", "These beliefs conflict."
+    if _is_pure(solution):
+        return "unsure", "It is not settled whether these beliefs conflict."
+    if findings.suspects is not None and is_plain(solution.model):
+        if findings.suspects:
+            return "conflict", "These beliefs conflict."
+        return "agree", "These beliefs do not contradict one another."
+    return "unsure", f"This model scores {amount(solution)}."
+
+
+def _is_all_tested(findings: Findings) -> bool:
+    arcs = findings.solution.model.arcs
+    return all(arc.name in findings.cleared or isinstance(arc.cpd, Rows) for arc in arcs)
+
+
+def _against_data(findings: Findings, *, is_led: bool) -> Iterator[str]:
+    """Unless the headline `is_led` by the tests, they are named here."""
+    audit, arcs = findings.audit, findings.solution.model.arcs
+    guilty = [name for name in audit.tests if name not in findings.cleared]
+    allowing = f", even with {len(audit.tests):,} tables tested" * (len(audit.tests) > 1)
+    if guilty:
+        yield (
+            f"A sample never matches a table exactly, but the gap for {listed(guilty)} is more "
+            f"than sampling noise would explain{allowing}."
+        )
+    elif audit.tests and is_led:
+        yield (
+            "A sample never matches a table exactly, and here the gaps are of a size that chance "
+            "often gives. That does not prove the tables right: more data may show smaller faults."
+        )
+    elif is_led and any(isinstance(arc.cpd, Rows) for arc in arcs):
+        yield "Nothing was tested for sampling noise, which alone makes data differ from a belief."
+    yield from audit_caveats(audit)
+
+
+def _meaning(findings: Findings) -> Iterator[str]:
+    solution = findings.solution
+    model, stated = solution.model, f"The inconsistency is {amount(solution)}."
+    if _is_pure(solution):
+        if solution.upper <= TOLERANCE:
+            yield f"{stated} One set of probabilities meets every belief."
+        else:
+            noise = ", sampling noise included" * bool(findings.audit.tests)
+            yield (
+                f"{stated} It measures how far the best compromise must stray from what was "
+                f"stated{noise}, and is 0 when all agree. {_SCALE}"
+            )
+        if solution.upper > TOLERANCE and any(isinstance(arc.cpd, Point) for arc in model.arcs):
+            yield "An observation counts against any belief that was not sure of it."
+        return
+    reasons = {
+        f"weighs how well the arcs' structure fits (γ = {model.effective_gamma:g})": (
+            model.effective_gamma
+        ),
+        "scores observed numbers by their density, which depends on their units": (
+            observes_reals(model)
+        ),
+        "counts factors or disbelief": not is_plain(model),
+    }
+    also = ", and ".join(reason for reason, holds in reasons.items() if holds)
+    yield (
+        f"{stated} Lower is better, but here 0 is not the mark of agreement, since the score also "
+        f"{also}. Use it to compare versions of this model on the same data."
+    )
