@@ -43,9 +43,11 @@ class Findings:
 
     @cached_property
     def leads(self) -> list[str]:
-        """The suspects, unless they are just the data, which always differs a little."""
+        """The suspects, unless sampling noise would have given the same: the data alone, or one
+        table that passes its test."""
         suspects = self.suspects or []
-        return [] if suspects_only_data(self.solution.model, suspects, self.audit) else suspects
+        is_noise = suspects_only_data(self.solution.model, suspects, self.audit)
+        return [] if is_noise or (len(suspects) == 1 and suspects[0] in self.cleared) else suspects
 
     @property
     def batch_note(self) -> str:

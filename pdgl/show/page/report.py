@@ -191,7 +191,7 @@ def _run(findings: Findings, run: Run) -> dict[str, Any]:
     before, after = findings.solution, run.after
     chart = None
     if run.values is not None:
-        chart = curve.curve_of(run.values, run.foci, before.value, after and after.value)
+        chart = curve.curve_of(run.values, run.foci, before.value, after.value if after else None)
     params = [(name, *map(listed_values, pair)) for name, pair in run.params.items()]
     return {
         "steps": None if run.values is None else counted(len(run.values), "step"),

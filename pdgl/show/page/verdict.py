@@ -89,23 +89,24 @@ def _headline(findings: Findings) -> tuple[Tone, str]:
         return "conflict", f"The data disagrees with {some}."
     if _is_pure(solution) and solution.upper <= TOLERANCE:
         return "agree", "These beliefs agree."
+    data = {arc.name for arc in solution.model.arcs if isinstance(arc.cpd, Rows)}
+    suspects = set(findings.suspects or ()) if is_plain(solution.model) else set()
+    if data and data < suspects:  # No suspect is needless, so the rest conflict without the data.
+        return "conflict", "These beliefs conflict, even without the data."
     if tests:
-        tone: Tone = "agree" if _is_all_tested(findings) else "unsure"
-        return tone, "No table that was tested disagrees with the data beyond sampling noise."
-    if _is_pure(solution) and (solution.lower > TOLERANCE or solution.kind == "certified"):
+        is_all = len(data) + len(tests) == len(solution.model.arcs) and not findings.leads
+        headline = "No table that was tested disagrees with the data beyond sampling noise."
+        return "agree" if is_all else "unsure", headline
+    is_above_0 = solution.lower > TOLERANCE or solution.kind == "certified"
+    if suspects or (_is_pure(solution) and is_above_0):
+        if data:
+            return "unsure", "These beliefs and the data do not wholly agree."
         return "conflict", "These beliefs conflict."
     if _is_pure(solution):
         return "unsure", "It is not settled whether these beliefs conflict."
     if findings.suspects is not None and is_plain(solution.model):
-        if findings.suspects:
-            return "conflict", "These beliefs conflict."
         return "agree", "These beliefs do not contradict one another."
     return "unsure", f"This model scores {amount(solution)}."
-
-
-def _is_all_tested(findings: Findings) -> bool:
-    arcs = findings.solution.model.arcs
-    return all(arc.name in findings.cleared or isinstance(arc.cpd, Rows) for arc in arcs)
 
 
 def _against_data(findings: Findings, *, is_led: bool) -> Iterator[str]:
