@@ -215,10 +215,8 @@ class Blocks:
         data, length = chunk.encode(), len(self._header.titles)
         codes = np.frombuffer(data, np.uint8)
         breaks = codes == ord("\n")
-        stops, count = (
-            np.flatnonzero(breaks | (codes == ord(self._separator))),
-            int(np.count_nonzero(breaks)),
-        )
+        stops = np.flatnonzero(breaks | (codes == ord(self._separator)))
+        count = int(np.count_nonzero(breaks))
         if len(stops) != count * length or not breaks[stops[length - 1 :: length]].all():
             return None
         starts = np.append(0, stops[:-1] + 1)
@@ -233,14 +231,8 @@ class Blocks:
             return None
         lines, self._length = range(self._line, self._line + count), length
         self._line += count
-        return _Plain(
-            self._file,
-            lines,
-            data,
-            self._separator,
-            starts.reshape(count, -1),
-            stops.reshape(count, -1),
-        )
+        spans = starts.reshape(count, -1), stops.reshape(count, -1)
+        return _Plain(self._file, lines, data, self._separator, *spans)
 
     def _parsed(self, chunk: str) -> Block:
         count, first = chunk.count("\n"), self._line

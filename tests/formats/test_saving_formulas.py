@@ -17,7 +17,7 @@ from torch.distributions import constraints
 
 import pdgl
 from pdgl import Gaussian, Point, Points, Real, Table, Var, cpd, formats, inconsistency
-from pdgl.formats.language.spelling import symbol
+from pdgl.formats.language.formula_writer import symbol
 from pdgl.formats.language.words import quote, spell
 from pdgl.formats.language.writer import pdgl_text
 from pdgl.ir.formulas import ELEMENTWISE

@@ -15,8 +15,10 @@ from pdgl.formats.language import tree, words
 from pdgl.formats.language.formulas import FormulaReader
 from pdgl.formats.language.independence import independence
 from pdgl.formats.language.reals import described, read_params, read_values
+from pdgl.formats.language.rows import read_rows
 from pdgl.formats.language.scopes import Scopes, count_members, picked, stacked, start
-from pdgl.formats.language.tables import TableReader, find_state, names_states, read_rows
+from pdgl.formats.language.states import find_state
+from pdgl.formats.language.tables import TableReader, names_states
 from pdgl.formats.source import Source, counted
 from pdgl.ir import (
     Arc,
@@ -261,9 +263,8 @@ class ArcReader:
         return Point(states, grouped(targets, reals, axis=0))
 
     def _batch(self, call: tree.Call) -> int | None:
-        if (
-            option := words.options(self.source, call.options, *_DATA_OPTIONS).get("batch")
-        ) is None:
+        option = words.options(self.source, call.options, *_DATA_OPTIONS).get("batch")
+        if option is None:
             return None
         if not isinstance(option.value, tree.Text):
             raise self.source.error(option.name.at, "batch is a number of rows, such as 32.")
@@ -323,14 +324,11 @@ class ArcReader:
             model = tied.arc
             if isinstance(model.cpd, Guide):
                 return
-            if (model.sources.shape[1], model.targets.shape[1]) != (
-                len(sources[0]),
-                len(targets[0]),
-            ):
+            widths = model.sources.shape[1], model.targets.shape[1]
+            if widths != (sources.shape[1], targets.shape[1]):
                 raise Error(
                     f"{name} shares the cpd of {model.name}, so it needs "
-                    f"{counted(model.sources.shape[1], 'source')} and "
-                    f"{counted(model.targets.shape[1], 'target')}."
+                    f"{counted(widths[0], 'source')} and {counted(widths[1], 'target')}."
                 )
             first = [*model.sources[0].tolist(), *model.targets[0].tolist()]
         for leader, column in zip(first, scope.T.tolist(), strict=True):

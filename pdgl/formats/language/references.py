@@ -5,8 +5,8 @@ from itertools import groupby
 
 import numpy as np
 
+from pdgl.formats.language.formula_writer import symbol, traits_text
 from pdgl.formats.language.scopes import find_arrays
-from pdgl.formats.language.spelling import symbol, traits_text
 from pdgl.formats.language.words import quote, spell
 from pdgl.ir import Numbered, Variable
 from pdgl.ir.arrays import Ints

@@ -1,105 +1,19 @@
-"""What stands between braces in a .pdgl file: tables, factors and rows of data."""
+"""The tables and factors that stand between braces in a .pdgl file."""
 
-import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
 
 import numpy as np
 
-from pdgl.formats.csv_data import Sheet
 from pdgl.formats.language import tree, words
+from pdgl.formats.language.states import NO_CLAIM, States
 from pdgl.formats.source import Source, counted
-from pdgl.formats.spellings import Cells, is_gap
-from pdgl.ir import Error, Factor, Numbered, Table, Variable
+from pdgl.ir import Error, Factor, Table, Variable
 from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.checks import check_table_size, log_probabilities, row_label
-from pdgl.ir.errors import listed, suggestion
-
-NO_CLAIM = "?"
-
-
-class States:
-    """Finds the states that a line of cells names, one for each of `variables`."""
-
-    def __init__(
-        self, source: Source, variables: Sequence[Variable], *, gaps: bool = False
-    ) -> None:
-        self.source, self.variables, self._gaps = source, variables, gaps
-        self.size = math.prod(len(variable.states) for variable in variables)
-
-    @cached_property
-    def _known(self) -> list[dict[str, int]]:
-        """For each variable, the position of each spelling that has been met or is likely."""
-        each = [{NO_CLAIM: -1} if self._gaps else {} for _ in self.variables]
-        for known, variable in zip(each, self.variables, strict=True):
-            if isinstance(variable.states, tuple):
-                known.update(zip(map(words.spell, variable.states), itertools.count()))
-        return each
-
-    @cached_property
-    def labels(self) -> list[str]:
-        """The usual spelling of each joint state."""
-        spelled = [map(words.spell, variable.states) for variable in self.variables]
-        return list(map(", ".join, itertools.product(*spelled)))
-
-    @cached_property
-    def _cells(self) -> list[Cells]:
-        return [Cells(variable) for variable in self.variables]
-
-    def is_else(self, label: tree.Text) -> bool:
-        """`Else` is the keyword too, unless it can be a state."""
-        if label.raw.lower() != "else":
-            return False
-        return label.raw == "else" or not any(
-            cells.find(label.raw) is not None or cells.doubt(label.raw) for cells in self._cells
-        )
-
-    def each(self, line: tree.Text) -> list[int]:
-        try:
-            return [k[cell] for k, cell in zip(self._known, words.spellings(line), strict=True)]
-        except (KeyError, ValueError):
-            cells = words.cells(line)
-        if len(cells) != len(self.variables):
-            raise self.source.error(
-                line.at,
-                f"This names {counted(len(cells), 'state')} and needs one for each of: "
-                f"{listed(variable.name for variable in self.variables)}.",
-            )
-        for i, (known, cell) in enumerate(zip(self._known, cells, strict=True)):
-            if cell.raw not in known:
-                known[cell.raw] = self._find(i, cell)
-        return [known[cell.raw] for known, cell in zip(self._known, cells, strict=True)]
-
-    def _find(self, i: int, cell: tree.Text) -> int:
-        """A state may be spelled as in a CSV file."""
-        variable, name = self.variables[i], words.name(self.source, cell)
-        if not (name.isdecimal() and isinstance(variable.states, Numbered)):
-            position = self._cells[i].find(name)
-            if position is not None and (position >= 0 or (self._gaps and name.strip())):
-                return position
-        return find_state(self.source, variable, cell)
-
-    def flat(self, line: tree.Text) -> int:
-        """The position of the joint state, with the last variable varying fastest."""
-        position = 0
-        for variable, state in zip(self.variables, self.each(line), strict=True):
-            position = position * len(variable.states) + state
-        return position
-
-
-def find_state(source: Source, variable: Variable, text: tree.Text) -> int:
-    name, states = words.name(source, text), variable.states
-    if isinstance(states, Numbered):
-        if re.fullmatch("0|[1-9][0-9]{0,17}", name) and int(name) < len(states):
-            return int(name)
-    elif name in states:
-        return states.index(name)
-    hint = suggestion(name, states)
-    hint += f" Its states: {listed(states)}." if hint.startswith("Did") else ""
-    raise source.error(text.at, f"{variable.name} has no state {name!r}. {hint}")
+from pdgl.ir.errors import listed
 
 
 def names_states(numbers: tree.Numbers) -> bool:
@@ -124,9 +38,9 @@ class TableReader:
     ) -> None:
         self.source, self.name, self.numbers = source, name, numbers
         self.rows, self.columns = States(source, sources), States(source, targets)
-        self._gaps_left = (self.rows.size + 1) * len(
-            numbers.blocks
-        )  # Each stands for many numbers.
+        self.sizes = [len(variable.states) for variable in (*sources, *targets)]
+        # Each `?` stands for many numbers, so they are counted.
+        self._gaps_left = (self.rows.size + 1) * len(numbers.blocks)
 
     def cpd(self) -> Table | Factor:
         blocks, count, width = self.numbers.blocks, self.rows.size, self.columns.size
@@ -137,8 +51,7 @@ class TableReader:
                 values[slot].flat, places[slot] = usual
             else:
                 self._read(block, values[slot], places[slot])
-        rows, leading = values.reshape(-1, width), self._leading()
-        sizes = [len(v.states) for v in (*self.rows.variables, *self.columns.variables)]
+        rows, leading, sizes = values.reshape(-1, width), self._leading(), self.sizes
 
         def fault(row: int, what: str) -> Error:
             return self.source.error(int(places.flat[row]), f"{self._row(row % count)} {what}.")
@@ -179,10 +92,7 @@ class TableReader:
         if not (written := self.numbers.shape):
             return ()
         shape = tuple(words.integer(self.source, size, least=1) for size in written)
-        check_table_size(
-            self.name,
-            [*shape, *(len(v.states) for v in (*self.rows.variables, *self.columns.variables))],
-        )
+        check_table_size(self.name, [*shape, *self.sizes])
         if math.prod(shape) != (count := len(self.numbers.blocks)):
             message = f"This shape needs {counted(math.prod(shape), 'table')}, and has {count}."
             raise self.source.error(written[0].at, message)
@@ -327,49 +237,3 @@ def _comma_hint(rows: Sequence[tree.Row]) -> str:
     lines = (row.body.raw for row in rows if isinstance(row.body, tree.Text))
     spelled = any(re.search(r"(?<![\d.])\d++,\d++(?!\.)", line) for line in lines)
     return f" {words.DECIMAL_POINT}" if spelled else ""
-
-
-def read_rows(source: Source, block: tree.Block, targets: Sequence[Variable]) -> Sheet:
-    """Inline data. A real target has a cell for each of its numbers, the last axis fastest."""
-    if not block.rows:
-        raise source.error(block.at, "The data has no rows. Write one on each line.")
-    lines, weights = [], np.ones(len(block.rows))
-    for i, (label, body) in enumerate(block.rows):
-        if isinstance(body, list):
-            raise source.error(body[0].states.at, "A row of data lists states, as in `no, yes`.")
-        lines.append(label or body)
-        if label is not None:
-            weights[i] = words.number(source, body)
-    if any(target.space for target in targets):
-        cells, reals = _mixed_rows(source, lines, targets)
-    else:
-        cells, reals = (
-            np.array([*map(States(source, targets, gaps=True).each, lines)], np.int32),
-            {},
-        )
-    weighted = any(row.label for row in block.rows)
-    return Sheet(list(targets), cells, weights if weighted else None, [], reals)
-
-
-def _mixed_rows(
-    source: Source, lines: Sequence[tree.Text], targets: Sequence[Variable]
-) -> tuple[Ints, dict[str, Floats]]:
-    widths = [math.prod(target.space.shape) if target.space else 1 for target in targets]
-    rows = [words.cells(line) for line in lines]
-    for line, row in zip(lines, rows, strict=True):
-        if len(row) != sum(widths):
-            raise source.error(
-                line.at,
-                f"This row has {counted(len(row), 'cell')} and needs {sum(widths):,}, for: "
-                f"{listed(target.name for target in targets)}.",
-            )
-    cells, reals = np.zeros((len(rows), len(targets)), dtype=np.int32), {}
-    for i, (target, end) in enumerate(zip(targets, itertools.accumulate(widths), strict=True)):
-        texts = (text for row in rows for text in row[end - widths[i] : end])
-        if target.space is None:
-            states = States(source, [target], gaps=True)
-            cells[:, i] = [states.each(text)[0] for text in texts]
-        else:
-            numbers = [math.nan if is_gap(t.raw) else words.finite(source, t) for t in texts]
-            reals[target.name] = np.reshape(numbers, (len(rows), *target.space.shape))
-    return cells, reals

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from pdgl.formats.decimals import shortened
+from pdgl.formats.language.formula_writer import FormulaWriter, param_text, values_text
 from pdgl.formats.language.independence import independence
 from pdgl.formats.language.references import WIDTH, References, index_text, wrapped
-from pdgl.formats.language.spelling import FormulaWriter, param_text, values_text
 from pdgl.formats.language.words import (
     DEFAULT_INDEX,
     default_confidences,
@@ -66,12 +66,11 @@ def pdgl_text(model: Model) -> str:
 def _ends_in_index(model: Model) -> bool:
     """Whether the last variable is one that a data arc declares before anything else uses it."""
     last = len(model.variables) - 1
-    for arc in model.arcs if any(isinstance(arc.cpd, Rows) for arc in model.arcs) else ():
-        if last in arc.sources or last in arc.targets:
-            variable = model.variables[last]
-            plain = isinstance(variable.states, Numbered) and not variable.name.endswith("]")
-            return plain and isinstance(arc.cpd, Rows) and last in arc.sources
-    return False
+    if not (data := model.data_arcs().get(last)):
+        return False
+    variable = model.variables[last]
+    is_used = any(last in arc.sources or last in arc.targets for arc in model.arcs[: data[0]])
+    return isinstance(variable.states, Numbered) and not (is_used or variable.name.endswith("]"))
 
 
 def _arcs(model: Model, references: References, params: Mapping[Parameter, str]) -> Iterator[str]:
