@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pdgl.dsl.chains import model as model
+    from pdgl.dsl.collecting import model as model
     from pdgl.dsl.cpds import Cpd as Cpd
     from pdgl.dsl.cpds import Guide as Guide
     from pdgl.dsl.cpds import hard as hard
@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from pdgl.pyro.importing import from_pyro as from_pyro
 
 _EXPORTS = {
-    "dsl.chains": ["model"],
+    "dsl.collecting": ["model"],
     "dsl.cpds": ["Cpd", "Guide", "hard"],
     "dsl.data": ["Data", "Points"],
     "dsl.explain": ["explain"],

@@ -13,8 +13,8 @@ from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.checks import always
 
 if TYPE_CHECKING:
+    from pdgl.dsl.batches import Batch
     from pdgl.dsl.cpds import Cpd
-    from pdgl.dsl.data import Batch
 
 Confidence = float | Floats | Tensor
 """One number, [member] or [row, member]. A tensor is read afresh on every solve."""

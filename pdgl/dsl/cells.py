@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pdgl.dsl.operands import kind_of
+from pdgl.dsl.arguments import kind_of
 from pdgl.dsl.states import Spellings
 from pdgl.dsl.tensors import is_live
 from pdgl.formats.spellings import Cells, Titles

@@ -1,24 +1,21 @@
-"""The meaning of `>>`, `<<` and `+`, and the `@model` decorator that collects their arcs."""
+"""The meaning of `>>`, `<<` and `+`. Every arc that an arrow states is made in `_extended`."""
 
-from collections.abc import Callable
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from functools import partial, wraps
-from typing import Any, ParamSpec, overload
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from pdgl.dsl.arcs import Arc, Confidence
+from pdgl.dsl.arguments import kind_of
+from pdgl.dsl.collecting import collect, collect_start
 from pdgl.dsl.cpds import Cpd, Use, as_use
 from pdgl.dsl.layout import Piece
-from pdgl.dsl.operands import Operand, kind_of
-from pdgl.dsl.pdg import PDG, as_model, checked_gamma
+from pdgl.dsl.operands import Operand
+from pdgl.dsl.pdg import PDG, as_model
 from pdgl.dsl.variables import End, Var, VarArray, label
 from pdgl.ir import Error
 from pdgl.ir.checks import check_arc
-
-_Arguments = ParamSpec("_Arguments")
 
 
 @dataclass(eq=False, repr=False)
@@ -34,17 +31,6 @@ class Unfinished(Operand):
         return f"`{label(self.sources)} >> {self.use.name or type(self.use.cpd).__name__}`"
 
 
-@dataclass
-class _Body:
-    """What the body of a `@model` function has stated so far."""
-
-    pieces: list[Piece] = field(default_factory=list)
-    started: list[Unfinished] = field(default_factory=list)
-
-
-_body: ContextVar[_Body | None] = ContextVar("body", default=None)
-
-
 def forward(left: object, right: object) -> PDG | Unfinished:
     """left >> right"""
     if (targets := _as_end(right)) is not None:
@@ -55,8 +41,7 @@ def forward(left: object, right: object) -> PDG | Unfinished:
             return _extended(None, (), as_use(left), targets)
     elif isinstance(right, Cpd | Use) and (sources := _reached(left)) is not None:
         started = Unfinished(left if isinstance(left, PDG) else None, sources, as_use(right))
-        if (body := _body.get()) is not None:
-            body.started.append(started)
+        collect_start(started)
         return started
     raise _no_arc(left, ">>", right)
 
@@ -78,75 +63,6 @@ def plus(left: object, right: object) -> PDG:
             "tightly than `>>` and `<<`, so put each chain in brackets: `(p >> X) + (q >> Y)`."
         )
     return PDG.later(right.pieces(), base=left)
-
-
-@overload
-def model(
-    function: Callable[_Arguments, PDG | None], *, gamma: float | None = None
-) -> Callable[_Arguments, PDG]: ...
-@overload
-def model(
-    *, gamma: float | None = None
-) -> Callable[[Callable[_Arguments, PDG | None]], Callable[_Arguments, PDG]]: ...
-def model(function: Any = None, *, gamma: float | None = None) -> Any:
-    """Make a function return the PDG of the arcs that its body states, or of the PDG it returns.
-
-    >>> from pdgl import Table, Var
-    >>> @model(gamma=1)
-    ... def coins():
-    ...     Table() >> Var("A", 2)
-    ...     Table() >> Var("B", 2)
-    >>> list(coins().arcs)
-    ['A', 'B']
-    """
-    stated = Piece((), (), checked_gamma(gamma))
-    if function is None:
-        return partial(model, gamma=gamma)
-    if not callable(function) or isinstance(function, Operand):
-        raise Error("@model goes on a function. To state γ, write @model(gamma=1).")
-
-    @wraps(function)
-    def build(*args: Any, **kwargs: Any) -> PDG:
-        return stating(PDG.of([*_collect(partial(function, *args, **kwargs)), stated]))
-
-    return build
-
-
-def stating(made: PDG) -> PDG:
-    """`made`, whose arcs a `@model` body that is under way now holds too."""
-    if (body := _body.get()) is not None:
-        body.pieces.append(made.layout.piece())
-    return made
-
-
-def replacing(made: PDG) -> PDG:
-    """`made`, whose arcs take the place of those that they came from in a `@model` body."""
-    if (body := _body.get()) is not None:
-        origins = {arc.origin for arc in made.layout.arcs.values()}
-        for i, piece in enumerate(body.pieces):
-            body.pieces[i] = piece._replace(arcs=[a for a in piece.arcs if a.origin not in origins])
-    return stating(made)
-
-
-def _collect(run_body: Callable[[], Any]) -> list[Piece]:
-    body = _Body()
-    token = _body.set(body)
-    try:
-        returned = run_body()
-    finally:
-        _body.reset(token)
-    for chain in body.started:
-        if not chain.finished:
-            raise Error(f"The chain {chain!r} has no target. Finish it with `>> Variable`.")
-    if returned is not None:
-        return as_model(returned).pieces()
-    # An inner model may hand back arcs that this body stated itself.
-    pieces = []
-    known: set[object] = set()
-    for piece in body.pieces:
-        pieces.append(piece._replace(arcs=[arc for arc in piece.arcs if arc.origin not in known]))
-        known.update(arc.origin for arc in piece.arcs)
-    return pieces
 
 
 def _extended(before: PDG | None, sources: End, use: Use, targets: End) -> PDG:
@@ -175,8 +91,7 @@ def _extended(before: PDG | None, sources: End, use: Use, targets: End) -> PDG:
         check_arc(attached.lower(), scope.variables)
     else:  # Only a layout shows whether some member names a variable twice.
         check_arc(chain.layout.added[-1].lower(), chain.layout.variables)
-    if (body := _body.get()) is not None:
-        body.pieces.append(piece)
+    collect(piece)
     return chain
 
 

@@ -13,8 +13,9 @@ from torch.distributions import Distribution
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc, Confidence
+from pdgl.dsl.arguments import kind_of
 from pdgl.dsl.fits import Restore, pack, unpack
-from pdgl.dsl.operands import Operand, kind_of
+from pdgl.dsl.operands import Operand
 from pdgl.dsl.quantities import Quantity
 from pdgl.dsl.tensors import (
     Holder,

@@ -13,20 +13,13 @@ from torch.utils.data import DataLoader
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
-from pdgl.dsl.batches import Batch as Batch
+from pdgl.dsl.arguments import is_count
 from pdgl.dsl.caches import Cache
 from pdgl.dsl.cells import Column, Dataset, columns_of, encode, positions_of, row_count
 from pdgl.dsl.cpds import Cpd, Precedence
 from pdgl.dsl.loaders import Stream
 from pdgl.dsl.reals import Cut, check_values, cuts_of, floating, numbers_of
-from pdgl.dsl.tensors import (
-    Numbers,
-    as_array,
-    as_tensor,
-    copy_numbers,
-    is_count,
-    is_live,
-)
+from pdgl.dsl.tensors import Numbers, as_array, as_tensor, copy_numbers, is_live
 from pdgl.dsl.variables import End, Scope, Var
 from pdgl.engines.variational.evaluation.heads import log_keeping_zeros
 from pdgl.ir import Error, Variable

@@ -1,7 +1,7 @@
 """`explain`: the loss that a model implies."""
 
+from pdgl.dsl.arguments import kind_of
 from pdgl.dsl.foci import Focus
-from pdgl.dsl.operands import kind_of
 from pdgl.dsl.pdg import PDG, as_model
 from pdgl.dsl.views import controlled, selected
 from pdgl.engines import Sampling

@@ -13,7 +13,7 @@ from torch.func import functional_call
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
-from pdgl.dsl.chains import replacing
+from pdgl.dsl.collecting import replacing
 from pdgl.dsl.cpds import Cpd, Precedence
 from pdgl.dsl.draws import Item, Shape, by_draw
 from pdgl.dsl.functional import Functional, logits_of

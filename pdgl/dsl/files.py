@@ -3,10 +3,10 @@
 from os import PathLike
 
 from pdgl import formats
-from pdgl.dsl.chains import stating
-from pdgl.dsl.operands import kind_of
+from pdgl.dsl.arguments import kind_of
+from pdgl.dsl.collecting import collected
 from pdgl.dsl.pdg import PDG, as_model
-from pdgl.dsl.stating import as_file
+from pdgl.dsl.saving import as_file
 from pdgl.ir import Error
 
 
@@ -22,14 +22,14 @@ def load(*paths: str | PathLike[str], **externs: object) -> PDG:
     if isinstance(column := externs.get("count"), str):  # Anything else is an extern of that name.
         count = column
         del externs["count"]
-    return stating(PDG.from_ir(formats.read(*map(_checked_path, paths), count=count), externs))
+    return collected(PDG.from_ir(formats.read(*map(_checked_path, paths), count=count), externs))
 
 
 def loads(text: str, **externs: object) -> PDG:
     """The model that this `.pdgl` text states. Externs are as in `load`."""
     if not isinstance(text, str):
         raise Error(f"loads takes text, not {kind_of(text)}. For a file, use load.")
-    return stating(PDG.from_ir(formats.parse(text), externs))
+    return collected(PDG.from_ir(formats.parse(text), externs))
 
 
 def save(model: PDG, path: str | PathLike[str], *, flatten: bool = False) -> None:

@@ -1,5 +1,6 @@
 """What one step of a schedule sees and what it may change."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -9,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdgl.dsl.arguments import kind_of
 from pdgl.dsl.cpds import Use
-from pdgl.dsl.operands import kind_of
 from pdgl.dsl.tensors import as_index
 from pdgl.ir import Error
 
@@ -121,6 +122,11 @@ def as_mask(mask: Keys) -> Mask:
     if isinstance(mask, str | Tensor | torch.nn.Module) or not isinstance(mask, Iterable):
         return (_key(mask),)
     return tuple(map(_key, mask))
+
+
+def control_keys(mask: Mask) -> Iterable[tuple[Any, Any]]:
+    """Each key of a control mask with its χ, which is inf for the keys of a list."""
+    return mask.items() if isinstance(mask, Mapping) else [(key, math.inf) for key in mask]
 
 
 def _key(key: Any) -> Any:

@@ -12,9 +12,9 @@ from torch.distributions import Bernoulli, Categorical, Distribution
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
+from pdgl.dsl.batches import Batch
 from pdgl.dsl.caches import Cache
 from pdgl.dsl.cpds import Cpd, Precedence
-from pdgl.dsl.data import Batch
 from pdgl.dsl.variables import End, Scope
 from pdgl.engines.replay.afresh import afresh
 from pdgl.engines.variational.evaluation.heads import log_keeping_zeros

@@ -13,11 +13,12 @@ from torch.distributions import Distribution
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
+from pdgl.dsl.arguments import kind_of
 from pdgl.dsl.caches import Cache
 from pdgl.dsl.closures import portable, referred
 from pdgl.dsl.cpds import Cpd, Precedence
-from pdgl.dsl.functional import Functional as Functional
-from pdgl.dsl.operands import Operand, kind_of
+from pdgl.dsl.functional import Functional
+from pdgl.dsl.operands import Operand
 from pdgl.dsl.quantities import Quantity
 from pdgl.dsl.recipes import Recipe, origin_of, recipe_of
 from pdgl.dsl.variables import Scope

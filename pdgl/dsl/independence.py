@@ -8,7 +8,7 @@ import numpy as np
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc, fixed
-from pdgl.dsl.chains import stating
+from pdgl.dsl.collecting import collected
 from pdgl.dsl.cpds import Cpd, Guide
 from pdgl.dsl.data import Data
 from pdgl.dsl.layout import Piece
@@ -66,7 +66,7 @@ def independent(*parts: PDG | Iterable[PDG], name: str = "independent") -> PDG:
     targets, slots = np.array([list(owners)]), np.zeros(1, dtype=np.int64)
     claim = Independent(ir.Independence(groups), name)
     added = Arc(name, claim, targets[:, :0], targets, slots, math.inf, 0.0, (), name)
-    return stating(PDG.of([Piece(layout.variables, [added])], whole))
+    return collected(PDG.of([Piece(layout.variables, [added])], whole))
 
 
 def _check(arc: Arc, is_data: bool) -> None:

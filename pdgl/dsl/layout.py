@@ -12,9 +12,10 @@ from torch import Tensor
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
-from pdgl.dsl.caches import Cache as Cache
+from pdgl.dsl.batches import Batch
+from pdgl.dsl.caches import Cache
 from pdgl.dsl.cpds import Cpd
-from pdgl.dsl.data import Batch, Data, Points
+from pdgl.dsl.data import Data, Points
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.checks import check_rows, check_sharing

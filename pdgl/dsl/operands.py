@@ -45,13 +45,3 @@ class Operand:
 
     def __radd__(self, other: int) -> "PDG":
         return _chains().plus(other, self)
-
-
-def kind_of(value: object) -> str:
-    """What a wrong argument is, for a message: "a list", "an int" or "the class Table"."""
-    if value is None:
-        return "None"
-    if isinstance(value, type):
-        return f"the class {value.__name__}"
-    name = type(value).__name__
-    return f"{'an' if name[0] in 'AEIOaeio' else 'a'} {name}"

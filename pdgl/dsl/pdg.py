@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from inspect import isfunction
 from itertools import islice
-from numbers import Real
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +16,12 @@ from torch import Tensor, nn
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc, fixed
+from pdgl.dsl.arguments import checked_gamma, kind_of
+from pdgl.dsl.caches import Cache
 from pdgl.dsl.cpds import Cpd, Guide
 from pdgl.dsl.data import Data
-from pdgl.dsl.layout import Cache, Layout, Piece
-from pdgl.dsl.operands import Operand, kind_of
+from pdgl.dsl.layout import Layout, Piece
+from pdgl.dsl.operands import Operand
 from pdgl.dsl.pending import Pending
 from pdgl.dsl.potentials import Potential, potentials
 from pdgl.dsl.raising import raised
@@ -29,7 +30,6 @@ from pdgl.dsl.selection import at_hand
 from pdgl.dsl.variables import End, Var, with_constraint
 from pdgl.engines import Guides
 from pdgl.ir import Error
-from pdgl.ir.checks import check_gamma
 from pdgl.ir.errors import listed, suggestion
 from pdgl.ir.garbage import uncollected
 
@@ -314,12 +314,3 @@ def as_model(value: object) -> PDG:
         raise Error(f"{value!r} is not a finished arc. Write `p >> Y`, or `X >> p >> Y`.")
     hint = " Call it, as in beliefs()." if isfunction(value) else ""
     raise Error(f"Expected a model, such as `p >> X`, not {kind_of(value)}.{hint}")
-
-
-def checked_gamma(gamma: object) -> float | None:
-    if gamma is None:
-        return None
-    if not isinstance(gamma, Real):
-        raise Error(f"gamma must be a number, not {kind_of(gamma)}.")
-    check_gamma(float(gamma))
-    return float(gamma)

@@ -5,15 +5,15 @@ from copy import deepcopy
 from typing import Any
 
 from pdgl import ir
-from pdgl.dsl.foci import Focus
+from pdgl.dsl.arguments import kind_of
+from pdgl.dsl.foci import Focus, control_keys
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.masks import arcs_named, index_of, members
-from pdgl.dsl.operands import kind_of
 from pdgl.dsl.pdg import PDG
 from pdgl.dsl.result import Result
 from pdgl.dsl.selection import Selection
 from pdgl.dsl.variables import Var, VarArray
-from pdgl.dsl.views import control_keys, controlled, selected
+from pdgl.dsl.views import controlled, selected
 from pdgl.engines import Budget, Sampling, Solution, significance, solve_within
 from pdgl.ir import Error
 from pdgl.show.findings import Findings
@@ -73,7 +73,7 @@ def _controlled_members(layout: Layout, focus: Focus) -> dict[str, set[int]]:
     """For each family that the focus controls only by index, those members."""
     parts: dict[str, set[int]] = {}
     wholes = set()
-    for key, rate in control_keys(focus):
+    for key, rate in control_keys(focus.control):
         arcs, index = arcs_named(layout, key), index_of(key)
         for arc in arcs if rate else ():
             if index is None:

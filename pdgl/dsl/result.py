@@ -14,17 +14,17 @@ from torch import Tensor
 
 from pdgl.dsl import frames
 from pdgl.dsl.arcs import Arc
+from pdgl.dsl.arguments import checked_gamma, checked_seed, is_count
 from pdgl.dsl.attention import attended
 from pdgl.dsl.bridge import differentiable, value_of
 from pdgl.dsl.cpds import Cpd, Guide, Use
 from pdgl.dsl.foci import Keys, as_mask
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.masks import arcs_named, index_of
-from pdgl.dsl.pdg import PDG, as_model, checked_gamma
+from pdgl.dsl.pdg import PDG, as_model
 from pdgl.dsl.selection import Selection, is_whole
 from pdgl.dsl.states import Spellings
 from pdgl.dsl.tabular import Tabular
-from pdgl.dsl.tensors import checked_seed, is_count
 from pdgl.dsl.variables import Var, VarArray, by_member
 from pdgl.engines import (
     TOLERANCE,

@@ -9,8 +9,8 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
+from pdgl.dsl.arguments import kind_of
 from pdgl.dsl.foci import Focus, Together, together
-from pdgl.dsl.operands import kind_of
 from pdgl.ir import Error, LimitError
 from pdgl.ir import schedule as stated
 

@@ -7,8 +7,10 @@ import numpy as np
 
 from pdgl import engines, ir
 from pdgl.dsl.arcs import Arc
-from pdgl.dsl.data import Batch, Data
-from pdgl.dsl.layout import Cache, Layout
+from pdgl.dsl.batches import Batch
+from pdgl.dsl.caches import Cache
+from pdgl.dsl.data import Data
+from pdgl.dsl.layout import Layout
 from pdgl.ir import Error, Numbered, Variable
 
 _PLAN_BUDGET = 2_000_000

@@ -10,7 +10,7 @@ import torch
 from torch.distributions import constraints
 from torch.distributions.constraints import Constraint
 
-from pdgl.dsl.operands import kind_of
+from pdgl.dsl.arguments import kind_of
 from pdgl.ir import Error
 from pdgl.ir.errors import suggestion
 

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
+from pdgl.dsl.arguments import checked_seed
 from pdgl.dsl.literals import Written
 from pdgl.dsl.tabular import Tabular
-from pdgl.dsl.tensors import checked_seed
 from pdgl.dsl.variables import Scope
 from pdgl.engines.softmax import log_softmax
 from pdgl.ir import Error

@@ -1,7 +1,6 @@
 """Passing numbers between torch and NumPy."""
 
 from collections.abc import Collection, Iterator, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,16 +17,6 @@ Numbers = float | Sequence[Any] | np.ndarray | Tensor
 def is_live(value: object) -> bool:
     """Whether gradients or an optimiser may reach `value`, which then must not be copied."""
     return isinstance(value, Tensor) and (value.requires_grad or isinstance(value, nn.Parameter))
-
-
-def is_count(value: object, least: int = 1) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-
-
-def checked_seed(seed: int | None) -> int | None:
-    if seed is not None and not is_count(seed, least=0):
-        raise Error(f"A seed must be a whole number, 0 or more, not {seed!r}.")
-    return None if seed is None else int(seed)
 
 
 def as_array(tensor: Tensor) -> Floats:

@@ -12,10 +12,11 @@ from torch import Tensor
 from torch.distributions import constraints
 from torch.distributions.constraints import Constraint
 
+from pdgl.dsl.arguments import is_count
 from pdgl.dsl.operands import Operand
 from pdgl.dsl.states import State
 from pdgl.dsl.supports import canonical, constraint_of
-from pdgl.dsl.tensors import as_index, is_count
+from pdgl.dsl.tensors import as_index
 from pdgl.ir import Error, Numbered, Space, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.checks import check_table_size, check_variable

@@ -2,19 +2,19 @@
 
 import math
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
 
 from pdgl.dsl.arcs import Arc
+from pdgl.dsl.arguments import checked_rate
 from pdgl.dsl.cpds import Cpd, Guide
 from pdgl.dsl.data import Data
-from pdgl.dsl.foci import Mask
+from pdgl.dsl.foci import Mask, control_keys
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.masks import arcs_named, index_of, last_of_each, picked
 from pdgl.dsl.operands import Operand
@@ -59,7 +59,7 @@ def controlled(
     live: list[tuple[Any, Cpd, _Request]] = []
     for key, given in _entries(layout, mask):
         named = arcs_named(layout, key)
-        rate = _checked_rate(given, named[0])
+        rate = checked_rate(given, named[0].name)
         for cpd, codes in _requested(key, named, seen_of, count, strict=rate > 0):
             if isinstance(cpd, Tabular | Guide):
                 requests.setdefault(cpd, []).append((codes, rate))
@@ -108,7 +108,7 @@ def check_separate(seen: Iterable[Seen], movables: Iterable[Sequence[Movable]]) 
 
 def _entries(layout: Layout, mask: Mask) -> Iterator[tuple[Any, Any]]:
     """Each key with its χ. A layer of some cpd's module stands for its parameters."""
-    for key, given in mask.items() if isinstance(mask, Mapping) else ((k, math.inf) for k in mask):
+    for key, given in control_keys(mask):
         is_module = isinstance(key, nn.Module) and not isinstance(key, Operand)
         is_layer = is_module and not any(cpd.stands_for(key) for cpd in layout.uses)
         for each in (is_layer and list(key.parameters())) or [key]:
@@ -134,14 +134,6 @@ def _check_unshared(
                     f"{seen_of[other][0].name} and {seen_of[cpd][0].name} are separate cpds that "
                     "hold one parameter, so control cannot move it. Put one cpd on both arcs."
                 )
-
-
-def _checked_rate(given: Any, arc: Arc) -> float:
-    if isinstance(given, Tensor) and given.ndim == 0:
-        given = given.item()
-    if not (isinstance(given, Real) and float(given) >= 0):
-        raise Error(f"The control of {arc.name} must be a number from 0 to inf, not {given!r}.")
-    return float(given)
 
 
 def _codes(arc: Arc, count: int | None) -> Ints:

@@ -13,7 +13,7 @@ import numpy as np
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc, fixed
-from pdgl.dsl.data import Batch
+from pdgl.dsl.batches import Batch
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.tabular import Tabular
 from pdgl.ir.arrays import Floats, Ints

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdgl.dsl.layout import Cache
+from pdgl.dsl.caches import Cache
 from pdgl.ir import Error
 from pdgl.lir.bundles import bundled
 from pdgl.lir.parameters import Part

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdgl.dsl.arguments import checked_gamma
 from pdgl.dsl.attention import attended
 from pdgl.dsl.cpds import Guide
 from pdgl.dsl.data import Data
@@ -17,7 +18,7 @@ from pdgl.dsl.foci import Focus, Together
 from pdgl.dsl.functions import Function
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.logp import LogProbabilities
-from pdgl.dsl.pdg import PDG, checked_gamma
+from pdgl.dsl.views import with_context
 from pdgl.dsl.weights import follows_logp, is_constant
 from pdgl.ir import Error
 from pdgl.lir.control import Seen, check_separate, controlled, is_live
@@ -169,10 +170,7 @@ def _joined(views: list[_View], numbered: list[list[Seen]], home: Layout) -> Pro
 
 
 def _view(home: Layout, focus: Focus, count: int | None, succession: Succession | None) -> _View:
-    layout = home
-    if focus.context is not None:
-        context = focus.context if isinstance(focus.context, PDG) else PDG(focus.context)
-        layout = Layout([context.layout.piece()], home)
+    layout = with_context(home, focus)
     gamma = layout.resolved_gamma(checked_gamma(focus.gamma))
     # `logp` calls the modules, which must not count as a step for their buffers.
     calls = isinstance(focus.attend, Mapping) and any(map(follows_logp, focus.attend.values()))

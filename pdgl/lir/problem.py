@@ -13,9 +13,10 @@ from torch import Tensor
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
+from pdgl.dsl.batches import Batch
 from pdgl.dsl.bridge import value_of
 from pdgl.dsl.cpds import Guide
-from pdgl.dsl.data import Batch, Data
+from pdgl.dsl.data import Data
 from pdgl.dsl.foci import Optimizer
 from pdgl.dsl.gaussians import Gaussian
 from pdgl.dsl.layout import Layout

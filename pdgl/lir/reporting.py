@@ -7,12 +7,12 @@ from typing import Any
 from torch import nn
 
 from pdgl import ir
+from pdgl.dsl.arguments import checked_seed, kind_of
 from pdgl.dsl.foci import Focus
-from pdgl.dsl.operands import kind_of
 from pdgl.dsl.pdg import PDG, as_model
 from pdgl.dsl.pictures import names_of, solved
 from pdgl.dsl.quantities import Quantity
-from pdgl.dsl.tensors import as_array, checked_seed
+from pdgl.dsl.tensors import as_array
 from pdgl.dsl.views import selected
 from pdgl.engines import Budget, significance
 from pdgl.ir import Error, LimitError

@@ -6,9 +6,10 @@ from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from pdgl.dsl.arguments import kind_of
+from pdgl.dsl.caches import Cache
 from pdgl.dsl.foci import Focus, Optimizer, Together
-from pdgl.dsl.layout import Cache, Layout
-from pdgl.dsl.operands import kind_of
+from pdgl.dsl.layout import Layout
 from pdgl.dsl.pdg import PDG
 from pdgl.dsl.schedules import is_plain, next_focus
 from pdgl.engines import Sampling

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from pdgl.dsl.arguments import checked_seed, is_count, kind_of
 from pdgl.dsl.foci import Focus, Optimizer, Together
-from pdgl.dsl.operands import kind_of
 from pdgl.dsl.pdg import PDG, as_model
 from pdgl.dsl.schedules import Passes, Schedule, is_plain, length_of, run_random
-from pdgl.dsl.tensors import checked_seed, is_count
 from pdgl.engines import Compiling, Sampling
 from pdgl.engines.progress import report, watching
 from pdgl.engines.seeds import seeded

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pdgl import ir
+from pdgl.dsl.batches import Batch
+from pdgl.dsl.caches import Cache
 from pdgl.dsl.cpds import Guide
-from pdgl.dsl.data import Batch, Data
+from pdgl.dsl.data import Data
 from pdgl.dsl.foci import Optimizer
-from pdgl.dsl.layout import Cache
 from pdgl.engines import Sampling, Solution
 from pdgl.engines.seeds import fresh_seed
 from pdgl.ir import Error

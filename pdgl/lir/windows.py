@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from pdgl.dsl.arcs import Arc
+from pdgl.dsl.batches import Batch
 from pdgl.dsl.cpds import Guide
-from pdgl.dsl.data import Batch
 from pdgl.dsl.gaussians import Gaussian
 from pdgl.dsl.layout import Layout
 from pdgl.lir.control import Seen

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pdgl.dsl.chains import stating
-from pdgl.dsl.operands import kind_of
+from pdgl.dsl.arguments import kind_of
+from pdgl.dsl.collecting import collected
 from pdgl.dsl.pdg import PDG, as_model
 from pdgl.formats.networks.building import Network
 from pdgl.formats.networks.exporting import exported
@@ -49,7 +49,7 @@ def from_pgmpy(network: object) -> PDG:
             )
         else:
             raise Error(f"The cpd of {names[0]} has other parents than the graph. Make them agree.")
-    return stating(PDG.from_ir(built.bayesian(None) if bayesian else built.markov(None)))
+    return collected(PDG.from_ir(built.bayesian(None) if bayesian else built.markov(None)))
 
 
 def _declared(nodes: Sequence[Any], factors: Sequence[Any], bayesian: bool) -> Network:

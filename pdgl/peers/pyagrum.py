@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from pdgl.dsl.chains import stating
-from pdgl.dsl.operands import kind_of
+from pdgl.dsl.arguments import kind_of
+from pdgl.dsl.collecting import collected
 from pdgl.dsl.pdg import PDG, as_model
 from pdgl.formats.networks.building import Network
 from pdgl.formats.networks.exporting import Member, UnfitError, exported
@@ -33,12 +33,12 @@ def from_pyagrum(network: object) -> PDG:
             shape = built.shape(child, parents)
             values = _array(tensor).transpose(*reversed(range(len(parents))), -1)
             built.define(child, parents, values.reshape(shape))
-        return stating(PDG.from_ir(built.bayesian(None)))
+        return collected(PDG.from_ir(built.bayesian(None)))
     for scope in sorted(given.factors(), key=sorted):
         tensor = given.factor(scope)
         built.reserve(f"The factor over {listed(tensor.names)}", tensor.names)
         built.weigh(tensor.names, _array(tensor).T)
-    return stating(PDG.from_ir(built.markov(None)))
+    return collected(PDG.from_ir(built.markov(None)))
 
 
 def _array(tensor: Any) -> Any:

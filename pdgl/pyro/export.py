@@ -11,11 +11,12 @@ from pyro.distributions import ImproperUniform
 from torch import Tensor
 
 from pdgl import ir
+from pdgl.dsl.arguments import checked_gamma
 from pdgl.dsl.attention import attended
 from pdgl.dsl.bridge import differentiable, value_of
 from pdgl.dsl.data import Data, Points
 from pdgl.dsl.foci import Keys, as_mask
-from pdgl.dsl.pdg import PDG, as_model, checked_gamma
+from pdgl.dsl.pdg import PDG, as_model
 from pdgl.dsl.selection import Selection
 from pdgl.dsl.tabular import Tabular
 from pdgl.dsl.variables import Var

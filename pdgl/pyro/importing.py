@@ -14,8 +14,8 @@ import torch
 from pyro.poutine.guide import GuideMessenger
 from torch import Tensor
 
-from pdgl.dsl.chains import stating
-from pdgl.dsl.operands import kind_of
+from pdgl.dsl.arguments import kind_of
+from pdgl.dsl.collecting import collected
 from pdgl.dsl.pdg import PDG
 from pdgl.dsl.random_states import random_states_kept
 from pdgl.ir import Error
@@ -59,7 +59,7 @@ def from_pyro(
     with random_states_kept(), torch.enable_grad(), private_params() as known:
         program, first = _first_run(Program(partial(model, *args, **kwargs), bound))
         with pyro.validation_enabled(False):
-            return stating(PDG(list(_arcs(program, first, known)), gamma=1))
+            return collected(PDG(list(_arcs(program, first, known)), gamma=1))
 
 
 def _first_run(program: Program) -> tuple[Program, Run]:
