@@ -12,7 +12,8 @@ _ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 @kernel
 def exp(x: float) -> float:
-    """For x ≤ 709, to within (2 + |x|)·1e-16. It is 0 below −708."""
+    """For x ≤ 709, and 0 below −708. Its relative error is under (4 + 1.5·|x|)·1e-16, which is
+    about what rounding x costs. A CPU that fuses × and + does better."""
     power = np.floor(x * (1 / _LN2) + 0.5)
     r = x - power * _LN2
     r2 = r * r

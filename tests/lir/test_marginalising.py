@@ -359,7 +359,7 @@ def test_an_interrupt_between_two_writes_undoes_the_first(monkeypatch):
 
 def test_exp_and_log():
     xs = np.concatenate([np.linspace(-708, 709, 2001), np.linspace(-1, 1, 2001)])
-    assert (abs([exp(x) for x in xs] / np.exp(xs) - 1) < (4 + abs(xs)) * 1e-16).all()
+    assert (abs([exp(x) for x in xs] / np.exp(xs) - 1) < (4 + 1.5 * abs(xs)) * 1e-16).all()
     assert [log(y) for y in np.exp(xs)] == approx(np.log(np.exp(xs)), rel=1e-15, abs=0)
     assert (exp(0.0), exp(-math.inf), log(1.0), log(0.0)) == (1, 0, 0, -math.inf)
     assert math.isnan(exp(math.nan))
