@@ -74,7 +74,7 @@ class Marginalising:
         if self._can_wait:
             products, held = self.products, self._held
             found = products.solve() if held is None else products.solve_after(held)
-            if products.is_whole(found):
+            if found.is_whole:
                 moved, self._held = found.moved if held else products.moved(found), found
                 return Outcome(found.value, moved, products.work, _UNSEEN)
             self.release()

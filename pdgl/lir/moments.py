@@ -115,11 +115,9 @@ class Moments(NamedTuple):
 
     def offset(self, slopes: Tensor) -> Tensor:
         """E[t − W·s]"""
-        return (
-            self.target - (slopes @ self.source[..., None])[..., 0]
-            if slopes.numel()
-            else self.target
-        )
+        if not slopes.numel():
+            return self.target
+        return self.target - (slopes @ self.source[..., None])[..., 0]
 
     def scatter(self, mean: Tensor, slopes: Tensor) -> Tensor:
         """E[r·rᵀ] for r = t − mean − W·s, shaped like `target_target`."""

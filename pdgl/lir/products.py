@@ -21,11 +21,18 @@ from pdgl.lir.control import Seen
 
 
 class Found(NamedTuple):
+    """What one pass over the products gives. `probabilities` are the tiles of the moving rows."""
+
     value: float
     """It is not finite if it is out of reach."""
     moved: float
     probabilities: Floats
     flags: int
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether `Products.solve_after` can go on from it."""
+        return math.isfinite(self.value) and not self.flags & EMPTY
 
 
 _DEEPEST = -690.0
@@ -119,6 +126,8 @@ class Products:
         self._tiles = room[-room.ctypes.data // room.itemsize % LINE :]
         self._old, self._new = np.empty(layout.moving_size), np.empty(layout.moving_size)
         self._faint = math.exp(_DEEPEST / layout.depth)
+        self._scale, self._is_rest_faint = 0.0, False
+        """Of the tiles that stay still, as `solve` last read them."""
 
     def solve(self) -> Found:
         """From the tables as they are. Products that could underflow are taken again in logs."""
@@ -148,11 +157,6 @@ class Products:
         value, moved, flags = self._marginals(self._tiles, old, old, new, self._scale)
         is_lost = is_faint and (flags & TINY or self._share != 0.5)
         return Found(math.nan if is_lost else value, moved, new, flags)
-
-    @staticmethod
-    def is_whole(found: Found) -> bool:
-        """Whether `solve_after` can go on from it."""
-        return math.isfinite(found.value) and not found.flags & EMPTY
 
     def can_wait(self) -> bool:
         """Whether writing the rows that move would neither round them nor change any others."""

@@ -114,6 +114,7 @@ def _weights(members: Any, confidences: Floats, gamma: float) -> tuple[Floats, I
 
 @kernel
 def _sources(members: Any, weights: Floats, by_slot: Ints, axes: Ints, columns: Ints) -> Any:
+    """The `sources` and `runs` of a `Layout`, and a `_READ` for each member."""
     cpds = len(axes)
     sources, reads = np.zeros(2 * cpds, SOURCE), np.zeros(len(weights), _READ)
     mover = -1
@@ -133,12 +134,8 @@ def _sources(members: Any, weights: Floats, by_slot: Ints, axes: Ints, columns: 
             source, slot = sources[reads[m].source], members[SLOT, m]
             if not source.rows:
                 cpd = members[CPD, m]
-                source.width, source.columns, source.tile, source.first_run = (
-                    1,
-                    columns[cpd],
-                    -1,
-                    count,
-                )
+                source.width, source.columns = 1, columns[cpd]
+                source.tile, source.first_run = -1, count
                 for size in axes[cpd]:
                     source.width *= size
             if not source.rows or slot > runs[count - 1, 0] + runs[count - 1, 1]:
@@ -210,9 +207,8 @@ def _cut(sources: Any, reads: Any, order: Ints, starts: Ints, local: Any, by_sha
         own, members = order[starts[p]], starts[p + 1] - starts[p]
         s = reads[own].source
         room = min(_MOST_LANES, max(32, _SCRATCH // (members + sources[s].width) // 32 * 32))
-        if i - start in (0, room) or not _are_alike(
-            p, by_shape[start], reads, order, starts, local
-        ):
+        is_alike = _are_alike(p, by_shape[start], reads, order, starts, local)
+        if i - start in (0, room) or not is_alike:
             bounds[count], count = i, count + 1
         places[own] = filled[s]
         filled[s] += 1
@@ -233,25 +229,12 @@ def _blocks(
     weights: Floats,
     axes: Ints,
 ) -> Any:
-    count, arity, term_count, most, depth, size, moving_size = (
-        len(bounds) - 1,
-        axes.shape[1],
-        0,
-        0,
-        0,
-        0,
-        0,
-    )
+    """The fields of a `Layout` from `blocks` on."""
+    count, arity, moving_size = len(bounds) - 1, axes.shape[1], 0
     for s in range(len(axes)):
         sources[s].base = moving_size
         moving_size += sources[s].rows * sources[s].width
-    for b in range(count):
-        start, end = starts[by_shape[bounds[b]]], starts[by_shape[bounds[b]] + 1]
-        term_count, depth = term_count + end - start, max(depth, end - start)
-        size = max(size, (end - start) * (bounds[b + 1] - bounds[b]))
-        for at in range(start, end):
-            for axis in range(arity):
-                most = max(most, local[order[at], axis] + 1)
+    term_count, most, depth, size = _extents(order, starts, local, by_shape, bounds)
 
     blocks, sizes = np.zeros(count, BLOCK), np.zeros((count, most), np.int64)
     terms, steps = np.zeros(term_count, TERM), np.zeros((term_count, most), np.int64)
@@ -270,12 +253,8 @@ def _blocks(
                 if 2 * level + 1 - is_shared != rank:
                     continue
                 term, source = terms[t], sources[reads[m].source]
-                term.lanes, term.first_lane, term.level, term.is_shared = (
-                    lanes,
-                    lane,
-                    level,
-                    is_shared,
-                )
+                term.lanes, term.first_lane = lanes, lane
+                term.level, term.is_shared = level, is_shared
                 is_still = i > 0 and not is_shared
                 if is_still:
                     term.base, term.stride = -(-size // LINE) * LINE, lanes
@@ -297,6 +276,20 @@ def _blocks(
         for v in range(most):
             block.variables += sizes[b, v] > 0
     return blocks, terms, sizes, steps, jumps, picks, lane_weights, moving_size, size, depth
+
+
+@kernel
+def _extents(order: Ints, starts: Ints, local: Any, by_shape: Ints, bounds: Ints) -> Any:
+    """The terms in all; and the most variables, terms and partial products of any block."""
+    term_count, most, depth, room = 0, 0, 0, 0
+    for b in range(len(bounds) - 1):
+        start, end = starts[by_shape[bounds[b]]], starts[by_shape[bounds[b]] + 1]
+        term_count, depth = term_count + end - start, max(depth, end - start)
+        room = max(room, (end - start) * (bounds[b + 1] - bounds[b]))
+        for at in range(start, end):
+            for axis in range(local.shape[1]):
+                most = max(most, local[order[at], axis] + 1)
+    return term_count, most, depth, room
 
 
 @kernel

@@ -132,10 +132,8 @@ def _sum(
             for _ in range(sizes[0]):
                 for lane in range(lanes):
                     sums[into + lane] += tiles[before + lane] * tiles[at + lane]
-                into, at = (
-                    into + unsigned(steps[first, 0]) * lanes,
-                    at + unsigned(steps[end, 0]) * lanes,
-                )
+                into += unsigned(steps[first, 0]) * lanes
+                at += unsigned(steps[end, 0]) * lanes
         elif in_logs:
             for lane in range(lanes):
                 sums[into + lane] = np.logaddexp(sums[into + lane], tiles[before + lane])

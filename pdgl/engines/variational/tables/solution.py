@@ -42,13 +42,8 @@ class ExactSolution:
         self._survey, self._groups, self._afterwards = survey, groups, afterwards
         self._found, self._values, self._links = found, values, links
         self.model, solution = found.tabulation.original, found.solution
-        self.value, self.lower, self.upper, self.kind = (
-            solution.value,
-            solution.lower,
-            solution.upper,
-            solution.kind,
-        )
-        self.is_forced = solution.is_forced
+        self.value, self.lower, self.upper = solution.value, solution.lower, solution.upper
+        self.kind, self.is_forced = solution.kind, solution.is_forced
         logs = dict(found.tabulation.logs)
         for place, link in links:
             if place in logs:  # The link is the part's table again, for each state of its sources.
@@ -83,10 +78,8 @@ class ExactSolution:
         return self._found.solution.rows()
 
     def slope(self, arc: int) -> Floats:
-        slope, place = (
-            self._found.by_parameter("slope", arc),
-            self._found.tabulation.origins.get(arc, (-1,))[0],
-        )
+        slope = self._found.by_parameter("slope", arc)
+        place = self._found.tabulation.origins.get(arc, (-1,))[0]
         for link in (link for origin, link in self._links if origin == place):
             more = self._found.solution.slope(link)
             sources = self._found.solution.model.arcs[link].sources.shape[1]
