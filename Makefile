@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test docs bench
+.PHONY: demo test installed docs bench
 
 demo: .venv/ready
 	$(BIN)/pdgl check examples/smoking.pdgl
@@ -12,6 +12,10 @@ test: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q
+	$(BIN)/pytest -q tests/installed/test_installed.py -k wheel
+
+installed: .venv/ready
+	$(BIN)/pytest -q tests/installed/test_installed.py
 
 docs: .venv/ready
 	$(BIN)/python docs/tooling/api.py
