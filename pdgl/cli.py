@@ -112,7 +112,7 @@ def _parser() -> argparse.ArgumentParser:
             epilog=f"example:\n  {command.EXAMPLE}",
             formatter_class=parser.formatter_class,
         )
-        sub.set_defaults(command=command.main, seed=0, samples=None, count=None)
+        sub.set_defaults(command=command.main, seed=0, samples=None)
         sub.add_argument(
             "files",
             nargs="+",
@@ -120,6 +120,7 @@ def _parser() -> argparse.ArgumentParser:
             help=f"to be added up: {', '.join(_EXTENSIONS)}, gzipped or not",
         )
         command.add_options(sub)
+        sub.add_argument("--count", metavar="NAME", help="the CSV column that counts each row")
         sub.add_argument("--gamma", type=float, metavar="G", help="the weight of structure")
         sub.add_argument("--json", action="store_true", help="print the result as JSON")
         sub.add_argument("--traceback", action="store_true", help="show where pdgl itself fails")

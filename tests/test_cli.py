@@ -66,7 +66,7 @@ def test_trust_makes_arcs_hard_and_a_conflict_is_named(call):
 
 
 def test_suspects_are_sought_in_a_large_model_only_on_request(call, monkeypatch):
-    monkeypatch.setattr("pdgl.commands.check.MOST_ARCS_FOR_SUSPECTS", 1)
+    monkeypatch.setattr("pdgl.commands.solving.MOST_ARCS_FOR_SUSPECTS", 1)
     assert call("check", TWO, "--json").json["suspects"] is None
     assert "--suspects" in call("check", TWO).out
     assert len(call("check", TWO, "--suspects", "--json").json["suspects"]) == 1
@@ -97,6 +97,12 @@ def test_data_is_scored_beside_chance(call):
     assert "columns: id" in done.err
     assert "variables: B" in done.err
     assert "Chance" in call("check", NETWORK, "rows.csv").out
+
+
+def test_any_command_takes_counted_rows(call):
+    Path("rows.csv").write_text("A,n\nlo,1\nhi,3\n")
+    answer = call("query", NETWORK, "rows.csv", "--count", "n", "--json").json
+    assert answer["marginals"]["A"]["hi"] == pytest.approx(0.75)
 
 
 def test_missing_cells_and_entropy_are_explained(call):

@@ -2,4 +2,5 @@
 its help.
 
 Each imports its engines only when it runs, so that start-up is short and tables need no torch.
+They share `options`, `inputs`, `solving` and `outcomes`.
 """

@@ -28,5 +28,6 @@ def main(options: argparse.Namespace) -> Status:
     if options.json:
         console.show_json({"files": written})
     else:
-        console.show([f"Saved {counted(len(model.arcs), 'arc')} to {' and '.join(written)}."])
+        saved = f"Saved {counted(len(model.arcs), 'arc')} to {' and '.join(written)}."
+        console.show([console.prose(saved)])
     return Status.DONE

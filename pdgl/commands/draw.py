@@ -5,9 +5,10 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from pdgl.commands.check import add_examination, examined, trusting
-from pdgl.commands.inputs import focused, read, repeated
+from pdgl.commands.inputs import focused, read, trusting
+from pdgl.commands.options import add_examination, repeated
 from pdgl.commands.outcomes import Status, note
+from pdgl.commands.solving import examined
 from pdgl.formats.writing import check_document
 from pdgl.ir import Error, Extern, Model
 from pdgl.show.limits import DRAWING_SECONDS

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from pdgl import formats
-from pdgl.commands.inputs import add_count, read
+from pdgl.commands.inputs import read
+from pdgl.commands.options import add_checkpoint
 from pdgl.commands.outcomes import Status
-from pdgl.commands.run import add_checkpoint
 from pdgl.formats.stacking import unbatched
 from pdgl.ir import Cpd, Error, Model, Rows, Table
 from pdgl.show.progress import progress_bar
@@ -23,7 +23,6 @@ EXAMPLE = "pdgl fit examples/clinic.pdgl --prior 2 -o fitted.pdgl"
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="OUT", help="save the fitted network")
-    add_count(parser)
     for flag, kind, about in (
         ("--prior", float, "count each row of the present tables as N records"),
         ("--restarts", int, "also try N random starts (by default, 10 if a variable is hidden)"),
@@ -45,8 +44,8 @@ def main(options: argparse.Namespace) -> Status:
     if options.output is not None:
         formats.check_output(options.output, _without_data(_claiming(model)))
     from pdgl.show import console
+    from pdgl.show.changes import changes
     from pdgl.show.fit import fit_report, row_names
-    from pdgl.show.run import changes
 
     with progress_bar("Fitting"):
         from pdgl import PDG

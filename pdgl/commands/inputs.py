@@ -1,44 +1,18 @@
-"""The options that commands share, and the model that they name."""
+"""The model that a command's files state, and the parts of it that its options name."""
 
 import argparse
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pdgl import formats
 from pdgl.commands.outcomes import note
-from pdgl.formats.stacking import unbatched
 from pdgl.ir import Error, Extern, Model
 from pdgl.ir.attention import in_focus
-from pdgl.ir.checks import check_gamma
+from pdgl.ir.checks import check_arc, check_gamma
 from pdgl.ir.errors import listed, suggestion
 from pdgl.ir.names import matching
 from pdgl.show.progress import progress_bar
-
-if TYPE_CHECKING:
-    from pdgl import PDG
-    from pdgl.engines import Solution
-
-
-def repeated(parser: argparse.ArgumentParser, flag: str, metavar: str, about: str) -> None:
-    parser.add_argument(flag, action="append", default=[], metavar=metavar, help=about)
-
-
-def add_sampling(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--seed", type=int, default=0, metavar="N", help="for draws and `random` blocks"
-    )
-    parser.add_argument("--samples", type=int, metavar="N", help="draws for a sampled value")
-
-
-def add_budget(parser: argparse.ArgumentParser) -> None:
-    """A command with these options gets a bracket on a model that is too wide, not a refusal."""
-    parser.add_argument("--seconds", type=float, metavar="S", help="stop with a bracket by then")
-    parser.add_argument("--memory", metavar="SIZE", help="solve within this much, such as 2GB")
-
-
-def add_count(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--count", metavar="NAME", help="the CSV column that counts each row")
 
 
 def read(options: argparse.Namespace, *, externs: bool = False) -> Model:
@@ -72,25 +46,28 @@ def focused(model: Model, options: argparse.Namespace) -> tuple[Model, dict[str,
     return in_focus(model, focus if options.gamma is None else replace(focus, gamma=None))
 
 
-def solved(model: "Model | PDG", options: argparse.Namespace) -> "Solution":
-    """Over all the rows of data. Only a model with reals or formulas needs torch."""
-    if not isinstance(model, Model) and model.layout.batches:
-        model = model.to_ir()
-    if isinstance(model, Model):
-        model = unbatched(model)
-    limits = {key: getattr(options, key) for key in ("seconds", "memory") if key in options}
-    if isinstance(model, Model) and model.is_tabular:
-        from pdgl.engines import Budget, plan, solve, solve_within
-
-        if not limits:
-            return solve(model)
-        return solve_within(Budget.checked(**limits), plan(model), model)
-    from pdgl import PDG, inconsistency
-
-    raised = PDG.from_ir(model) if isinstance(model, Model) else model
-    return inconsistency(raised, seed=options.seed, samples=options.samples, **limits).solution
-
-
-def arcs_matching(model: Model, patterns: Sequence[str]) -> list[str]:
+def _matching(model: Model, patterns: Sequence[str]) -> list[str]:
     names = dict.fromkeys(arc.name for arc in model.arcs)
     return list(dict.fromkeys(name for pattern in patterns for name in matching(pattern, names)))
+
+
+def trusting(model: Model, patterns: Sequence[str]) -> Model:
+    trusted = set(_matching(model, patterns))
+    arcs = tuple(replace(a, beta=math.inf) if a.name in trusted else a for a in model.arcs)
+    for arc in arcs:
+        if arc.name in trusted:
+            check_arc(arc, model.variables)
+    return replace(model, arcs=arcs)
+
+
+def controlled_arcs(model: Model, options: argparse.Namespace) -> list[str]:
+    """The arcs of --control. With none, the model must have a schedule."""
+    if (options.steps or 0) < 0:
+        raise Error("--steps must be 0 or more.")
+    controlled = _matching(model, options.control)
+    if not controlled and not (model.schedule and model.schedule.body):
+        raise Error(
+            "There is nothing to run. Add a `schedule` to the file, or name the arcs that may "
+            f"change with --control. The arcs: {listed(arc.name for arc in model.arcs)}."
+        )
+    return controlled

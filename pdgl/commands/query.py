@@ -4,8 +4,10 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from pdgl.commands.inputs import add_budget, add_sampling, read, repeated, solved
+from pdgl.commands.inputs import read
+from pdgl.commands.options import add_budget, add_sampling, repeated
 from pdgl.commands.outcomes import Status, note
+from pdgl.commands.solving import solved
 from pdgl.ir import Error, Model, Variable
 from pdgl.ir.errors import listed
 from pdgl.show.progress import progress_bar

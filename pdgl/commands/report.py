@@ -2,19 +2,14 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from pdgl.commands.check import add_examination, examined, trusting
 from pdgl.commands.draw import add_scope, check_destination, scope_of, show_document
-from pdgl.commands.inputs import read
+from pdgl.commands.inputs import controlled_arcs, read, trusting
+from pdgl.commands.options import add_control, add_examination
 from pdgl.commands.outcomes import Status
-from pdgl.commands.run import add_control, controlled_arcs, solved_whole
-from pdgl.ir import Model
+from pdgl.commands.solving import examined, resolved
 from pdgl.ir.errors import listed
 from pdgl.show.progress import progress_bar
-
-if TYPE_CHECKING:
-    from pdgl.show.page.report import Run
 
 EXAMPLE = "pdgl report examples/smoking.pdgl --run -o smoking.html"
 
@@ -42,7 +37,7 @@ def main(options: argparse.Namespace) -> Status:
     title = options.title or listed(Path(file).name for file in options.files)
     with progress_bar("Solving"):
         findings = examined(model, options)
-        run = None if controlled is None else _run(model, controlled, options)
+        run = None if controlled is None else resolved(model, controlled, options)
         report = report_of(findings, title, scope, run)
     if options.output is None:
         show_document(report.html)
@@ -53,17 +48,3 @@ def main(options: argparse.Namespace) -> Status:
     else:
         console.show([console.prose(f"{report.headline}\nSaved to {options.output}.")])
     return Status.DONE
-
-
-def _run(model: Model, controlled: list[str], options: argparse.Namespace) -> "Run":
-    from pdgl import PDG, Focus, run
-    from pdgl.show.page.report import Run
-    from pdgl.show.run import changes, moved_params
-
-    m = PDG.from_ir(model)
-    schedule = Focus(control=controlled) if controlled else m.schedule
-    trace = run(m, schedule, options.steps, seed=options.seed)
-    resolved = m.to_ir()
-    after = solved_whole(resolved if model.is_tabular else m, options)
-    moved, params = changes(model, resolved), moved_params(model, resolved)
-    return Run(resolved, after, moved, trace.values, trace.foci, params)

@@ -18,11 +18,11 @@ from pdgl.engines import Budget, significance
 from pdgl.ir import Error, LimitError
 from pdgl.ir.arrays import Floats
 from pdgl.lir.trace import Trace
+from pdgl.show.changes import UNCHANGED, Change, Run, changes, largest_change
 from pdgl.show.findings import Findings
 from pdgl.show.limits import MOST_ARCS_FOR_SUSPECTS
-from pdgl.show.page.report import Report, Run, report_of
+from pdgl.show.page.report import Report, report_of
 from pdgl.show.picture.drawing import Scope
-from pdgl.show.run import UNCHANGED, Change, changes, largest_change
 
 
 def report(

@@ -65,8 +65,13 @@ def _verdict(audit: Audit) -> str:
     guilty = [name for name, test in audit.tests.items() if test.adjusted < LEVEL]
     found = "No table disagrees with the data by more than sampling noise."
     if guilty:
-        found = f"The data disagrees with {listed(guilty)} by more than sampling noise."
+        found = f"The data disagrees with {_named(guilty)} by more than sampling noise."
     return f"{found}\n{tally(audit)}".rstrip()
+
+
+def _named(tables: list[str]) -> str:
+    names = listed(tables, MOST_ARCS)
+    return names if len(tables) <= MOST_ARCS else f"{len(tables):,} tables ({names})"
 
 
 def tally(audit: Audit) -> str:

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from pdgl.engines import Solution, diagnosis, is_approximate, significance
+import numpy as np
+
+from pdgl.engines import Solution, diagnosis, is_approximate, location_and_spread, significance
 from pdgl.engines.significance import LEVEL, Audit
-from pdgl.ir import Rows
-from pdgl.show.check import suspects_only_data
+from pdgl.ir import Factor, Model, Potential, Rows
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,11 @@ class Findings:
     @cached_property
     def blame(self) -> dict[str, float]:
         return self.solution.blame()
+
+    @cached_property
+    def split(self) -> tuple[dict[str, float], dict[str, float]]:
+        """The blame of Gaussian arcs, for location and for spread."""
+        return location_and_spread(self.solution)
 
     @cached_property
     def chance(self) -> dict[str, float]:
@@ -46,8 +52,14 @@ class Findings:
         """The suspects, unless sampling noise would have given the same: the data alone, or one
         table that passes its test."""
         suspects = self.suspects or []
-        is_noise = suspects_only_data(self.solution.model, suspects, self.audit)
-        return [] if is_noise or (len(suspects) == 1 and suspects[0] in self.cleared) else suspects
+        is_noise = self.suspects_only_data or (len(suspects) == 1 and suspects[0] in self.cleared)
+        return [] if is_noise else suspects
+
+    @property
+    def suspects_only_data(self) -> bool:
+        """Whether they are just the data, against which the tables have tests of their own."""
+        data = {arc.name for arc in self.solution.model.arcs if isinstance(arc.cpd, Rows)}
+        return bool(self.audit.tests) and data.issuperset(self.suspects or ())
 
     @property
     def batch_note(self) -> str:
@@ -62,3 +74,10 @@ class Findings:
     def cleared(self) -> set[str]:
         """The tables that differ from the data by no more than sampling noise."""
         return {name for name, test in self.audit.tests.items() if test.adjusted >= LEVEL}
+
+
+def is_plain(model: Model) -> bool:
+    """With a factor or disbelief, agreement need not score 0, and a conflict can."""
+    return all(
+        np.all(a.beta >= 0) and not isinstance(a.cpd, Factor | Potential) for a in model.arcs
+    )

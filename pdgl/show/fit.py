@@ -4,30 +4,20 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from pdgl.ir import Arc, Model
-from pdgl.ir.checks import row_label
+from pdgl.ir import Model
 from pdgl.ir.errors import listed
+from pdgl.show.cells import cell_name
+from pdgl.show.changes import Change
 from pdgl.show.console import MOST_ARCS, bold, prose, table
 from pdgl.show.numbers import nats
-from pdgl.show.run import Change, changes_report, saved
+from pdgl.show.run import changes_report, saved
 
 _SAME_OPTIMUM = 1e-5
 
 
 def row_names(model: Model, rows: Mapping[str, Sequence[int]]) -> dict[str, list[str]]:
     arcs = {arc.name: arc for arc in model.arcs}
-    return {name: [_row_name(model, arcs[name], row) for row in own] for name, own in rows.items()}
-
-
-def _row_name(model: Model, arc: Arc, row: int) -> str:
-    """`P(B | A=lo)`, for a row's flat position in [slot, *sources]."""
-    count = math.prod(len(model.variables[v].states) for v in arc.sources[0])
-    first = int(np.argmax(arc.slots == row // count))
-    given = row_label([model.variables[v] for v in arc.sources[first]], row % count)
-    targets = ", ".join(model.variables[v].name for v in arc.targets[first])
-    return f"P({' | '.join(filter(None, [targets, given]))})"
+    return {name: [cell_name(model, arcs[name], row) for row in own] for name, own in rows.items()}
 
 
 def fit_report(fit: Mapping[str, Any], moved: list[Change], output: str | None) -> Iterator[str]:

@@ -1,13 +1,9 @@
-"""Values, bounds and cells of tables, in words."""
+"""Values and bounds, in words."""
 
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
-import numpy as np
-
 from pdgl.engines.interface import Solution, is_approximate
-from pdgl.ir import Arc, Model, Table
-from pdgl.ir.checks import row_label
 
 
 def nats(value: float) -> str:
@@ -45,6 +41,10 @@ def sampled(solution: Solution) -> str:
     return f"{round(solution.value, places) + 0.0:.{places}f} ± {solution.stderr:.{places}f}"
 
 
+def headline(solution: Solution) -> str:
+    return f"Inconsistency at gamma {solution.model.effective_gamma:g}: {verdict(solution)}"
+
+
 def verdict(solution: Solution) -> str:
     """The value, and how far it can be trusted."""
     if solution.kind == "variational":
@@ -52,7 +52,7 @@ def verdict(solution: Solution) -> str:
     if is_approximate(solution) and solution.kind != "certified":
         reason = "the problem is not convex, so the bounds may never meet"
         if solution.kind == "bracket":
-            reason = "proven bounds; more --seconds or --memory may narrow them"
+            reason = "proven bounds; more seconds or memory may narrow them"
         return f"{bracket(solution)} nats ({reason})"
     if solution.kind == "local":
         proven = f"; the true value is {bracket(solution)}" if solution.lower > -math.inf else ""
@@ -75,15 +75,3 @@ def move(old: float, new: float) -> str:
     """
     digits = next((n for n in range(4, 12) if f"{old:.{n}g}" != f"{new:.{n}g}"), 12)
     return f"{old:.{digits}g} -> {new:.{digits}g}"
-
-
-def cell_name(model: Model, arc: Arc, row: int, column: int) -> str:
-    """`P(B=on | A=lo)`, for a row's flat position in [slot, *sources] and a column."""
-    count = math.prod(len(model.variables[v].states) for v in arc.sources[0])
-    members = np.flatnonzero(arc.slots == row // count)
-    first = members[0] if len(members) else 0
-    given = row_label([model.variables[v] for v in arc.sources[first]], row % count)
-    outcome = row_label([model.variables[v] for v in arc.targets[first]], column)
-    kind = "P" if isinstance(arc.cpd, Table) else "log factor"
-    shared = f" and {len(members) - 1:,} alike" if len(members) > 1 else ""
-    return f"{kind}({' | '.join(filter(None, [outcome, given]))}){shared}"

@@ -1,102 +1,30 @@
 """What `pdgl run` prints: the inconsistency before and after, and the arcs that moved."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from pdgl.engines.interface import Solution
-from pdgl.ir import Arc, Factor, Formula, Guide, Model, Point, Table
-from pdgl.ir.arrays import Floats
-from pdgl.ir.errors import listed
-from pdgl.ir.formulas import parameters_of
-from pdgl.ir.names import member_name, unique_names
+from pdgl.show.changes import Change, Run, listed_values
 from pdgl.show.console import MOST_ARCS, bold, prose, table
-from pdgl.show.numbers import cell_name, move, verdict
-
-UNCHANGED = 1e-9
-"""A number that moves by less than this has only been rounded."""
+from pdgl.show.numbers import verdict
 
 
-@dataclass(frozen=True)
-class Change:
-    """The number of one arc that moved most."""
-
-    arc: str
-    size: float
-    description: str
-
-
-def changes(before: Model, after: Model) -> list[Change]:
-    """One change for each arc that moved, the largest first."""
-    earlier = {arc.name: arc for arc in before.arcs}
-    found = [_change(after, earlier[arc.name], arc) for arc in after.arcs]
-    return sorted((c for c in found if c and c.size > UNCHANGED), key=lambda c: -c.size)
+def run_fields(before: Solution | None, run: Run) -> dict[str, Any]:
+    fields: dict[str, Any] = {"steps": len(run.foci)}
+    for when, solution in {"before": before, "after": run.after}.items():
+        for key, suffix in {"value": "", "kind": "_kind", "stderr": "_stderr"}.items():
+            fields[when + suffix] = solution and getattr(solution, key)
+    fields["changed"] = {change.arc: change.size for change in run.changes}
+    fields["params"] = {name: new.tolist() for name, (_, new) in run.params.items()}
+    return fields
 
 
-def moved_params(before: Model, after: Model) -> dict[str, tuple[Floats, Floats]]:
-    """The old and new value of each param that moved. Two files may have one name each."""
-    old, new = (parameters_of(arc.cpd for arc in model.arcs) for model in (before, after))
-    names = unique_names(param.name for param in new)
-    pairs = {name: (a.value, b.value) for name, a, b in zip(names, old, new, strict=True)}
-    return {name: (a, b) for name, (a, b) in pairs.items() if np.abs(b - a).max() > UNCHANGED}
-
-
-def largest_change(arc: str, moves: Iterable[tuple[str, Floats, Floats]]) -> Change | None:
-    """The number that moved most, among named tensors with their old and new values."""
-    found = []
-    for name, old, new in moves:
-        index = np.unravel_index(np.abs(new - old).argmax(), new.shape)
-        label = member_name(name, map(int, index)) if index else name
-        size = float(abs(new[index] - old[index]))
-        found.append(Change(arc, size, f"{label}: {move(old[index], new[index])}"))
-    return max(found, key=lambda change: change.size, default=None)
-
-
-def _observed(model: Model, arc: Arc, point: Point) -> dict[str, Floats]:
-    return {
-        model.variables[arc.targets[0, column]].name: np.array(value.tolist())
-        for columns, values, _ in point.reals
-        for column, value in zip(columns, values, strict=True)
-    }
-
-
-def _change(model: Model, old: Arc, new: Arc) -> Change | None:
-    match old.cpd, new.cpd:
-        case (Table(first) | Factor(first), Table(second) | Factor(second)):
-            width = int(np.prod(second.shape[1 + new.sources.shape[1] :]))
-            a, b = first.reshape(-1, width), second.reshape(-1, width)
-            if isinstance(new.cpd, Table):
-                a, b = np.exp(a), np.exp(b)
-            rises = np.subtract(b, a, out=np.zeros(a.shape), where=a != b)
-            moves = np.abs(rises)
-            # Of two moves that differ only by rounding, show the rise.
-            cell = divmod(int((moves + UNCHANGED * (rises > 0)).argmax()), width)
-            description = f"{cell_name(model, new, *cell)}: {move(a[cell], b[cell])}"
-            return Change(new.name, float(moves[cell]), description)
-        case Formula(), Formula():
-            pairs = zip(parameters_of([old.cpd]), parameters_of([new.cpd]), strict=True)
-            return largest_change(new.name, ((b.name, a.value, b.value) for a, b in pairs))
-        case Point() as seen, Point() as point:
-            earlier, later = _observed(model, new, seen), _observed(model, new, point)
-            return largest_change(new.name, ((name, earlier[name], later[name]) for name in later))
-        case Guide(None), Guide(Model()):
-            return Change(new.name, 1.0, "fitted to the posterior")
-    return None
-
-
-def run_report(
-    before: Solution | None,
-    after: Solution | None,
-    steps: int,
-    moved: list[Change],
-    params: Mapping[str, tuple[Floats, Floats]],
-    output: str | None,
-) -> Iterator[str]:
+def run_report(before: Solution | None, run: Run, output: str | None) -> Iterator[str]:
     """A solution is None where the whole model is too wide to solve."""
-    first, last = (verdict(s) if s else "unknown: too wide to solve whole" for s in (before, after))
-    yield bold(f"Before: {first}\nAfter:  {last}\nSteps:  {steps:,}")
-    yield from changes_report(moved)
+    ends, params = (before, run.after), run.params
+    first, last = (verdict(s) if s else "unknown: too wide to solve whole" for s in ends)
+    yield bold(f"Before: {first}\nAfter:  {last}\nSteps:  {len(run.foci):,}")
+    yield from changes_report(run.changes)
     if params:
         lines = [
             [name, listed_values(old), listed_values(new)]
@@ -108,7 +36,7 @@ def run_report(
     yield saved(output)
 
 
-def changes_report(moved: list[Change]) -> Iterator[str]:
+def changes_report(moved: Sequence[Change]) -> Iterator[str]:
     if moved:
         rows = [(change.arc, change.description) for change in moved[:MOST_ARCS]]
         yield table(["Changed arc", "Largest change: before -> after"], rows, numeric=[])
@@ -122,8 +50,3 @@ def saved(output: str | None) -> str:
     return prose(
         f"Saved to {output}." if output else "Not saved. Add -o OUT.pdgl to keep the result."
     )
-
-
-def listed_values(values: Floats) -> str:
-    numbers = listed((f"{number + 0.0:.6g}" for number in values.flat), 4)
-    return f"[{numbers}]" if values.ndim else numbers

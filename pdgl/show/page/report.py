@@ -1,20 +1,21 @@
 """The parts of the page, put together."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from importlib.metadata import version
 from os import PathLike
 from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from pdgl.engines import Solution, is_approximate, location_and_spread
+from pdgl.engines import is_approximate
 from pdgl.engines.significance import Disagreement, TableTest
 from pdgl.formats.source import counted
 from pdgl.formats.writing import write_document
 from pdgl.ir import Model, Rows, Table
-from pdgl.ir.arrays import Floats
-from pdgl.show import audit, check, numbers
+from pdgl.show import audit, numbers
+from pdgl.show.blame import blame_notes, most_blamed
+from pdgl.show.changes import Run, listed_values
 from pdgl.show.console import MOST_ARCS
 from pdgl.show.findings import Findings
 from pdgl.show.page import curve, tables
@@ -22,7 +23,6 @@ from pdgl.show.page.verdict import amount, verdict_of
 from pdgl.show.picture.drawing import Scope, draw
 from pdgl.show.picture.style import SLIGHT
 from pdgl.show.picture.svg import svg_text
-from pdgl.show.run import Change, listed_values
 from pdgl.show.templating import render
 
 SUFFIXES = ".html", ".htm"
@@ -31,18 +31,6 @@ MOST_TABLES = 8
 
 _ZOOMS = 0.6, 1.3
 """The least and the most size of the drawing. In a page that is narrower still, it scrolls."""
-
-
-@dataclass(frozen=True)
-class Run:
-    """What became of the model. `after` is None where it is too wide to solve whole."""
-
-    model: Model
-    after: Solution | None
-    changes: Sequence[Change]
-    values: Sequence[float] | None = None
-    foci: Sequence[str | None] = ()
-    params: Mapping[str, tuple[Floats, Floats]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,9 +87,9 @@ def report_of(findings: Findings, title: str, scope: Scope, run: Run | None = No
         is_rough=solution.kind != "certified" or is_approximate(solution),
         run=run and _run(findings, run),
         details=[
-            f"Inconsistency at gamma {model.effective_gamma:g}: {numbers.verdict(solution)}.",
+            f"{numbers.headline(solution)}.",
             *filter(None, [findings.audit.tests and audit.tally(findings.audit)]),
-            *(() if findings.conflict else check.blame_notes(solution, findings.chance)),
+            *(() if findings.conflict else blame_notes(findings)),
         ],
         version=version("pdgl"),
     )
@@ -134,9 +122,9 @@ def _blame(findings: Findings) -> tuple[list[_Blamed], str]:
     solution, blame, tests = findings.solution, findings.blame, findings.audit.tests
     if findings.conflict:
         return [], ""
-    shown, rest = check.most_blamed(solution, findings.audit)
+    shown, rest = most_blamed(findings, MOST_ARCS)
     names = [solution.model.arcs[i].name for i in shown]
-    location, spread = location_and_spread(solution)
+    location, spread = findings.split
     top = max((abs(blame[name]) for name in names), default=1.0)
     rows = []
     for name in names:
@@ -160,7 +148,7 @@ def _disputed(findings: Findings) -> list[int]:
     if findings.conflict:
         indices = [i for i, arc in enumerate(arcs) if arc.name in findings.conflict]
     else:
-        shown, rest = check.most_blamed(findings.solution, findings.audit)
+        shown, rest = most_blamed(findings, MOST_ARCS)
         indices = [i for i in shown + rest if arcs[i].name not in findings.cleared]
         least = SLIGHT * max((abs(blame[arcs[i].name]) for i in indices), default=0)
         named = {*findings.audit.tests, *findings.leads}

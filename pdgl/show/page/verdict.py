@@ -9,8 +9,9 @@ from pdgl.ir import Point, Rows
 from pdgl.ir.errors import listed
 from pdgl.show import numbers
 from pdgl.show.audit import audit_caveats
-from pdgl.show.check import impossible_rows, is_plain, observes_reals
-from pdgl.show.findings import Findings
+from pdgl.show.blame import observes_reals
+from pdgl.show.cells import impossible_rows
+from pdgl.show.findings import Findings, is_plain
 
 Tone = Literal["agree", "conflict", "unsure"]
 
