@@ -41,6 +41,7 @@ nav:
       - pyro.md
   - Use it:
       - command-line.md
+      - notebooks.md
       - data.md
       - scheduler.md
       - gallery.md

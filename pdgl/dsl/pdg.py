@@ -275,6 +275,20 @@ class PDG(Operand, nn.Module):
         gamma = "" if self.gamma is None else f"gamma={self.gamma:g},"
         return f"PDG({gamma}" + "".join(f"\n  {line}" for line in lines) + "\n)"
 
+    def _repr_html_(self) -> str:
+        """Drawing a model with a loader would fetch a batch, and so change a seeded run."""
+        from pdgl.show.notebook import is_drawn, model_html
+
+        layout = self.layout
+        members = (len(arc.slots) for arc in layout.arcs.values())
+        is_loaded = any(batch.is_loaded for batch in layout.batches.values())
+        can_draw = is_drawn(len(layout.variables), members) and not is_loaded
+        size = (
+            len(layout.variables) - len({arc.sources[0, 0] for arc in layout.data}),
+            len(layout.arcs),
+        )
+        return model_html(size, repr(self), partial(self.draw, blame=False) if can_draw else None)
+
     def _describe(self, arc: Arc) -> str:
         def end(positions: Any) -> str:
             names = listed(self.layout.variables[v].name for v in positions)

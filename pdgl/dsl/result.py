@@ -370,6 +370,12 @@ class Result:
         shown = [f"{name} {blame:.3g}" for name, blame in worst if blame > TOLERANCE]
         return text + (f"; most blame: {', '.join(shown)})" if shown else ")")
 
+    def _repr_html_(self) -> str:
+        from pdgl.show.notebook import result_html
+
+        asked: Any = map(vars(self).get, ("audit", "suspects", "conflict", "_split_blame"))
+        return result_html(self._solution, *asked)
+
     @cached_property
     def _split_blame(self) -> tuple[dict[str, float], dict[str, float]]:
         self._check_unmoved()

@@ -122,3 +122,8 @@ class Trace:
     def __repr__(self) -> str:
         span = f", values from {self.values[0]:.6g} to {self.values[-1]:.6g}" if self.values else ""
         return f"Trace({len(self)} step{'s' * (len(self) != 1)}{span})"
+
+    def _repr_html_(self) -> str:
+        from pdgl.show.notebook import trace_html
+
+        return trace_html(self.values, self.moved, self.foci)
