@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from random_models import model_of, table
 
-from pdgl import Data, Gaussian, Point, Points, Real, Table, Var, engines, inconsistency
+from pdgl import Data, Focus, Gaussian, Point, Points, Real, Table, Var, engines, inconsistency, run
 from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.solvers import newton
 from pdgl.engines.progress import watching
@@ -88,4 +88,10 @@ def test_finite_queries_are_shielded(exposed, gamma, seen):
     result = inconsistency(model, gamma)
     result.blame, result.rows, result.sample(2), result.marginals(), result.mode()
     result.marginal(states[0], states[2], states[5])
+    assert not exposed
+
+
+def test_a_step_in_closed_form_is_shielded(exposed):
+    sent = Table()
+    run(Table([0.2, 0.8]) >> Var("X", 2) << sent, Focus({sent: (1, 0)}, [sent], gamma=1))
     assert not exposed

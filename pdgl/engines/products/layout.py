@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Floats, Ints
 
@@ -68,6 +69,7 @@ class Layout(NamedTuple):
     """The most members of any problem."""
 
 
+@shielded()
 def laid_out(
     members: Any, confidences: Floats, gamma: float, axes: Ints, columns: Ints
 ) -> Layout | None:
