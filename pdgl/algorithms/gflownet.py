@@ -71,27 +71,29 @@ def balance(
 ) -> Focus:
     """The focus whose value is the mean of δ²/|τ|, or of δ² if it is not `normalised`.
 
-    |τ| counts the stop. The gradient flows through the attention: detached, it would be halved.
+    |τ| counts the stop. For δ², all steps weigh the same, and attention is δ times the mean of |τ|.
+    The gradient flows through the attention: detached, it would be halved.
     """
     if not all(name in model for name in ("forward", "backward", "reward")):
         raise Error("balance needs a model with the arcs that gflownet(…) makes.")
     variables = tuple(model.variables[name] for name in ("State", "Action", "Arrival"))
     stop = len(variables[1].states) - 1
     batch = end_to_end(trajectories, stop)
-    states, actions, lengths = batch.states, batch.actions, batch.lengths
-    if (last_action := actions[-1].item()) != stop:
-        raise Error(f"The trajectories end in the action {last_action}, but the stop is {stop}.")
+    states, actions, lengths = batch.states, batch.actions.numpy(force=True), batch.lengths
+    if actions[-1] != stop:
+        raise Error(f"The trajectories end in the action {actions[-1]}, but the stop is {stop}.")
     owner = torch.from_numpy(np.arange(len(lengths)).repeat(lengths))
-    sizes = torch.from_numpy(lengths.repeat(lengths).astype(float))
     # Before each first step comes another trajectory's stop, which as an arrival means "none".
-    steps = Points((states, actions, actions.roll(1)), weights=1 / sizes.numpy())
+    rows = states, actions, np.append(stop, actions[:-1])
+    steps = Points(rows, weights=1 / lengths.repeat(lengths) if normalised else None)
+    scale = 1.0 if normalised else len(actions) / len(lengths)
     last: dict[str, Any] = {}
 
     def imbalance(logp: Any) -> Tensor:
         if last.get("logp") is not logp:
             by_step = logp["forward"] - logp["backward"] - logp["reward"]
-            delta = by_step.new_zeros(len(lengths)).index_add(0, owner, by_step).gather(0, owner)
-            last.update(logp=logp, delta=delta if normalised else delta * sizes)
+            delta = by_step.new_zeros(len(lengths)).index_add(0, owner, by_step, alpha=scale)
+            last.update(logp=logp, delta=delta.gather(0, owner))
         return last["delta"]
 
     attend = {"forward": lambda logp: -imbalance(logp), "backward": imbalance, "reward": imbalance}
