@@ -156,6 +156,20 @@ def test_a_very_sure_arc_that_agrees_with_hard_ones_is_certified(seed, gamma):
     assert (found.kind, found.value) == ("certified", approx(0, abs=1e-6))
 
 
+@pytest.mark.parametrize("length", [700, 1300])
+def test_a_state_whose_mass_underflows_gives_no_false_certificate(length):
+    """Two opinions of a chain that never leaves state 1. Its far end has no mass to speak of."""
+
+    def solved(length):
+        sites, slots = np.arange(length)[:, None], np.zeros(length - 1, int)
+        links = (table(f"p{p}", [[p, 1 - p], [0, 1]], [0], [1]) for p in (0.5, 0.2))
+        arcs = [replace(a, sources=sites[:-1], targets=sites[1:], slots=slots) for a in links]
+        return engines.solve(model_of([2] * length, [*arcs, table("first", [0.9, 0.1], [], [0])]))
+
+    found = solved(length)
+    assert (found.kind, found.value) == ("certified", approx(solved(50).value, abs=2e-6))
+
+
 @pytest.mark.parametrize("beta", [1e6, 1e8, 1e12])
 @pytest.mark.parametrize("seed", range(5))
 def test_the_bracket_covers_the_rounding_of_large_confidences(seed, beta):

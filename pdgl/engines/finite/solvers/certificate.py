@@ -103,7 +103,7 @@ def judge(
     for c in range(len(cells)):
         log_own[c] = log(max(cells[c] / lines[c], _SMALLEST))
     for c in range(len(cells)):
-        if cells[c] > 0:
+        if cells[c] != 0:  # NaN must spoil the total.
             total += cells[c] * (cost[c] + curvature[c] * log_own[c])
         if share[c] > 0:
             residual = abs(cells[c] - share[c] * lines[c])

@@ -23,6 +23,7 @@ from pdgl.ir.arrays import Floats
 _TO_BOUNDARY = 0.95  # of the way to x = 0 or z = 0 that a step may go; more if it aims further
 _FASTEST = 1e-3  # the least share of x·z that a step aims to leave
 _LONGEST = 5.0  # change of a log q in one step
+_LEAST_MASS = 1e-300
 _NEAR = 1e-4  # logs this close have a mean that is the arithmetic one
 _BOLDEST = 30.0  # how many times as far as the first entry that blocks it a step may go
 _HALVINGS = 7  # in the search for that length
@@ -50,7 +51,8 @@ def measure(
     dual: Floats,
 ) -> tuple[Floats, Floats, Floats, Floats, Floats, float, float, float]:
     """The fields of `newton.Point`. μ is in proportion to `weights` in each group. `dual` has log q
-    and λ up to a constant in each line, so any will prove a bound; if it is empty, q is μ's own."""
+    and λ up to a constant in each line, so any will prove a bound; if it is empty, q is μ's own.
+    The value is NaN if a mass has underflowed, or a step has failed and left no μ or no q."""
     conditional = within_groups(layout, weights)
     mass, logs = distribute(layout, conditional, layout.mass), np.empty(len(weights))
     for i in range(len(weights) if gamma > 0 else 0):
@@ -78,7 +80,12 @@ def measure(
     rows, bound = collect(layout, spread(layout, potential), gamma)[0], 0.0
     for g in range(len(rows)):
         bound += rows[g] * layout.mass[g]
-    return conditional, mass, logs, at, rows, value, violation, bound
+    lost = 0
+    for i in range(len(mass)):
+        lost += not mass[i] > _LEAST_MASS
+    for c in range(len(cost)):
+        lost += math.isnan(potential[c])
+    return conditional, mass, logs, at, rows, math.nan if lost else value, violation, bound
 
 
 @kernel
