@@ -81,6 +81,8 @@ class Move:
             for problem in reversed(self.problems):
                 for part in *problem.changing, *problem.learnt:
                     part.undo()
+                for window in problem.windows if self.is_past_undoing else ():
+                    window.store()  # Some of it may have been stored.
             for guide, fit in old_fits.items():
                 guide.posterior = fit
             self._guides.clear()

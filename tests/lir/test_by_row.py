@@ -25,6 +25,7 @@ from pdgl import (
 )
 from pdgl.lir.modules import gradients_of
 from pdgl.lir.step import Move
+from pdgl.lir.windows import Window
 
 X, Y, Z, Shift = Real("X", 2), Var("Y", 3), Real("Z").array(2), Real("Shift")
 
@@ -232,4 +233,19 @@ def test_a_step_that_fails_leaves_every_row_as_it_was():
     before = copy.deepcopy(m.state_dict())
     with pytest.raises(Error, match="no minimum"):
         run(m, Focus(control=["code"]))
+    torch.testing.assert_close(m.state_dict(), before, rtol=0, atol=0)
+
+
+def test_an_interrupt_once_the_rows_are_stored_puts_them_back(monkeypatch):
+    m, store = coded(), Window.store
+    before = copy.deepcopy(m.state_dict())
+
+    def interrupted(window):
+        monkeypatch.undo()
+        store(window)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Window, "store", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run(m, Focus(control={"code": 0.1}), optimizer=SGD)
     torch.testing.assert_close(m.state_dict(), before, rtol=0, atol=0)
