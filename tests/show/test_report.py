@@ -247,9 +247,9 @@ def test_the_command_reports_a_check_or_a_run(call, tmp_path):
     output = tmp_path / "page.html"
     assert "These beliefs conflict." in call("report", SMOKING, "-o", output).out
     assert output.read_text(encoding="utf-8") == report(load(SMOKING), title=SMOKING.name).html
-    assert "Before 4 steps" in Page(call("report", SMOKING, "--run").out)["run"]
+    assert "It took 4 steps." in Page(call("report", SMOKING, "--run").out)["run"]
     controlled = Page(call("report", SMOKING, "--control", "study").out)["run"]
-    assert "Before 1 step " in controlled
+    assert "It took 1 step." in controlled
     assert "census" not in controlled
     assert call("report", SMOKING, "--json").status == 2
 

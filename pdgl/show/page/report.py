@@ -13,6 +13,7 @@ from pdgl.engines.significance import Disagreement, TableTest
 from pdgl.formats.source import counted
 from pdgl.formats.writing import write_document
 from pdgl.ir import Model, Rows, Table
+from pdgl.ir.errors import listed
 from pdgl.show import audit, numbers
 from pdgl.show.blame import blame_notes, most_blamed
 from pdgl.show.changes import Run, listed_values
@@ -21,6 +22,7 @@ from pdgl.show.findings import Findings
 from pdgl.show.page import curve, tables
 from pdgl.show.page.verdict import amount, verdict_of
 from pdgl.show.picture.drawing import Scope, draw
+from pdgl.show.picture.graph import rows_of
 from pdgl.show.picture.style import SLIGHT
 from pdgl.show.picture.svg import svg_text
 from pdgl.show.templating import render
@@ -98,12 +100,9 @@ def report_of(findings: Findings, title: str, scope: Scope, run: Run | None = No
 
 def _size(model: Model) -> str:
     rows = {int(arc.sources[0, 0]): arc.cpd for arc in model.arcs if isinstance(arc.cpd, Rows)}
-    parts = [
-        counted(len(model.arcs), "belief"),
-        counted(len(model.variables) - len(rows), "variable"),
-    ]
-    total = sum(cpd.part.total if cpd.part else len(cpd.cells) for cpd in rows.values())
-    return ", ".join(parts + [f"{counted(total, 'row')} of data"] * bool(total))
+    variables = counted(len(model.variables) - len(rows), "variable")
+    data = f"; data of {listed(map(rows_of, rows.values()))}" * bool(rows)
+    return f"{counted(len(model.arcs), 'belief')} about {variables}{data}"
 
 
 def _suspects(findings: Findings) -> list[tuple[str, str]]:
@@ -153,6 +152,7 @@ def _disputed(findings: Findings) -> list[int]:
         least = SLIGHT * max((abs(blame[arcs[i].name]) for i in indices), default=0)
         named = {*findings.audit.tests, *findings.leads}
         indices = [i for i in indices if arcs[i].name in named or abs(blame[arcs[i].name]) > least]
+        indices += [i for i, a in enumerate(arcs) if a.name in findings.leads and i not in indices]
     return [i for i in indices if isinstance(arcs[i].cpd, Table)]
 
 

@@ -38,7 +38,8 @@ def verdict_of(findings: Findings) -> Verdict:
             *_against_data(findings, is_led=False),
         ]
         return Verdict("conflict", "These beliefs cannot all hold.", paragraphs)
-    said = [*_against_data(findings, is_led=True), *_meaning(findings), certainty(solution)]
+    value, tests = [*_meaning(findings), certainty(solution)], _against_data(findings, is_led=True)
+    said = [*tests, *value] if findings.audit.tests else [*value, *tests]
     said += filter(None, [findings.batch_note])
     return Verdict(*_headline(findings), [line for text in said for line in text.splitlines()])
 

@@ -15,7 +15,7 @@ from pdgl.show.findings import Findings
 from pdgl.show.picture import neighbourhood
 from pdgl.show.picture.dot import dot_text
 from pdgl.show.picture.graph import Graph, View, foldable, graph_of
-from pdgl.show.picture.style import Scale
+from pdgl.show.picture.style import Scale, shortened
 from pdgl.show.picture.svg import svg_text
 
 SUFFIXES = ".svg", ".dot", ".gv"
@@ -102,7 +102,7 @@ def draw(
         graph = neighbourhood.merged(graph, scale.stands_out)
     boxes, arrows = list(range(len(graph.boxes))), list(range(len(graph.arrows)))
     found, left_out = (*notes, *(_solved(findings) if findings else ())), tuple[str, ...]()
-    is_chosen = bool(scope.around) or scope.radius is not None
+    is_chosen = scope.around or (scope.radius is not None and graph.boxes)
     if is_chosen or not neighbourhood.fits(graph, scope.most or MOST_WHOLE):
         centre, seeds, radius = _centre(graph, scale, scope)
         radius = radius if scope.radius is None else scope.radius
@@ -125,7 +125,7 @@ def _centre(
     """In words, then as boxes and arrows, what a neighbourhood lies around; and its radius."""
     arrows = graph.arrows
     if scope.around:
-        return listed(scope.around), neighbourhood.named(graph, scope.around), 1
+        return listed(map(shortened, scope.around), 3), neighbourhood.named(graph, scope.around), 1
     if blamed := [i for i, arrow in enumerate(arrows) if scale.stands_out(arrow)]:
         blamed.sort(key=lambda i: (not arrows[i].is_suspect, -arrows[i].blame))
         return "the conflict", ([], blamed), 1
@@ -134,7 +134,7 @@ def _centre(
     if focused := moving + seen * (len(seen) < len(arrows)):
         return "the focus", ([], focused), 1
     first = arrows[0].targets[0] if arrows and arrows[0].targets else 0
-    return graph.boxes[first].name, ([first], []), LIMIT
+    return shortened(graph.boxes[first].name), ([first], []), LIMIT
 
 
 def _solved(findings: Findings) -> Iterator[str]:
@@ -167,7 +167,7 @@ def _left_out(
         count, names = sum(a.count for a in lost), dict.fromkeys(a.names[0] for a in lost)
         blame = sum(arrow.blame for arrow in lost)
         why = f"with {blame:.3g} nats of blame" if blame else "of the conflict"
-        yield f"Left out: {counted(count, 'arc')} {why} ({listed(names, 3)})."
+        yield f"Left out: {counted(count, 'arc')} {why} ({listed(map(shortened, names), 3)})."
 
 
 def _counts(graph: Graph) -> tuple[int, int]:

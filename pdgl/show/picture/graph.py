@@ -98,6 +98,7 @@ def graph_of(
     model: Model, view: View, findings: Findings | None, folded: Mapping[str, Sequence[int]]
 ) -> Graph:
     """`findings` are of `view.seen`. A row variable that only data touches gets no box."""
+    model = replace(model, arcs=tuple(_past_rows(model, arc) for arc in model.arcs))
     boxes, places = _boxes(model, folded)
     seen = {arc.name: i for i, arc in enumerate(view.seen.arcs)}
     arrows = []
@@ -131,6 +132,16 @@ def graph_of(
     return Graph(
         [replace(b, is_seen=False) if i in dark else b for i, b in enumerate(boxes)], arrows
     )
+
+
+def _past_rows(model: Model, arc: Arc) -> Arc:
+    """An independence names data by its row variable. This names it by the data's own targets."""
+    if not isinstance(arc.cpd, ir.Independence):
+        return arc
+    data = [other for other in model.arcs if isinstance(other.cpd, ir.Rows)]
+    targets = set(arc.targets.flat)
+    targets |= {v for rows in data if rows.sources[0, 0] in targets for v in rows.targets.flat}
+    return replace(arc, targets=np.array([sorted(targets - {rows.sources[0, 0] for rows in data})]))
 
 
 def _boxes(model: Model, folded: Mapping[str, Sequence[int]]) -> tuple[list[Box], Ints]:
@@ -221,13 +232,18 @@ def _claim(
     if len(members) > 1:
         yield f"×{len(members):,}"
     elif is_single and places[first] >= 0 and boxes[places[first]].count > 1:
-        yield model.variables[first].name
+        yield from {model.variables[first].name} - {arc.name}
     if isinstance(cpd, ir.Rows):
-        yield counted(cpd.part.total if cpd.part else len(cpd.cells), "row")
+        yield rows_of(cpd)
     elif isinstance(cpd, ir.Point) and is_single and not model.variables[first].space:
         yield f"= {model.variables[first].states[cpd.states[0]]}"
     elif isinstance(cpd, ir.Guide):
         yield "guide"
+
+
+def rows_of(data: ir.Rows) -> str:
+    count = data.part.total if data.part else len(data.cells)
+    return counted(count, "row" if data.weights is None else "weighted row")
 
 
 def _confidences(arc: Arc, members: Ints) -> Iterator[str]:

@@ -4,8 +4,8 @@ Each arrow is a node too, a *joint* the size of its label: tails meet at one sid
 fork from the other. Graphviz sees sizes and no text, so the layout needs no fonts.
 """
 
-from collections.abc import Sequence
-from statistics import fmean
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pygraphviz
@@ -13,6 +13,10 @@ import pygraphviz
 from pdgl.show.picture.graph import Arrow, Graph
 
 Size = tuple[float, float]
+Ends = tuple[tuple[int, ...], tuple[int, ...]]
+
+BARE = 12
+"""The height of a joint with no label, in a layout that runs down."""
 
 _INCH = 72
 
@@ -43,7 +47,7 @@ def laid_out(
 ) -> Layout:
     """From left to right, or else downwards. `heads` has the length of each arrow's heads."""
     ends = list(map(_ends, graph.arrows))
-    backward = _backward(len(boxes), ends)
+    backward = _backward(ends)
     dot = pygraphviz.AGraph(
         directed=True,
         strict=False,
@@ -89,39 +93,50 @@ def laid_out(
             tail.points[-1] = start
         for fork in forks:
             fork.points[0] = stop
-        is_stub = graph.arrows[i].kind == "factor" and not sources
-        start = places[i] if is_stub else start
+        if not sources and graph.arrows[i].kind == "factor":
+            start = places[i]
+        elif not sources and not is_across and joints[i][1] > BARE:
+            start = stop  # The label is where the arrow comes from.
         strokes.append([*tails, Stroke([start, start, stop, stop]), *forks])
     return Layout((right - left, top - bottom), is_across, centres("box", boxes), places, strokes)
 
 
-def _ends(arrow: Arrow) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def _ends(arrow: Arrow) -> Ends:
     """An arrow with no direction lies between its variables."""
     if arrow.kind == "factor" and not arrow.sources and len(arrow.targets) > 1:
         return arrow.targets[:1], arrow.targets[1:]
     return arrow.sources, arrow.targets
 
 
-def _bend(ends: Sequence[tuple[Sequence[int], Sequence[int]]], *, is_across: bool) -> float:
+def _bend(ends: Sequence[Ends], *, is_across: bool) -> float:
     """The room that tails need to join, and heads to fork."""
     widest = max((len(end) for pair in ends for end in pair), default=0)
     return 6 if widest < 2 else 10 * min(widest, 4) if is_across else 18
 
 
-def _backward(count: int, ends: Sequence[tuple[Sequence[int], Sequence[int]]]) -> list[bool]:
-    """Which arrows run against the flow: those that close a cycle, and those from nowhere that
-    meet the end of a chain, as in → X → Y ←."""
-    chains = pygraphviz.AGraph(directed=True)
-    chains.add_nodes_from(range(count), label="")
-    chains.add_edges_from((s, t) for sources, targets in ends for s in sources for t in targets)
-    chains.graph_attr.update(splines="none", mclimit=0.01)
-    chains.layout("dot")
-    depth = [-float(chains.get_node(box).attr["pos"].split(",")[1]) for box in range(count)]
-    reached = {box for sources, targets in ends if sources for box in targets}
-    backward = []
-    for sources, targets in ends:
-        if sources and targets:
-            backward.append(fmean(depth[s] for s in sources) > fmean(depth[t] for t in targets))
+def _backward(ends: Sequence[Ends]) -> list[bool]:
+    """Which arrows run against the flow: those that would close a cycle, and those from nowhere
+    that meet the end of a chain, as in → X → Y ←. An arrow with more sources chooses first."""
+    later: dict[int, set[int]] = defaultdict(set)
+    backward = [False] * len(ends)
+    for i in sorted(range(len(ends)), key=lambda i: -len(ends[i][0])):
+        sources, targets = ends[i]
+        if sources:
+            backward[i] = not _reached(later, targets).isdisjoint(sources)
+            firsts, lasts = ends[i][:: -1 if backward[i] else 1]
+            for box in firsts:
+                later[box].update(lasts)
         else:
-            backward.append(any(box in reached and depth[box] > min(depth) for box in targets))
+            backward[i] = any(
+                t in boxes and t not in later for boxes in later.values() for t in targets
+            )
     return backward
+
+
+def _reached(later: Mapping[int, set[int]], start: Iterable[int]) -> set[int]:
+    """The boxes that are one or more steps on from these."""
+    found, fringe = set[int](), set(start)
+    while fringe:
+        fringe = {box for last in fringe for box in later.get(last, ())} - found
+        found |= fringe
+    return found

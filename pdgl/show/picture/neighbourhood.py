@@ -9,8 +9,8 @@ from pdgl.ir.errors import suggestion
 from pdgl.ir.names import matching
 from pdgl.show.picture.graph import Arrow, Box, Graph
 
-ARROWS_PER_BOX = 2
-"""A drawing of at most n boxes has at most this many times n arrows."""
+ARROWS_PER_BOX, ENDS_PER_BOX = 2, 4
+"""For each box that a drawing may have, it may have this many arrows, and tails and heads."""
 
 MOST_OBSERVED = 4
 """Data or a point with more targets shades them, since so many heads would hide all else."""
@@ -24,7 +24,9 @@ def is_crowded(graph: Graph) -> bool:
 
 
 def fits(graph: Graph, most: int) -> bool:
-    return len(graph.boxes) <= most and len(graph.arrows) <= ARROWS_PER_BOX * most
+    ends = sum(len(arrow.ends) for arrow in graph.arrows if not _shades(arrow))
+    has_room = len(graph.arrows) <= ARROWS_PER_BOX * most and ends <= ENDS_PER_BOX * most
+    return has_room and len(graph.boxes) <= most
 
 
 def merged(graph: Graph, stands_out: Callable[[Arrow], bool]) -> Graph:
@@ -70,7 +72,8 @@ def around(
 ) -> tuple[list[int], list[int]]:
     """These boxes and arrows, first come first served, and then all within `radius` arrows of
     them, while there is room. The more blamed an arrow, the sooner it gets a place."""
-    kept, taken = dict.fromkeys(boxes[:most]), dict[int, None]()
+    kept = dict.fromkeys(boxes[:most])
+    taken: dict[int, int] = {}  # The ends that each arrow draws.
     at = defaultdict(list)
     for i in sorted(range(len(graph.arrows)), key=lambda i: -graph.arrows[i].blame):
         if not _shades(graph.arrows[i]):
@@ -78,12 +81,14 @@ def around(
                 at[end].append(i)
 
     def take(i: int, room: int) -> None:
-        ends = graph.arrows[i].ends
-        new = [end for end in ends if end not in kept][:_MOST_ENDS]
-        new = new if kept else new[:most]
-        if len(new) <= room and len(taken) < ARROWS_PER_BOX * most:
+        arrow = graph.arrows[i]
+        ends = dict.fromkeys(arrow.targets[:1] + arrow.ends)
+        new = [end for end in ends if end not in kept][: min(most, _MOST_ENDS)]
+        if i in taken or len(new) > room or len(taken) >= ARROWS_PER_BOX * most:
+            return
+        if sum(taken.values()) < ENDS_PER_BOX * most:
             kept.update(dict.fromkeys(new))
-            taken[i] = None
+            taken[i] = len(kept.keys() & ends)
 
     for i in sorted(arrows, key=lambda i: _shades(graph.arrows[i])):
         if not (kept and _shades(graph.arrows[i])):
@@ -94,12 +99,11 @@ def around(
         # Each box gets its first arrow before any gets its second, so that no hub takes all room.
         turns = sorted((turn, n, i) for n, box in enumerate(ring) for turn, i in enumerate(at[box]))
         for *_, i in turns:
-            if i not in taken:
-                take(i, most - len(kept))
+            take(i, most - len(kept))
     for i, arrow in enumerate(graph.arrows):
         has_room = len(taken) < (ARROWS_PER_BOX + 1) * most
         if has_room and _shades(arrow) and not kept.keys().isdisjoint(arrow.targets):
-            taken[i] = None
+            taken[i] = 1
     for box in list(kept):
         for i in at[box]:
             take(i, 0)

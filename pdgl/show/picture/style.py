@@ -136,8 +136,9 @@ def _name(arrow: Arrow, graph: Graph, scale: Scale) -> str:
 def _brief(name: str, arrow: Arrow, graph: Graph) -> str:
     """A name without what the arrow's ends tell: `alarm.BP` is `alarm`, and `Y|X` is nothing."""
     ends = tuple(graph.boxes[end].name for end in arrow.targets + arrow.sources)
-    if is_unnamed(name, ends):
-        return ""
+    file, _, own = name.rpartition(".")
+    if is_unnamed(own, ends):
+        return file
     return name.removesuffix(f".{ends[0]}") if ends else name
 
 

@@ -1,14 +1,14 @@
 """A graph as SVG: the sizes of its labels, the way that it runs, its heads and its legend."""
 
-import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from markupsafe import Markup
 
 from pdgl.show.picture import style
 from pdgl.show.picture.graph import Box, Graph
-from pdgl.show.picture.layout import Layout, Size, Stroke, laid_out
+from pdgl.show.picture.layout import BARE, Layout, Size, Stroke, laid_out
 from pdgl.show.picture.style import Key, Look, Scale
 from pdgl.show.templating import render
 
@@ -33,9 +33,10 @@ def svg_text(
     sizes = list(map(_box_size, graph.boxes))
     layout = _best_layout(graph, sizes, looks)
     keys = list(style.legend(graph, scale))
-    width = max(layout.size[0], _NARROWEST if keys or notes else 0)
-    placed = list(_flowed(keys, width))
-    lines = [line for note in notes for line in textwrap.wrap(note, int(width / (0.5 * NOTE)))]
+    lengths = [_SAMPLE + text_width(key.text, NOTE) for key in keys]
+    width = max([layout.size[0], _NARROWEST * bool(keys or notes), *lengths])
+    placed = list(zip(_flowed(lengths, 12, width), keys, strict=True))
+    lines = [line for note in notes for line in _wrapped(note, width)]
     below = layout.size[1] + 1.5 * _LINE
     last = below + (placed[-1][0].imag + _LINE if placed else 0)
     arrows = [
@@ -43,7 +44,6 @@ def svg_text(
             "look": look,
             "is_factor": arrow.kind == "factor",
             "at": joint,
-            "has_tails": bool(arrow.sources),
             "label": _label_size(look),
             "path": "".join(map(_path, strokes)),
             "heads": "".join(_heads(stroke, look.heads) for stroke in strokes),
@@ -111,7 +111,7 @@ def _best_layout(graph: Graph, sizes: Sequence[Size], looks: Sequence[Look]) -> 
     if _shrinkage(across) <= 1:
         return across
     joints = [
-        (width + 16 * (arrow.kind == "factor"), height + 12)
+        (width + 16 * (arrow.kind == "factor"), height + BARE)
         for (width, height), arrow in zip(labels, graph.arrows, strict=True)
     ]
     return min(across, laid_out(graph, sizes, joints, heads, is_across=False), key=_shrinkage)
@@ -121,15 +121,21 @@ def _shrinkage(layout: Layout) -> float:
     return max(length / room for length, room in zip(layout.size, PAGE, strict=True))
 
 
-def _flowed(keys: Sequence[Key], width: float) -> Iterator[tuple[complex, Key]]:
-    """Where each key starts, in lines of this width."""
+def _flowed(lengths: Sequence[float], gap: float, width: float) -> Iterator[complex]:
+    """Where each item starts, in lines of this width."""
     x = y = 0.0
-    for key in keys:
-        length = _SAMPLE + text_width(key.text, NOTE)
+    for length in lengths:
         if x and x + length > width:
             x, y = 0, y + _LINE
-        yield complex(x, y), key
-        x += length + 12
+        yield complex(x, y)
+        x += length + gap
+
+
+def _wrapped(text: str, width: float) -> Iterator[str]:
+    words = text.split()
+    places = _flowed([text_width(word, NOTE) for word in words], text_width(" ", NOTE), width)
+    for _, line in groupby(zip(places, words, strict=True), key=lambda pair: pair[0].imag):
+        yield " ".join(word for _, word in line)
 
 
 def _sample(key: Key) -> tuple[str, str]:
