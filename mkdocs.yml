@@ -42,6 +42,7 @@ nav:
   - Use it:
       - command-line.md
       - notebooks.md
+      - pictures.md
       - data.md
       - scheduler.md
       - gallery.md

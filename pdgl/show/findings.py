@@ -75,6 +75,11 @@ class Findings:
         """The tables that differ from the data by no more than sampling noise."""
         return {name for name, test in self.audit.tests.items() if test.adjusted >= LEVEL}
 
+    @cached_property
+    def refuted(self) -> list[str]:
+        """The tables that differ from it by more, the worst first."""
+        return [name for name in self.audit.tests if name not in self.cleared]
+
 
 def is_plain(model: Model) -> bool:
     """With a factor or disbelief, agreement need not score 0, and a conflict can."""

@@ -31,6 +31,9 @@ SUFFIXES = ".html", ".htm"
 
 MOST_TABLES = 8
 
+_TRIFLE = 0.005
+"""Blame below this share of the largest is only added up."""
+
 _ZOOMS = 0.6, 1.3
 """The least and the most size of the drawing. In a page that is narrower still, it scrolls."""
 
@@ -121,10 +124,13 @@ def _blame(findings: Findings) -> tuple[list[_Blamed], str]:
     solution, blame, tests = findings.solution, findings.blame, findings.audit.tests
     if findings.conflict:
         return [], ""
-    shown, rest = most_blamed(findings, MOST_ARCS)
-    names = [solution.model.arcs[i].name for i in shown]
+    shown, others = (
+        [solution.model.arcs[i].name for i in part] for part in most_blamed(findings, MOST_ARCS)
+    )
+    top = max((abs(blame[name]) for name in shown), default=1.0)
+    names = [name for name in shown if name in tests or abs(blame[name]) > _TRIFLE * top]
+    rest = [name for name in shown + others if name not in names]
     location, spread = findings.split
-    top = max((abs(blame[name]) for name in names), default=1.0)
     rows = []
     for name in names:
         parts = {"Location": location, "Spread": spread, "Chance": findings.chance}
@@ -133,7 +139,7 @@ def _blame(findings: Findings) -> tuple[list[_Blamed], str]:
             more["p-value"] = _adjusted_p(tests[name])
         share = 100 * max(0.0, blame[name]) / top
         rows.append(_Blamed(name, f"{blame[name]:.3g}", share, name in findings.cleared, more))
-    total = sum(blame[solution.model.arcs[i].name] for i in rest)
+    total = sum(blame[name] for name in rest)
     return rows, f"The other {counted(len(rest), 'belief')}: {total:.3g} in all." * bool(rest)
 
 
@@ -150,7 +156,7 @@ def _disputed(findings: Findings) -> list[int]:
         shown, rest = most_blamed(findings, MOST_ARCS)
         indices = [i for i in shown + rest if arcs[i].name not in findings.cleared]
         least = SLIGHT * max((abs(blame[arcs[i].name]) for i in indices), default=0)
-        named = {*findings.audit.tests, *findings.leads}
+        named = {*findings.refuted, *findings.leads}
         indices = [i for i in indices if arcs[i].name in named or abs(blame[arcs[i].name]) > least]
         indices += [i for i, a in enumerate(arcs) if a.name in findings.leads and i not in indices]
     return [i for i in indices if isinstance(arcs[i].cpd, Table)]

@@ -86,7 +86,7 @@ def _is_pure(solution: Solution) -> bool:
 
 def _headline(findings: Findings) -> tuple[Tone, str]:
     solution, tests = findings.solution, findings.audit.tests
-    if guilty := [name for name in tests if name not in findings.cleared]:
+    if guilty := findings.refuted:
         some = " and ".join(guilty) if len(guilty) <= 2 else f"{len(guilty):,} tables"
         return "conflict", f"The data disagrees with {some}."
     if _is_pure(solution) and solution.upper <= TOLERANCE:
@@ -114,7 +114,7 @@ def _headline(findings: Findings) -> tuple[Tone, str]:
 def _against_data(findings: Findings, *, is_led: bool) -> Iterator[str]:
     """Unless the headline `is_led` by the tests, they are named here."""
     audit, arcs = findings.audit, findings.solution.model.arcs
-    guilty = [name for name in audit.tests if name not in findings.cleared]
+    guilty = findings.refuted
     allowing = f", even with {len(audit.tests):,} tables tested" * (len(audit.tests) > 1)
     if guilty:
         yield (

@@ -97,9 +97,9 @@ def draw(
     """`findings` are of the arcs in `view`. With none, nothing is coloured."""
     scope = scope or Scope()
     graph = graph_of(model, view or View(model), findings, _folded(model, scope))
-    scale = Scale.of(graph)
     if neighbourhood.is_crowded(graph):
-        graph = neighbourhood.merged(graph, scale.stands_out)
+        graph = neighbourhood.merged(graph, Scale.of(graph).stands_out)
+    scale = Scale.of(graph)
     boxes, arrows = list(range(len(graph.boxes))), list(range(len(graph.arrows)))
     found, left_out = (*notes, *(_solved(findings) if findings else ())), tuple[str, ...]()
     is_chosen = scope.around or (scope.radius is not None and graph.boxes)

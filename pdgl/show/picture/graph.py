@@ -51,6 +51,8 @@ class Arrow:
     blame: float = 0.0
     is_cleared: bool = False
     """Whether its blame is within sampling noise."""
+    is_refuted: bool = False
+    """Whether the data disagrees with it by more than that."""
     is_suspect: bool = False
     in_conflict: bool = False
 
@@ -276,6 +278,7 @@ def _judged(arrow: Arrow, findings: Findings, share: float | None) -> Arrow:
         arrow,
         blame=float(findings.blame[name] if share is None else share),
         is_cleared=name in findings.cleared,
+        is_refuted=name in findings.refuted,
         is_suspect=name in findings.leads,
         in_conflict=name in findings.conflict,
     )

@@ -70,7 +70,8 @@ class Scale:
         return cls(max((a.blame for a in graph.arrows if not a.is_cleared), default=0.0))
 
     def is_notable(self, arrow: Arrow) -> bool:
-        return not arrow.is_cleared and arrow.blame > max(TOLERANCE, SLIGHT * self.top)
+        least = TOLERANCE if arrow.is_refuted else max(TOLERANCE, SLIGHT * self.top)
+        return not arrow.is_cleared and arrow.blame > least
 
     def stands_out(self, arrow: Arrow) -> bool:
         return arrow.in_conflict or arrow.is_suspect or self.is_notable(arrow)
