@@ -37,7 +37,7 @@ SECTIONS = {
         "scheduler.md",
         "run Focus focus cycle shuffle together Together RunningAverage Step Trace",
     ),
-    "Pictures": ("python.md", "show.picture.drawing:Drawing"),
+    "Pictures": ("pictures.md", "show.picture.drawing:Drawing report show.page.report:Report"),
     "Files": ("files.md", "load loads save"),
     "Pyro": ("pyro.md", "from_pyro to_pyro pyro:params"),
     "Other libraries": (
@@ -48,7 +48,7 @@ SECTIONS = {
     "Algorithms": ("gallery.md", " ".join(f"algorithms.{name}" for name in ALGORITHMS.split())),
 }
 
-GIVEN = "Cpd Result Explanation Together Step Trace Drawing Error LimitError InfiniteError"
+GIVEN = "Cpd Result Explanation Together Step Trace Drawing Report Error LimitError InfiniteError"
 
 # What users call on each class. Its other attributes serve the rest of the package.
 MEMBERS = {

@@ -40,7 +40,10 @@ _ZOOMS = 0.6, 1.3
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """One page of HTML, which needs no other file and no network."""
+    """One page of HTML, which needs no other file and no network.
+
+    `html` is its text, `headline` its verdict, and `save(path)` writes it.
+    """
 
     html: str
     headline: str
