@@ -10,7 +10,7 @@ from torch import Tensor
 from pdgl import ir
 from pdgl.dsl.tensors import as_array, copyable
 from pdgl.ir.arrays import Floats, Ints
-from pdgl.ir.checks import always
+from pdgl.ir.checks import check_confidences
 
 if TYPE_CHECKING:
     from pdgl.dsl.batches import Batch
@@ -22,10 +22,11 @@ Confidence = float | Floats | Tensor
 
 @dataclass(eq=False, repr=False)
 class Arc:
-    """A family of like arcs; a lone arc is a family of one. The fields of `ir.Arc`, and more.
+    """An `ir.Arc` whose cpd is a module and whose confidences may be tensors. See `lower`.
 
-    A sum of models, attention and control all make copies. Only the last two fields, which keep
-    work done, ever change.
+    An arc is a family of like members, and a lone arc is a family of one. A sum of models,
+    attention and control all make copies. Only `lowered` and `by_slot`, which keep work done, ever
+    change.
     """
 
     name: str
@@ -46,9 +47,10 @@ class Arc:
     observed: ir.Point | ir.Rows | None = None
     """What a `Point` or `Data` says of this arc's finite targets."""
     reading: Any = None
-    """Where it keeps the values of the real ones, or how it reads those of a loader."""
+    """The cpd's own note of where the real ones' values are: see its `attach`. None for none."""
     orders: "tuple[Ints | Batch | None, ...] | None" = None
-    """For each source and target, the cpd's position for each of the model's states."""
+    """For each source and target, the cpd's position for each of the model's states. None where
+    the two agree, and a `Batch` for a row variable of which only some rows are at hand."""
     partial: bool = False
     """Whether some of the family's members were left out."""
     used: Ints | None = None
@@ -56,7 +58,25 @@ class Arc:
     problems: Ints | None = None
     """In a step of separate problems, the problem that each member is in."""
     lowered: ir.Arc | None = None
+    """What `lower` last gave."""
     by_slot: tuple[Ints, Ints] | None = None
+    """The members sorted by slot, once a mask has picked some of them."""
+
+    @staticmethod
+    def hard_on(name: str, cpd: "Cpd", targets: list[int], alpha: float) -> "Arc":
+        """A hard, lone arc with no sources, over variables that are numbered already."""
+        ends, slots = np.array([targets]), np.zeros(1, dtype=np.int64)
+        return Arc(name, cpd, ends[:, :0], ends, slots, math.inf, alpha, stated_name=name)
+
+    @property
+    def scopes(self) -> Ints:
+        """See `ir.Arc.scopes`."""
+        return np.concatenate([self.sources, self.targets], axis=1)
+
+    @property
+    def row_variable(self) -> int:
+        """See `ir.Arc.row_variable`."""
+        return int(self.sources[0, 0])
 
     def but(self, **changes: Any) -> "Arc":
         """A copy with some fields changed."""
@@ -83,11 +103,8 @@ class Arc:
             return known
         beta = fixed(self.beta)
         alpha = beta if self.alpha is self.beta else fixed(self.alpha)
-        live = beta is not self.beta or alpha is not self.alpha
-        if live and not (
-            always(np.isfinite(alpha)) and (beta is alpha or always(beta > -math.inf))
-        ):
-            raise ir.Error(f"{self.name} needs a finite alpha, and a beta that is finite or inf.")
+        if beta is not self.beta or alpha is not self.alpha:  # A tensor may have changed.
+            check_confidences(self.name, beta, alpha)
         self.lowered = ir.Arc(self.name, cpd, self.sources, self.targets, self.slots, beta, alpha)
         return self.lowered
 
@@ -121,6 +138,7 @@ class Arc:
 
 
 def of_members(confidence: Confidence, members: Ints) -> Confidence:
+    """The confidence of just these members."""
     if isinstance(confidence, float) or confidence.ndim == 0:
         return confidence
     return confidence[..., members]

@@ -65,12 +65,12 @@ class Batch:
     def check_total(self, variables: Sequence[Variable]) -> None:
         """A shared variable's prior is weighed against all the rows, so they must be counted."""
         data = self.parts[0]
-        if data.plate and data.stream is not None and data.stream.count is None:
-            for shared in (v for v in variables if v.space and v.space.shared):
-                raise Error(
-                    f"{shared.name} is shared by all the rows, but the DataLoader cannot say how "
-                    "many there are. Give its data set a __len__, and the loader a batch_size."
-                )
+        is_uncounted = data.plate and data.stream is not None and data.stream.count is None
+        if is_uncounted and (shared := [v.name for v in variables if v.is_shared]):
+            raise Error(
+                f"{shared[0]} is shared by all the rows, but the DataLoader cannot say how "
+                "many there are. Give its data set a __len__, and the loader a batch_size."
+            )
 
     def heft(self) -> float:
         """The mean weight of the rows at hand, over that of all the rows."""

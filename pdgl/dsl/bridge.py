@@ -20,6 +20,8 @@ from pdgl.ir.arrays import Floats
 
 
 class _Envelope(torch.autograd.Function):
+    """`value`, whose gradient in each input is worked out by its slope only when it is needed."""
+
     @staticmethod
     def forward(ctx: Any, value: float, slopes: list[Callable[[], Floats]], *inputs: Tensor) -> Any:
         ctx.slopes, ctx.shapes = slopes, [(t.shape, t.dtype, t.device) for t in inputs]
@@ -53,25 +55,20 @@ def value_of(solution: Solution, arcs: Sequence[Arc], positions: Iterable[int]) 
     and of all that the solution's `loss` depends on."""
     inputs: list[Any] = []
     slopes: list[Callable[[], Floats]] = []
-    weighted_rows = set()
+    weighed: set[int] = set()  # Data whose rows line up has one set of weights, which counts once.
     for i in positions:
         arc = arcs[i]
-        # Data whose rows line up share one set of weights, which must count once.
-        rows = int(arc.sources[0, 0]) if isinstance(arc.cpd, Data) else None
-        if arc.cpd.needs_gradient() and (rows is None or rows not in weighted_rows):
-            if isinstance(arc.cpd, Points) and any(
-                v.space and v.space.shared for v in solution.model.variables
-            ):
-                raise Error(
-                    f"The weights of {arc.name} count its rows against the shared variables, so "
-                    "they take no gradient. Detach them, and weigh rows by attention."
-                )
-            weighted_rows.add(rows)
+        is_data = isinstance(arc.cpd, Data)
+        if arc.cpd.needs_gradient() and not (is_data and arc.row_variable in weighed):
+            if is_data:
+                _check_weights(arc, solution)
+                weighed.add(arc.row_variable)
             inputs.append(arc.cpd.log_tensor(arc))
             slopes.append(partial(solution.slope, i))
         if _requires_grad(arc.beta):
             inputs.append(arc.beta)
             slopes.append(partial(solution.divergence, i))
+        # At γ = 0 the slope in α is 0, so a tensor that is also β need not come in again.
         if _requires_grad(arc.alpha) and (
             arc.alpha is not arc.beta or solution.model.effective_gamma
         ):
@@ -88,6 +85,14 @@ def value_of(solution: Solution, arcs: Sequence[Arc], positions: Iterable[int]) 
     else:
         value = torch.scalar_tensor(solution.value, dtype=torch.float64)
     return value if like is None else value.to(like)
+
+
+def _check_weights(arc: Arc, solution: Solution) -> None:
+    if isinstance(arc.cpd, Points) and any(v.is_shared for v in solution.model.variables):
+        raise Error(
+            f"The weights of {arc.name} count its rows against the shared variables, so "
+            "they take no gradient. Detach them, and weigh rows by attention."
+        )
 
 
 def _alpha_slope(solution: Solution, arc: int) -> Floats:

@@ -108,7 +108,7 @@ def headings_for(
     """The headings, each spelled as the target with one value that it stands for in a CSV file."""
     headings = [heading for heading, _ in columns]
     stated = set(headings) - {None}
-    lone = (t.name for t in targets if not (t.space and t.space.shape))
+    lone = (t.name for t in targets if not t.shape)
     if stated and (absent := [wanted for wanted in lone if wanted not in stated]):
         exact = {each for t in targets for each in (t.name, t.name.rpartition("[")[0])}
         spare = [(i, h) for i, h in enumerate(headings) if h is not None and h not in exact]

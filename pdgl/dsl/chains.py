@@ -1,4 +1,4 @@
-"""The meaning of `>>`, `<<` and `+`. Every arc that an arrow states is made in `_extended`."""
+"""The meaning of `>>`, `<<` and `+`. Every arc that an arrow states is made by `_extended`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,8 @@ from pdgl.dsl.cpds import Cpd, Use, as_use
 from pdgl.dsl.layout import Piece
 from pdgl.dsl.operands import Operand
 from pdgl.dsl.pdg import PDG, as_model
-from pdgl.dsl.variables import End, Var, VarArray, label
+from pdgl.dsl.scopes import End, Scope, label
+from pdgl.dsl.variables import Var, VarArray
 from pdgl.ir import Error
 from pdgl.ir.checks import check_arc
 
@@ -62,7 +63,7 @@ def plus(left: object, right: object) -> PDG:
             f"`+` adds models, but here it joins {_kind(left)} and {_kind(right)}. It binds more "
             "tightly than `>>` and `<<`, so put each chain in brackets: `(p >> X) + (q >> Y)`."
         )
-    return PDG.later(right.pieces(), base=left)
+    return PDG.deferred(right.pieces(), base=left)
 
 
 def _extended(before: PDG | None, sources: End, use: Use, targets: End) -> PDG:
@@ -72,30 +73,36 @@ def _extended(before: PDG | None, sources: End, use: Use, targets: End) -> PDG:
         raise Error(f"{name or 'An arc'} has no target. Finish it with `>> Variable`.")
     scope = use.cpd.scope(sources, targets)
     if not scope.columns.size:  # An empty family, such as the steps of a chain of length 1.
-        return PDG.of([], before, targets)
-    arc = Arc(
-        name,
-        use.cpd,
-        scope.columns[:, : scope.source_count],
-        scope.columns[:, scope.source_count :],
-        np.zeros(1, dtype=np.int64),
-        _per_member(use.beta, scope.shape, f"The beta of {name}"),
-        _per_member(use.alpha, scope.shape, f"The alpha of {name}"),
-        scope.shape,
-        name,
-    )
-    attached = use.cpd.attach(arc, scope, use.index)
-    piece = Piece(scope.variables, [attached])
-    chain = PDG.later([piece], before, targets)
+        return PDG.laid_out([], before, targets)
+    arc = _new_arc(name, use, scope)
+    piece = Piece(scope.variables, [arc])
+    chain = PDG.deferred([piece], before, targets)
     if chain.is_pending and len({v.name for v in scope.variables}) == len(scope.variables):
-        check_arc(attached.lower(), scope.variables)
+        check_arc(arc.lower(), scope.variables)
     else:  # Only a layout shows whether some member names a variable twice.
         check_arc(chain.layout.added[-1].lower(), chain.layout.variables)
     collect(piece)
     return chain
 
 
+def _new_arc(name: str, use: Use, scope: Scope) -> Arc:
+    """The arc of one use of a cpd. Its sources and targets index `scope.variables`."""
+    bare = Arc(
+        name,
+        use.cpd,
+        sources=scope.columns[:, : scope.source_count],
+        targets=scope.columns[:, scope.source_count :],
+        slots=np.zeros(1, dtype=np.int64),
+        beta=_per_member(use.beta, scope.shape, f"The beta of {name}"),
+        alpha=_per_member(use.alpha, scope.shape, f"The alpha of {name}"),
+        shape=scope.shape,
+        stated_name=name,
+    )
+    return use.cpd.attach(bare, scope, use.index)
+
+
 def _per_member(confidence: Confidence, shape: tuple[int, ...], what: str) -> Confidence:
+    """A confidence for a family of this shape, as one number or by [member]."""
     if isinstance(confidence, float) or confidence.ndim == 0:
         return confidence
     if tuple(confidence.shape) != (shape or (1,)):
@@ -116,10 +123,12 @@ def _as_end(value: Any) -> End | None:
 
 
 def _reached(left: Any) -> End | None:
+    """The variables that the next arrow goes on from, if `left` is or ends at any."""
     return left.end if isinstance(left, PDG) else _as_end(left)
 
 
 def _kind(value: Any) -> str:
+    """`kind_of`, for the things that stand beside an arrow."""
     if isinstance(value, PDG):
         return (
             "a sum of models" if value.end is None else f"a chain that ends at {label(value.end)}"

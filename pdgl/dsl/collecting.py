@@ -57,7 +57,7 @@ def model(function: Any = None, *, gamma: float | None = None) -> Any:
     @wraps(function)
     def build(*args: Any, **kwargs: Any) -> PDG:
         pieces = _stated_by(partial(function, *args, **kwargs))
-        return collected(PDG.of([*pieces, gamma_alone]))
+        return collected(PDG.laid_out([*pieces, gamma_alone]))
 
     return build
 

@@ -15,16 +15,11 @@ from pdgl import ir
 from pdgl.dsl.arcs import Arc, Confidence
 from pdgl.dsl.arguments import kind_of
 from pdgl.dsl.fits import Restore, pack, unpack
+from pdgl.dsl.modules import Holder
 from pdgl.dsl.operands import Operand
 from pdgl.dsl.quantities import Quantity
-from pdgl.dsl.tensors import (
-    Holder,
-    Numbers,
-    as_index,
-    copy_numbers,
-    is_live,
-)
-from pdgl.dsl.variables import End, Scope
+from pdgl.dsl.scopes import End, Scope
+from pdgl.dsl.tensors import Numbers, as_index, copy_numbers, is_live
 from pdgl.ir import Error
 from pdgl.ir.arrays import Ints
 

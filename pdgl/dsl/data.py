@@ -19,8 +19,9 @@ from pdgl.dsl.cells import Column, Dataset, columns_of, encode, positions_of, ro
 from pdgl.dsl.cpds import Cpd, Precedence
 from pdgl.dsl.loaders import Stream
 from pdgl.dsl.reals import Cut, check_values, cuts_of, floating, numbers_of
+from pdgl.dsl.scopes import End, Scope
 from pdgl.dsl.tensors import Numbers, as_array, as_tensor, copy_numbers, is_live
-from pdgl.dsl.variables import End, Scope, Var
+from pdgl.dsl.variables import Var
 from pdgl.engines.variational.evaluation.heads import log_keeping_zeros
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Floats, Ints

@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Distribution, constraints
 
 from pdgl.dsl.arithmetic import padded
-from pdgl.dsl.reals import shape_of
 from pdgl.dsl.supports import spelling_of
 from pdgl.formats.language.reals import described
 from pdgl.ir import Error, Location, Variable, formulas
@@ -97,7 +96,7 @@ class Law:
             axes = max(numbers.ndim - lead - self._rank(key) for key, numbers in values.items())
             made = self.kind(**self._aligned(values, lead, axes), **self.counts, **unchecked)
         found = (*made.batch_shape[lead:], *made.event_shape)
-        shape = shape_of(self.target)
+        shape = self.target.shape
         if self.target.space is None:
             self._check_states(made, found)
         elif len(found) > len(shape) or shape[len(shape) - len(found) :] != found:
@@ -142,7 +141,7 @@ class Law:
         number = argument.value.value if isinstance(argument.value, Constant) else np.zeros(2)
         if number.ndim or not 0 < number < 2**53 or number % 1:
             raise Error(f"{key} must be a whole number, written out.", argument.where)
-        if key == "dim" and shape_of(self.target)[-1:] != (int(number),):
+        if key == "dim" and self.target.shape[-1:] != (int(number),):
             message = f"{self.target.name} must be a square of {number:g} rows, to match dim."
             raise Error(message, argument.where)
         return int(number)

@@ -22,8 +22,9 @@ from pdgl.dsl.layout import Piece
 from pdgl.dsl.masks import arcs_named, index_of
 from pdgl.dsl.pdg import PDG, as_model
 from pdgl.dsl.points import Point
+from pdgl.dsl.scopes import Scope
 from pdgl.dsl.tabular import Tabular
-from pdgl.dsl.variables import Real, Scope
+from pdgl.dsl.variables import Real
 from pdgl.ir import Error, Variable
 from pdgl.ir.errors import listed
 
@@ -53,13 +54,12 @@ def explicit(model: PDG, cpd: object, *, name: str | None = None) -> PDG:
     first = layout.uses[inner][0]
     outer = Explicit(point, [layout.variables[v] for v in first.targets[0]])
     arcs = [outer.taking(arc, place) if arc.cpd is inner else arc for arc in layout.arcs.values()]
-    ends = np.array([[place]])
-    held = Arc(name, point, ends[:, :0], ends, np.zeros(1, dtype=np.int64), math.inf, 1.0, (), name)
+    held = Arc.hard_on(name, point, [place], alpha=1.0)
     held.observed, held.reading = ir.Point(np.zeros(1, dtype=np.int64)), ()
     # Names that were made distinct must stay as they are.
     arcs = [arc.but(stated_name=arc.name) for arc in arcs]
     piece = Piece([*layout.variables, variable.ir], [*arcs, held], layout.gamma, layout.schedule)
-    return replacing(PDG.of([piece]))
+    return replacing(PDG.laid_out([piece]))
 
 
 class Parameters(Point):

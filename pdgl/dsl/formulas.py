@@ -13,11 +13,11 @@ from pdgl.dsl.arcs import Arc
 from pdgl.dsl.arithmetic import Arithmetic, padded
 from pdgl.dsl.distributions import Law
 from pdgl.dsl.functional import Functional
+from pdgl.dsl.modules import module_key
 from pdgl.dsl.quantities import Quantity
-from pdgl.dsl.reals import shape_of
+from pdgl.dsl.scopes import Scope
 from pdgl.dsl.supports import constraint_of
 from pdgl.dsl.tensors import as_array
-from pdgl.dsl.variables import Scope
 from pdgl.ir import Error, Variable
 from pdgl.ir.errors import listed
 from pdgl.ir.formulas import (
@@ -67,10 +67,7 @@ class Formula(Functional):
         for param in self._parameters_used:
             if param not in params:
                 params[param] = Param(param)
-            # A module's key cannot hold a dot, or be the name of one of its methods.
-            self.parts["param:" + param.name.replace("%", "%25").replace(".", "%2E")] = params[
-                param
-            ]
+            self.parts[module_key("param", param.name)] = params[param]
         nodes, variables = list(formula.nodes()), formula.variables
         self.leading = (formula.slots,) if Position(None) in nodes else ()
         self._varies = any(isinstance(node, Input | Position) for node in nodes)
@@ -92,7 +89,7 @@ class Formula(Functional):
         if self.leading:
             raise Error(f"{self.name} differs from member to member, so only a model can call it.")
         tensors = [torch.as_tensor(value) for value in values]
-        lead = tensors[0].ndim - len(shape_of(self._formula.variables[0])) if tensors else 0
+        lead = tensors[0].ndim - len(self._formula.variables[0].shape) if tensors else 0
         return self._at(None, lead, *tensors)
 
     def function_for(self, arc: Arc) -> Callable[..., Any]:
@@ -136,14 +133,12 @@ class Formula(Functional):
             assert self._law is not None
             return self._law.at(arithmetic.value, lead)
         value = arithmetic.value(body)
-        shape = () if self.is_factor else shape_of(self._formula.variables[-1])
+        shape = () if self.is_factor else self._formula.variables[-1].shape
         return padded(value, lead, lead + len(shape)).expand(value.shape[:lead] + shape)
 
 
 def _zeros(variable: Variable) -> Tensor:
-    return torch.zeros(
-        1, *shape_of(variable), dtype=torch.float64 if variable.space else torch.int64
-    )
+    return torch.zeros(1, *variable.shape, dtype=torch.float64 if variable.space else torch.int64)
 
 
 def _alike(one: Variable, other: Variable) -> bool:

@@ -15,7 +15,7 @@ from pdgl.dsl.arcs import Arc
 from pdgl.dsl.batches import Batch
 from pdgl.dsl.caches import Cache
 from pdgl.dsl.cpds import Cpd, Precedence
-from pdgl.dsl.variables import End, Scope
+from pdgl.dsl.scopes import End, Scope
 from pdgl.engines.replay.afresh import afresh
 from pdgl.engines.variational.evaluation.heads import log_keeping_zeros
 from pdgl.engines.variational.evaluation.zeros import exact_log_prob

@@ -21,7 +21,7 @@ from pdgl.dsl.functional import Functional
 from pdgl.dsl.operands import Operand
 from pdgl.dsl.quantities import Quantity
 from pdgl.dsl.recipes import Recipe, origin_of, recipe_of
-from pdgl.dsl.variables import Scope
+from pdgl.dsl.scopes import Scope
 from pdgl.ir import Error
 
 

@@ -23,8 +23,8 @@ from pdgl.dsl.cpds import grid_of, reach_of
 from pdgl.dsl.functional import Functional
 from pdgl.dsl.gaussian_axes import Axes, Shape, View
 from pdgl.dsl.quantities import Quantity
+from pdgl.dsl.scopes import Scope
 from pdgl.dsl.tensors import Numbers, as_array, is_live, stacked
-from pdgl.dsl.variables import Scope
 from pdgl.ir import Error
 from pdgl.ir.checks import check_table_size
 

@@ -11,7 +11,7 @@ from pdgl.dsl.arcs import Arc, fixed
 from pdgl.dsl.collecting import collected
 from pdgl.dsl.cpds import Cpd, Guide
 from pdgl.dsl.data import Data
-from pdgl.dsl.layout import Piece
+from pdgl.dsl.layout import Layout, Piece
 from pdgl.dsl.operands import Operand
 from pdgl.dsl.pdg import PDG
 from pdgl.ir import Error
@@ -40,33 +40,37 @@ def independent(*parts: PDG | Iterable[PDG], name: str = "independent") -> PDG:
     >>> list(independent(hard(Table()) >> Var("A", 2), hard(Table()) >> Var("B", 2)).arcs)
     ['A', 'B', 'independent']
     """
-    is_list = (
-        len(parts) == 1 and isinstance(parts[0], Iterable) and not isinstance(parts[0], Operand)
-    )
-    given: Any = parts[0] if is_list else parts
+    given: Any = parts
+    if len(parts) == 1 and isinstance(parts[0], Iterable) and not isinstance(parts[0], Operand):
+        given = parts[0]
     models = list(given)
     whole = PDG(models)
-    layout, sizes = whole.layout, [len(part.arcs) for part in models]
-    owners: dict[int, tuple[int, Arc, int]] = {}
-    """For each variable, its group, its arc and the part that holds that."""
+    groups = _groups(whole.layout, [len(part.arcs) for part in models])
+    if not groups:
+        raise Error("independent needs some arcs, as in independent(hard(p) >> X, hard(q) >> Y).")
+    claim = ir.Independence(np.unique(list(groups.values()), return_inverse=True)[1])
+    added = Arc.hard_on(name, Independent(claim, name), list(groups), alpha=0.0)
+    return collected(PDG.laid_out([Piece(whole.layout.variables, [added])], whole))
+
+
+def _groups(layout: Layout, sizes: list[int]) -> dict[int, int]:
+    """A number for each target, the same for those that are drawn together. The row variable
+    stands for the targets of data. `sizes` counts the arcs of each part."""
+    groups: dict[int, int] = {}
+    givers: dict[int, tuple[Arc, int]] = {}
     for arc, part in zip(layout.arcs.values(), np.repeat(range(len(sizes)), sizes), strict=True):
         if isinstance(arc.cpd, Independent):
             continue
         is_data = isinstance(arc.cpd, Data)
         _check(arc, is_data)
         for member in (arc.sources if is_data else arc.targets).tolist():
-            group = len(owners)
+            group = len(groups)
             for variable in member:
-                _, other, place = owners.setdefault(variable, (group, arc, part))
-                if owners[variable][0] != group and not (is_data and place == part):
-                    raise _joined(other, arc, layout.variables[variable].name, is_data)
-    if not owners:
-        raise Error("independent needs some arcs, as in independent(hard(p) >> X, hard(q) >> Y).")
-    groups = np.unique([group for group, _, _ in owners.values()], return_inverse=True)[1]
-    targets, slots = np.array([list(owners)]), np.zeros(1, dtype=np.int64)
-    claim = Independent(ir.Independence(groups), name)
-    added = Arc(name, claim, targets[:, :0], targets, slots, math.inf, 0.0, (), name)
-    return collected(PDG.of([Piece(layout.variables, [added])], whole))
+                first, first_part = givers.setdefault(variable, (arc, part))
+                lines_up = is_data and first_part == part
+                if groups.setdefault(variable, group) != group and not lines_up:
+                    raise _joined(first, arc, layout.variables[variable].name, is_data)
+    return groups
 
 
 def _check(arc: Arc, is_data: bool) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +20,10 @@ from pdgl.dsl.data import Data, Points
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.checks import check_rows, check_sharing
-from pdgl.ir.merge import common_gamma, joined_schedule
+from pdgl.ir.merge import common_gamma
 from pdgl.ir.names import unique_names
-from pdgl.ir.schedule import Schedule
-from pdgl.ir.states import relabelled, same_domain, state_order, two_domains
+from pdgl.ir.schedule import Schedule, joined_schedule
+from pdgl.ir.states import relabelled_columns, same_domain, state_order, two_domains
 
 
 class Piece(NamedTuple):
@@ -33,11 +34,17 @@ class Piece(NamedTuple):
     gamma: float | None = None
     schedule: Schedule | None = None
     lines_up: bool = False
-    """Whether its data is known to."""
+    """Whether its data has been checked to line up, as that of a layout has."""
 
 
 class Layout:
-    """The structure of a model: `base`, then `pieces`. It never changes once it is made."""
+    """The structure of a model: the arcs of `base`, then those of `pieces`. It never changes.
+
+    Variables with one name become one, with their states in the order first given. `arcs` are
+    copies that index `variables`, under names made distinct, and `added` are those from `pieces`.
+    `uses` has the arcs of each cpd, `data` the arcs of data, and `batches` the `Batch` of each row
+    variable that has one.
+    """
 
     def __init__(self, pieces: Sequence[Piece], base: "Layout | None" = None) -> None:
         self.variables: list[Variable] = list(base.variables) if base else []
@@ -54,14 +61,11 @@ class Layout:
         self.added = self._add(pieces)
         self.schedule = _joined_schedule(parts)
         self.batches: dict[int, Batch] = base.batches if base else {}
-        if len(self.data) > (len(base.data) if base else 0):
+        has_new_data = len(self.data) > (len(base.data) if base else 0)
+        if has_new_data:
             self.batches = self._batches()
-            holders = [p for p in pieces if any(isinstance(arc.cpd, Data) for arc in p.arcs)]
-            if (base and base.data) or len(holders) > 1 or not holders[0].lines_up:
-                data = tuple([arc.lower() for arc in self.data])
-                check_rows(ir.Model(tuple(self.variables), data))
+            self._check_rows(pieces, had_data=bool(base and base.data))
         if any(isinstance(arc.cpd, Points) for arc in self.data):
-            has_new_data = len(self.data) > (len(base.data) if base else 0)
             for arc in self.arcs.values() if has_new_data else self.added:
                 check_sharing(arc.lowered or arc.lower(), self.variables)
 
@@ -76,12 +80,25 @@ class Layout:
         return tuple(self.variables)
 
     def piece(self) -> Piece:
+        """All of it, to add to another."""
         return Piece(self.variables, self.arcs.values(), self.gamma, self.schedule, True)
 
     def resolved_gamma(self, gamma: float | None) -> float:
         """γ as given; else as the model states it; else 1 if it holds a factor; else 0."""
         stated = self.gamma if gamma is None else gamma
         return float(self.has_factor if stated is None else stated)
+
+    def rows_at_hand(self, asker: str) -> Ints | None:
+        """The rows of the one data set that are in its batch; None if there is no data. `asker`
+        names what needs them, for the error if there are several data sets."""
+        indexes = {arc.row_variable for arc in self.data}
+        if len(indexes) > 1:
+            raise Error(f"{asker} goes row by row, so it needs a model with one data set.")
+        if not indexes:
+            return None
+        (index,) = indexes
+        batch = self.batches.get(index)
+        return np.arange(len(self.variables[index].states)) if batch is None else batch.rows()
 
     def like(self) -> Tensor:
         """An empty tensor with the type and device that the values of real variables take."""
@@ -105,6 +122,7 @@ class Layout:
         return self._owners.get(id(parameter), [])
 
     def _add(self, pieces: Sequence[Piece]) -> list[Arc]:
+        """Take in the variables and arcs of `pieces`. Returns the layout's copies of the arcs."""
         stated = [arc.stated_name for piece in pieces for arc in piece.arcs]
         if len(set(stated)) < len(stated) or any(name in self.arcs for name in stated):
             stated = unique_names([*self.arcs, *stated])[len(self.arcs) :]
@@ -112,7 +130,8 @@ class Layout:
         for piece in pieces:
             moved, orders = self._declare(piece)
             for given in piece.arcs:
-                arc = (_reordered(given, orders, piece.variables) if orders else given).but(
+                in_order = _reordered(given, orders, piece.variables) if orders else given
+                arc = in_order.but(
                     name=next(names),
                     position=len(self.arcs),
                     sources=moved[given.sources],
@@ -138,25 +157,33 @@ class Layout:
         moved, orders = [], {}
         for i, variable in enumerate(piece.variables):
             position = self.positions.setdefault(variable.name, len(self.variables))
+            moved.append(position)
             if position == len(self.variables):
                 self.variables.append(variable)
                 self.is_tabular &= variable.space is None
-            elif (
-                known := self.variables[position]
-            ).states is not variable.states or known.space is not variable.space:
-                if not same_domain(known, variable):
-                    indices = (a.sources[0, 0] for a in piece.arcs if isinstance(a.cpd, Data))
-                    raise two_domains(known, variable, i in indices)
-                if (order := state_order(known.states, variable.states)) is not None:
-                    orders[i] = order
-            moved.append(position)
+                continue
+            known = self.variables[position]
+            if known.states is variable.states and known.space is variable.space:
+                continue
+            if not same_domain(known, variable):
+                indices = (arc.row_variable for arc in piece.arcs if isinstance(arc.cpd, Data))
+                raise two_domains(known, variable, i in indices)
+            if (order := state_order(known.states, variable.states)) is not None:
+                orders[i] = order
         return np.array(moved, dtype=np.int64), orders
+
+    def _check_rows(self, pieces: Sequence[Piece], had_data: bool) -> None:
+        """Check that the data lines up, unless all of it is from one piece where it does."""
+        holders = [p for p in pieces if any(isinstance(arc.cpd, Data) for arc in p.arcs)]
+        if had_data or len(holders) > 1 or not holders[0].lines_up:
+            data = tuple([arc.lower() for arc in self.data])
+            check_rows(ir.Model(tuple(self.variables), data))
 
     def _batches(self) -> dict[int, Batch]:
         """The batch of each row variable that has one."""
         sets: dict[int, list[Any]] = {}
         for arc in self.data:
-            sets.setdefault(int(arc.sources[0, 0]), []).append(arc.cpd)
+            sets.setdefault(arc.row_variable, []).append(arc.cpd)
         return {row: Batch(parts) for row, parts in sets.items() if any(p.batch for p in parts)}
 
 
@@ -168,7 +195,7 @@ def _empty(dtype: torch.dtype, device: torch.device | str) -> Tensor:
 def _reordered(arc: Arc, orders: dict[int, Ints], variables: Sequence[Variable]) -> Arc:
     """`arc`, for a model that lists the states of some of its variables in another order."""
     by_axis = []
-    for column in np.hstack([arc.sources, arc.targets]).T.tolist():
+    for column in arc.scopes.T.tolist():
         distinct = {orders[v].tobytes() if v in orders else None for v in column}
         if len(distinct) > 1:
             odd = next(variables[v].name for v in column if v in orders)
@@ -181,22 +208,21 @@ def _reordered(arc: Arc, orders: dict[int, Ints], variables: Sequence[Variable])
         return arc
     if isinstance(arc.observed, ir.Rows) and by_axis[0] is not None:
         raise Error(f"The index of {arc.name} must list the rows in order. Use `data.index`.")
-    if arc.observed is not None and getattr(arc.cpd, "stream", None) is None:
-        return arc.but(observed=_relabelled(arc.observed, by_axis))
-    return arc.but(
-        orders=tuple(
-            old if new is None else new if old is None else old[new]
-            for old, new in zip(arc.picks() or [None] * len(by_axis), by_axis, strict=True)
-        )
-    )
+    of_targets = by_axis[arc.sources.shape[1] :]
+    if isinstance(arc.observed, ir.Point):
+        return arc.but(observed=ir.Point(relabelled_columns(arc.observed.states, of_targets)))
+    if arc.observed is not None and arc.cpd.stream is None:  # A loader relabels each batch.
+        cells = relabelled_columns(arc.observed.cells, of_targets)
+        return arc.but(observed=replace(arc.observed, cells=cells))
+    earlier = arc.picks() or [None] * len(by_axis)
+    return arc.but(orders=tuple(starmap(_composed, zip(earlier, by_axis, strict=True))))
 
 
-def _relabelled(observed: ir.Point | ir.Rows, orders: list[Ints | None]) -> ir.Point | ir.Rows:
-    cells = (observed.states if isinstance(observed, ir.Point) else observed.cells).copy()
-    for column, order in enumerate(orders[len(orders) - cells.shape[-1] :]):
-        if order is not None:
-            cells[..., column] = relabelled(cells[..., column], order)
-    return ir.Point(cells) if isinstance(observed, ir.Point) else replace(observed, cells=cells)
+def _composed(old: Ints | None, new: Ints | None) -> Ints | None:
+    """The order that is `old` and then `new`. None leaves the states as they are."""
+    if old is None or new is None:
+        return new if old is None else old
+    return old[new]
 
 
 def _joined_schedule(parts: Sequence[Piece]) -> Schedule | None:

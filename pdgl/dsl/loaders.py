@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from pdgl.dsl.cells import Column, columns_of, row_count
+from pdgl.dsl.modules import Holder
 from pdgl.dsl.random_states import RandomStates, random_states, set_random_states
-from pdgl.dsl.tensors import Holder
 from pdgl.ir import Error
 
 

@@ -63,7 +63,7 @@ class LogProbabilities(Mapping[Any, Tensor]):
         if not _has_density(cpd := arc.cpd):
             raise Error(f"logp has cpds with a density, and factors, but {arc.name} is neither.")
         arc, seen = at_hand(arc, self._layout.batches), self._seen[tracked]
-        scopes = np.concatenate([arc.sources, arc.targets], 1)
+        scopes = arc.scopes
         skipped, lowered = seen.skipped(arc, scopes), arc.lower().cpd
         if isinstance(lowered, ir.Computed):
             logs = filled(seen.log_probability(arc, lowered, scopes), (1, seen.count, len(scopes)))
@@ -85,7 +85,7 @@ class _Observed:
 
     def __init__(self, layout: Layout, computed: dict[str, Any]) -> None:
         """`computed` is to hold the targets of each deterministic arc that comes to be needed."""
-        rows, self._computed = rows_at_hand(layout, "logp"), computed
+        rows, self._computed = layout.rows_at_hand("logp"), computed
         self._layout, self.count = layout, 1 if rows is None else len(rows)
         self._states: dict[int, Any] = {}
         """A position for each row, or −1 where it is missing. A real variable's is 0."""
@@ -174,8 +174,8 @@ class _Observed:
         self._complete.difference_update(targets.tolist())
         self._complete.update(targets[states.min(axis=1) >= 0].tolist())
         if is_data:
-            self._states[index := int(arc.sources[0, 0])] = np.arange(self.count)
-            self._complete.add(index)
+            self._states[arc.row_variable] = np.arange(self.count)
+            self._complete.add(arc.row_variable)
         for columns, values, complete in cpd.reals:
             block = values[None] if is_data else values[None, None]
             by_column = block.split(1, 2) if len(columns) > 1 else [block]
@@ -199,15 +199,3 @@ def _has_density(cpd: object) -> bool:
     if isinstance(cpd, Functional):
         return cpd.kind is not ir.Deterministic
     return isinstance(cpd, Tabular)
-
-
-def rows_at_hand(layout: Layout, user: str) -> Ints | None:
-    """The rows of the model's one data set that are in the batch; None if it has no data."""
-    indexes = {int(arc.sources[0, 0]) for arc in layout.data}
-    if len(indexes) > 1:
-        raise Error(f"{user} goes row by row, so it needs a model with one data set.")
-    if not indexes:
-        return None
-    (index,) = indexes
-    batch = layout.batches.get(index)
-    return np.arange(len(layout.variables[index].states)) if batch is None else batch.rows()

@@ -1,45 +1,40 @@
 """A probabilistic dependency graph as a torch module."""
 
-from collections import OrderedDict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from copy import copy, deepcopy
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
 from inspect import isfunction
-from itertools import islice
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from torch import Tensor, nn
 
 from pdgl import ir
-from pdgl.dsl.arcs import Arc, fixed
+from pdgl.dsl.arcs import Arc
 from pdgl.dsl.arguments import checked_gamma, kind_of
 from pdgl.dsl.caches import Cache
 from pdgl.dsl.cpds import Cpd, Guide
-from pdgl.dsl.data import Data
 from pdgl.dsl.layout import Layout, Piece
+from pdgl.dsl.listing import listing
+from pdgl.dsl.modules import load_in_shares, module_key
 from pdgl.dsl.operands import Operand
 from pdgl.dsl.pending import Pending
 from pdgl.dsl.potentials import Potential, potentials
 from pdgl.dsl.raising import raised
 from pdgl.dsl.schedules import Block, from_file
+from pdgl.dsl.scopes import End
 from pdgl.dsl.selection import at_hand
-from pdgl.dsl.variables import End, Var, with_constraint
+from pdgl.dsl.variables import Var, with_constraint
 from pdgl.engines import Guides
 from pdgl.ir import Error
-from pdgl.ir.errors import listed, suggestion
+from pdgl.ir.errors import suggestion
 from pdgl.ir.garbage import uncollected
 
 if TYPE_CHECKING:
     from pdgl.dsl.foci import Focus
     from pdgl.dsl.result import Result
     from pdgl.show.picture.drawing import Drawing
-
-_ARCS_SHOWN = 20
-_CPDS_IN_A_SHARE = 32
 
 
 class PDG(Operand, nn.Module):
@@ -57,9 +52,11 @@ class PDG(Operand, nn.Module):
     __iter__ = None
 
     layout: Layout
+    """Its structure. The module itself adds only torch's view of the cpds, and what runs learn."""
     end: End | None
     """The variables that a chain has reached, from which the next arrow goes on."""
     optimisers: Cache
+    """The state of the optimisers that `run` has used."""
     guides: Guides
     """The automatic guides that `run` has trained."""
 
@@ -69,19 +66,22 @@ class PDG(Operand, nn.Module):
         self._start(Layout([*pieces, Piece((), (), checked_gamma(gamma))]))
 
     @staticmethod
-    def of(pieces: list[Piece], base: "PDG | None" = None, end: End | None = None) -> "PDG":
-        """`base` and `pieces`, with no work in Python for the arcs of `base`."""
+    def laid_out(pieces: list[Piece], base: "PDG | None" = None, end: End | None = None) -> "PDG":
+        """The sum of `base` and `pieces`, with its layout made now, on top of that of `base`."""
         made = PDG.__new__(PDG)
         made._start(Layout(pieces, None if base is None else base.layout), base, end)
         return made
 
     @staticmethod
-    def later(pieces: list[Piece], base: "PDG | None" = None, end: End | None = None) -> "PDG":
-        """`of`, put off until the model is used where no error can come of it. Most sums are
-        only added to, and laying each out would take time in the square of their arcs."""
+    def deferred(pieces: list[Piece], base: "PDG | None" = None, end: End | None = None) -> "PDG":
+        """The same sum, whose layout waits until an attribute of the model is first asked for.
+
+        Most sums are only added to, and laying out each would take time in the square of the arcs.
+        A sum that a layout might refuse, or change, is laid out now.
+        """
         pending = None if base is None else base.__dict__.get("_pending")
         if (longer := (pending or Pending.after(base)).plus(pieces)) is None:
-            return PDG.of(pieces, base, end)
+            return PDG.laid_out(pieces, base, end)
         made = PDG.__new__(PDG)
         made.__dict__.update(_pending=longer, end=end)
         return made
@@ -95,32 +95,33 @@ class PDG(Operand, nn.Module):
     def is_pending(self) -> bool:
         return "_pending" in self.__dict__
 
-    def _settle(self) -> None:
+    def _lay_out(self) -> None:
+        """Turn a `deferred` model into a whole module."""
         if (pending := self.__dict__.get("_pending")) is not None:
-            self.__dict__.update(vars(PDG.of(pending.pieces(), pending.base, self.end)))
+            self.__dict__.update(vars(PDG.laid_out(pending.pieces(), pending.base, self.end)))
             self.__dict__.pop("_pending", None)
 
     def __getattr__(self, name: str) -> Any:
-        self._settle()
+        self._lay_out()
         return self.__dict__[name] if name in self.__dict__ else super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._settle()
+        self._lay_out()
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        self._settle()
+        self._lay_out()
         return super().__getstate__()
 
     def _start(self, layout: Layout, base: "PDG | None" = None, end: End | None = None) -> None:
+        """Start as a module that holds each cpd, and each confidence that is a parameter."""
         nn.Module.__init__(self)
         self.__dict__.update(layout=layout, end=end, optimisers=Cache(), guides={})
         if base is not None:
             self._modules.update(base._modules)
             self._parameters.update(base._parameters)
         for arc in layout.added:
-            # Torch gives a dot a meaning, and an arc may be called `train` or `clinic.Cancer`.
-            key = "arc:" + arc.name.replace("%", "%25").replace(".", "%2E")
+            key = module_key("arc", arc.name)
             if layout.uses[arc.cpd][0] is arc:
                 self._modules[key] = arc.cpd
             for role, confidence in ("beta", arc.beta), ("alpha", arc.alpha):
@@ -133,24 +134,14 @@ class PDG(Operand, nn.Module):
         variables = tuple(map(with_constraint, model.variables))
         with uncollected():
             arcs = raised(model.arcs, variables, externs or {})
-            return PDG.of([Piece(variables, arcs, model.gamma, model.schedule)])
+            return PDG.laid_out([Piece(variables, arcs, model.gamma, model.schedule)])
 
     def to_ir(self) -> ir.Model:
         """The model with its parameters fixed as they are now, and all its rows of data."""
-        layout, arcs = self.layout, []
-        tied: dict[tuple[object, ...], ir.Cpd] = {}
-        for arc in layout.arcs.values():
-            lowered = arc.lower()
-            if isinstance(lowered.cpd, ir.Table | ir.Factor):  # Each reordering makes a copy.
-                orders = [None if order is None else order.tobytes() for order in arc.picks()]
-                key = (arc.cpd, *orders) if any(orders) else (arc.cpd,)
-                lowered = replace(lowered, cpd=tied.setdefault(key, lowered.cpd))
-            else:
-                lowered = replace(lowered, cpd=arc.cpd.stated(arc))
-            arcs.append(lowered)
-        variables = list(layout.variables)
+        layout = self.layout
+        arcs, variables = _fixed_arcs(layout), list(layout.variables)
         for arc in layout.data:  # A pass over a loader may drop its last rows.
-            rows, index = arcs[arc.position].cpd, arc.sources[0, 0]
+            rows, index = arcs[arc.position].cpd, arc.row_variable
             if isinstance(rows, ir.Rows) and len(rows.cells) != len(variables[index].states):
                 variables[index] = ir.Variable(variables[index].name, ir.Numbered(len(rows.cells)))
         model = ir.Model(tuple(variables), tuple(arcs), layout.gamma, layout.schedule)
@@ -165,31 +156,9 @@ class PDG(Operand, nn.Module):
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> Any:
-        """Torch seeks each cpd's keys among all the keys, so a large model loads in shares. A state
-        that does not fit is left to torch, which says why."""
-        hooked = self._load_state_dict_pre_hooks or self._load_state_dict_post_hooks
-        if len(self._modules) > _CPDS_IN_A_SHARE and not hooked and isinstance(state_dict, Mapping):
-            with suppress(RuntimeError):
-                for share, state in self._shares(state_dict):
-                    mismatches = nn.Module.load_state_dict(share, state, True, assign)
-                return mismatches
-        return super().load_state_dict(state_dict, strict, assign)
-
-    def _shares(self, state: Mapping[str, Any]) -> list[tuple[nn.Module, dict[str, Any]]]:
-        """The model without its cpds, and then a few of them at a time, each with its state."""
-        bare = copy(self)
-        bare.__dict__["_modules"] = {}
-        shares: list[tuple[nn.Module, Any]] = [(bare, OrderedDict())]
-        homes = {}
-        for i, (key, cpd) in enumerate(self._modules.items()):
-            if i % _CPDS_IN_A_SHARE == 0:
-                shares.append((nn.Module(), OrderedDict()))
-            shares[-1][0]._modules[key], homes[key] = cpd, shares[-1][1]
-        for key, value in state.items():
-            homes.get(key.partition(".")[0], shares[0][1])[key] = value
-        for _, own in shares:
-            own._metadata = getattr(state, "_metadata", None)
-        return shares
+        """As torch's, in time that grows only in proportion to the arcs."""
+        loaded = load_in_shares(self, state_dict, assign)
+        return super().load_state_dict(state_dict, strict, assign) if loaded is None else loaded
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         self.guides.clear()
@@ -268,12 +237,7 @@ class PDG(Operand, nn.Module):
         return name in self.layout.arcs
 
     def __repr__(self) -> str:
-        arcs = self.layout.arcs
-        lines = [self._describe(arc) for arc in islice(arcs.values(), _ARCS_SHOWN)]
-        if len(arcs) > _ARCS_SHOWN:
-            lines.append(f"… and {len(arcs) - _ARCS_SHOWN:,} more arcs")
-        gamma = "" if self.gamma is None else f"gamma={self.gamma:g},"
-        return f"PDG({gamma}" + "".join(f"\n  {line}" for line in lines) + "\n)"
+        return listing(self.layout)
 
     def _repr_html_(self) -> str:
         """Drawing a model with a loader would fetch a batch, and so change a seeded run."""
@@ -284,30 +248,26 @@ class PDG(Operand, nn.Module):
         is_loaded = any(batch.is_loaded for batch in layout.batches.values())
         can_draw = is_drawn(len(layout.variables), members) and not is_loaded
         size = (
-            len(layout.variables) - len({arc.sources[0, 0] for arc in layout.data}),
+            len(layout.variables) - len({arc.row_variable for arc in layout.data}),
             len(layout.arcs),
         )
         return model_html(size, repr(self), partial(self.draw, blame=False) if can_draw else None)
 
-    def _describe(self, arc: Arc) -> str:
-        def end(positions: Any) -> str:
-            names = listed(self.layout.variables[v].name for v in positions)
-            return names if len(positions) == 1 else f"({names})"
 
-        stated = [
-            f"{role}={f'{value:g}' if isinstance(value, float) else '…'}"
-            for role, value, usual in (
-                ("beta", fixed(arc.beta), arc.cpd.default_beta),
-                ("alpha", fixed(arc.alpha), arc.cpd.default_alpha),
-            )
-            if np.any(value != usual)
-        ]
-        text = (
-            arc.name + (f"({', '.join(stated)})" if stated else "") + f" >> {end(arc.targets[0])}"
-        )
-        if arc.sources.size and not isinstance(arc.cpd, Data):
-            text = f"{end(arc.sources[0])} >> {text}"
-        return text + (f"  (and {len(arc.slots) - 1:,} like it)" if len(arc.slots) > 1 else "")
+def _fixed_arcs(layout: Layout) -> list[ir.Arc]:
+    """The arcs as a file would state them. Those that share a table get one cpd object."""
+    arcs = []
+    tied: dict[tuple[object, ...], ir.Cpd] = {}
+    for arc in layout.arcs.values():
+        lowered = arc.lower()
+        if isinstance(lowered.cpd, ir.Table | ir.Factor):  # Each reordering makes a copy.
+            orders = [None if order is None else order.tobytes() for order in arc.picks()]
+            key = (arc.cpd, *orders) if any(orders) else (arc.cpd,)
+            cpd = tied.setdefault(key, lowered.cpd)
+        else:
+            cpd = arc.cpd.stated(arc)
+        arcs.append(replace(lowered, cpd=cpd))
+    return arcs
 
 
 def _as_it_was(layout: Layout, name: str, state: dict[str, Any], slots: Tensor) -> ir.Cpd | None:

@@ -14,6 +14,7 @@ from pdgl.dsl.cells import Column
 from pdgl.dsl.cpds import Cpd, Precedence
 from pdgl.dsl.quantities import Quantity
 from pdgl.dsl.reals import Cut, check_values, cuts_of, floating, numbers_of
+from pdgl.dsl.scopes import Scope
 from pdgl.dsl.states import Spellings, State, numbered
 from pdgl.dsl.tensors import (
     copyable,
@@ -21,7 +22,7 @@ from pdgl.dsl.tensors import (
     is_live,
     stacked,
 )
-from pdgl.dsl.variables import Scope, by_member
+from pdgl.dsl.variables import by_member
 from pdgl.ir import Error, Variable
 from pdgl.ir.errors import listed
 

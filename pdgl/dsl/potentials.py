@@ -24,7 +24,7 @@ class Potential(NamedTuple):
 
 def potentials(arc: ir.Arc, variables: Sequence[Var]) -> Iterator[Potential]:
     """What `arc` multiplies the distribution by at γ = 1: for each member, or observed variable."""
-    scopes = np.hstack([arc.sources, arc.targets])
+    scopes = arc.scopes
     logs: list[Floats] | Floats
     if isinstance(arc.cpd, ir.Point) and not arc.cpd.reals:
         scopes = scopes.T

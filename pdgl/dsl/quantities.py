@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.distributions import constraints, transform_to
 from torch.distributions.constraints import Constraint
 
+from pdgl.dsl.modules import Holder
 from pdgl.dsl.supports import spelling_of
-from pdgl.dsl.tensors import Holder, is_live
+from pdgl.dsl.tensors import is_live
 
 
 class Quantity(Holder):

@@ -14,8 +14,8 @@ from pdgl.dsl.data import Data
 from pdgl.dsl.formulas import Formula, Param
 from pdgl.dsl.functional import Functional
 from pdgl.dsl.points import Point
+from pdgl.dsl.scopes import Scope
 from pdgl.dsl.tables import Factor, Table
-from pdgl.dsl.variables import Scope
 from pdgl.formats.language.words import default_confidences
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Floats
@@ -86,7 +86,7 @@ class _Raiser:
         return arc
 
     def _scope(self, arc: Arc) -> Scope:
-        ends = np.hstack([arc.sources, arc.targets])
+        ends = arc.scopes
         used, columns = np.unique(ends, return_inverse=True)
         order = used if arc.shape else ends[0]  # A joint scope lists its variables in order.
         columns = columns if arc.shape else np.arange(ends.size)

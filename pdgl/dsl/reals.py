@@ -48,7 +48,7 @@ class Cut(NamedTuple):
 
     def shaped(self, values: Tensor, *rows: int) -> Tensor:
         """[*rows, column, *shape]"""
-        return values.reshape(*rows, len(self.targets), *shape_of(self.targets[0]))
+        return values.reshape(*rows, len(self.targets), *self.targets[0].shape)
 
 
 _CUTS_KEPT = _MOST_TARGETS_KEPT = 64
@@ -143,12 +143,8 @@ def _throughout(truths: Tensor) -> Tensor:
     return truths.reshape(*truths.shape[:2], -1).all(2)
 
 
-def shape_of(variable: Variable) -> tuple[int, ...]:
-    return () if variable.space is None else variable.space.shape
-
-
 def _size(variable: Variable) -> int:
-    return math.prod(shape_of(variable))
+    return math.prod(variable.shape)
 
 
 def _array_name(variable: Variable) -> str:
@@ -197,7 +193,7 @@ def _groups(
 def _fits(
     shapes: list[tuple[int, ...]], targets: Sequence[Variable], arrays: dict[str, tuple[int, ...]]
 ) -> bool:
-    given, shape = shapes[0], shape_of(targets[0])
+    given, shape = shapes[0], targets[0].shape
     if sum(map(math.prod, shapes)) != sum(map(_size, targets)):
         return False
     if len(shapes) > 1:  # Columns side by side are a vector.
@@ -205,14 +201,14 @@ def _fits(
     if len(targets) == 1:
         return given == shape or {given, shape} == {(), (1,)}
     if any(target.space != targets[0].space for target in targets) or not targets[0].space:
-        return all(len(shape_of(target)) <= 1 for target in targets) and len(given) == 1
+        return all(len(target.shape) <= 1 for target in targets) and len(given) == 1
     members = [(len(targets),), arrays.get(_array_name(targets[0]), (len(targets),))]
     endings = [(), (1,)] if shape in ((), (1,)) else [shape]
     return any(given == each + ending for each in members for ending in endings)
 
 
 def _misfit(name: str, shapes: list[tuple[int, ...]], targets: Sequence[Variable]) -> Error:
-    wanted = listed(f"{target.name} of shape {shape_of(target)}" for target in targets)
+    wanted = listed(f"{target.name} of shape {target.shape}" for target in targets)
     return Error(
         f"{name} gives values of shape {listed(map(str, shapes))}, which do not fit {wanted}. "
         "Reshape them, or change the variable; data has one more axis in front, for its rows."

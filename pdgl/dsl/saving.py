@@ -98,7 +98,7 @@ class _Stater:
         self, cpd: Gaussian, name: str, variables: list[Variable]
     ) -> Distribution | Expression | None:
         *sources, target = variables
-        event = target.space.shape if target.space else ()
+        event = target.shape
         reals = {i: source.space.shape for i, source in enumerate(sources) if source.space}
         subscripts = [Position(None)] * bool(cpd.leading)
         subscripts += [Position(i) for i in range(len(sources)) if i not in reals]

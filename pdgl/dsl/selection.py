@@ -131,7 +131,7 @@ def at_hand(arc: Arc, batches: dict[int, Batch]) -> Arc:
     """`arc`, reading only the rows at hand along each axis that is a row variable."""
     if not batches or arc.cpd.holds_batch:
         return arc
-    scopes = np.hstack([arc.sources, arc.targets])
+    scopes = arc.scopes
     on_rows = np.isin(scopes, list(batches))
     if not on_rows.any() or isinstance(arc.lower().cpd, ir.Independence):
         return arc

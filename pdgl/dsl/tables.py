@@ -9,8 +9,8 @@ from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.arguments import checked_seed
 from pdgl.dsl.literals import Written
+from pdgl.dsl.scopes import Scope
 from pdgl.dsl.tabular import Tabular
-from pdgl.dsl.variables import Scope
 from pdgl.engines.softmax import log_softmax
 from pdgl.ir import Error
 from pdgl.ir.arrays import Bools, Floats

@@ -13,8 +13,8 @@ from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.cpds import Cpd, grid_of, reach_of
 from pdgl.dsl.literals import Written, WrittenTable, snapshot
+from pdgl.dsl.scopes import End, Scope
 from pdgl.dsl.tensors import as_array, as_tensor, is_live
-from pdgl.dsl.variables import End, Scope
 from pdgl.engines.variational.evaluation.heads import log_keeping_zeros
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Bools, Floats, Ints

@@ -1,6 +1,6 @@
 """Passing numbers between torch and NumPy."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -77,39 +77,3 @@ def as_index(index: Any) -> tuple[Any, ...]:
 def copyable(value: Any) -> Any:
     """`value`, detached if it is a computed tensor, which torch refuses to copy."""
     return value.detach() if isinstance(value, Tensor) and not value.is_leaf else value
-
-
-_BLANK = vars(nn.Module())
-_CONTAINERS = [(key, type(part)) for key, part in _BLANK.items() if isinstance(part, Collection)]
-
-
-class Holder(nn.Module):
-    """A module that can be copied and pickled though its buffers be computed tensors."""
-
-    def __init__(self) -> None:
-        """As torch's, in half the time: a large model makes thousands."""
-        own = self.__dict__
-        own.update(_BLANK)
-        for key, container in _CONTAINERS:
-            own[key] = container()
-
-    def modules(self, remove_duplicate: bool = True) -> Iterator[nn.Module]:
-        """As torch's, but several times as quick, since it spells out no names."""
-        if not remove_duplicate:
-            return super().modules(False)
-        found: dict[int, nn.Module] = {}
-        waiting: list[nn.Module | None] = [self]
-        while waiting:
-            if (module := waiting.pop()) is not None and id(module) not in found:
-                found[id(module)] = module
-                waiting += list(module._modules.values())[::-1]
-        return iter(found.values())
-
-    def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
-        modules = self.modules() if recurse else [self]
-        held = {id(p): p for m in modules for _, p in m._parameters.items() if p is not None}
-        return iter(held.values())
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        return state | {"_buffers": {key: copyable(t) for key, t in self._buffers.items()}}

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pdgl.dsl.arcs import Confidence
 from pdgl.dsl.layout import Layout
-from pdgl.dsl.logp import LogProbabilities, rows_at_hand
+from pdgl.dsl.logp import LogProbabilities
 from pdgl.dsl.masks import Part
 from pdgl.dsl.tensors import as_array, as_tensor, copy_numbers
 from pdgl.ir import Error
@@ -65,12 +65,12 @@ def spread(scale: Scale, part: Part, layout: Layout, name: str, by_row: bool) ->
     if isinstance(scale, float) or scale.ndim == 0:
         return scale
     what = f"The attention to {name}"
-    rows = rows_at_hand(layout, what) if by_row else None
+    rows = layout.rows_at_hand(what) if by_row else None
     if rows is not None and not part.shape and scale.shape == rows.shape and len(part.places) == 1:
         return scale[:, None]
     fits = _broadcasts(tuple(scale.shape), part.shape or (1,))
     if not (by_row or fits):
-        rows = rows_at_hand(layout, what)
+        rows = layout.rows_at_hand(what)
     if rows is not None and _broadcasts(tuple(scale.shape[1:]), part.shape or (1,)):
         if len(scale) != len(rows) and len(scale) == len(layout.data[0].cpd):
             scale = scale[rows]

@@ -7,12 +7,14 @@ from decimal import Decimal
 from functools import cache, cached_property
 
 from pdgl.ir import Numbered, Variable
-from pdgl.ir.states import MISSING
 
 DASHES = "\u2010\u2011\u2012\u2013\u2212"
 INVISIBLE = "\u00ad\u200b\u200e\u200f\u2060\ufeff"
 ANSWERS = {False: ("no", "off"), True: ("yes", "on")}
 """The words that a truth value can name, besides its own."""
+
+MISSING = ("", "NA", "NaN", "?", "*")
+"""Text that marks a missing cell, unless it is a state."""
 
 GAPS = (*MISSING, "N/A", "#N/A", "<NA>", "NULL")
 """What marks a missing value, in any letter case."""

@@ -1,4 +1,10 @@
-"""Models as plain data over NumPy, and every check of their meaning."""
+"""Models as plain data over NumPy, and every check of their meaning.
+
+A `Model` (model.py) is variables (variables.py) and arcs, and each arc holds a cpd (cpds.py). What
+only a file states is in formulas.py and schedule.py. merge.py adds the models of files up, and
+attention.py applies a file's focus. The DSL does both on arcs of its own, which hold tensors, and
+shares checks.py, names.py and states.py with them.
+"""
 
 from pdgl.ir.cpds import (
     Computed,

@@ -23,9 +23,9 @@ def in_focus(model: Model, focus: Focus) -> tuple[Model, dict[str, float]]:
         beta, alpha = weights.get(arc.name, focus.rest)
         if beta < 0 and np.any(arc.beta == math.inf):
             raise Error(f"{arc.name} is hard, so its attention cannot be negative. Give it 1 or 0.")
-        data = isinstance(arc.cpd, Rows)
-        if beta or (alpha and not data):
-            alpha = 1 if data else alpha
+        is_data = isinstance(arc.cpd, Rows)  # Attention leaves the α of data alone.
+        if beta or (alpha and not is_data):
+            alpha = 1 if is_data else alpha
             arcs.append(replace(arc, beta=_times(arc.beta, beta), alpha=_times(arc.alpha, alpha)))
             check_arc(arcs[-1], model.variables)
     gamma = model.effective_gamma if focus.gamma is None else focus.gamma

@@ -66,37 +66,44 @@ def check_variable(variable: Variable, where: Location | None = None) -> None:
 
 
 def check_arc(arc: Arc, variables: Sequence[Variable], where: Location | None = None) -> None:
-    """Check an arc's scope and confidences. Whoever built its cpd has checked the numbers."""
+    """Check an arc's scope and confidences, and that they suit its kind of cpd."""
+    cpd = arc.cpd
     if arc.targets.shape[1] == 0:
         raise Error(f"{arc.name} has no target. Finish it with `>> Variable`.", where)
     scope = sorted(arc.sources[0].tolist() + arc.targets[0].tolist())
-    if len(arc.targets) > 1 or len(set(scope)) < len(scope):
-        scopes = np.sort(np.hstack([arc.sources, arc.targets]), axis=1)
+    if len(arc.targets) > 1 or len(set(scope)) < len(scope):  # Most lone arcs need no NumPy.
+        scopes = np.sort(arc.scopes, axis=1)
         if (twice := scopes[:, 1:][scopes[:, 1:] == scopes[:, :-1]]).size:
             raise Error(f"{arc.name} names {variables[twice[0]].name} twice. Name it once.", where)
-    if isinstance(arc.cpd, Point) and arc.sources.size:
+    if isinstance(cpd, Point) and arc.sources.size:
         raise Error(f"{arc.name} is an observation, so it takes no sources.", where)
-    if not (always(arc.beta > -math.inf) and always(np.isfinite(arc.alpha))):
-        raise Error(f"{arc.name} needs a finite alpha, and a beta that is finite or inf.", where)
-    if isinstance(arc.cpd, Factor | Potential) and not always(arc.beta < math.inf):
-        instead = "table" if isinstance(arc.cpd, Factor) else "cpd"
+    check_confidences(arc.name, arc.beta, arc.alpha, where)
+    if isinstance(cpd, Factor | Potential) and not always(arc.beta < math.inf):
+        instead = "table" if isinstance(cpd, Factor) else "cpd"
         raise Error(f"{arc.name} is a factor, which cannot be hard. Use a {instead}.", where)
-    if isinstance(arc.cpd, Deterministic) and not always(arc.beta == math.inf):
+    if isinstance(cpd, Deterministic) and not always(arc.beta == math.inf):
         raise Error(f"{arc.name} is deterministic, so it is hard. Leave out its beta.", where)
-    if isinstance(arc.cpd, Table | Factor):
+    if isinstance(cpd, Table | Factor):
         check_finite(arc.name, [variables[v] for v in scope], where)
-    if isinstance(arc.cpd, Rows) and (shared := _shared(arc.targets, variables, True)):
+        if not cpd.log.max() < math.inf:
+            raise Error(f"{arc.name} holds a number that is infinite or NaN.", where)
+    if isinstance(cpd, Rows) and (shared := _first(arc.targets, variables, shared=True)):
         raise Error(
             f"{arc.name} gives {shared} row by row, but it is shared by all rows. "
             "Observe it with a Point, or declare it without shared.",
             where,
         )
-    if isinstance(arc.cpd, Table | Factor) and not arc.cpd.log.max() < math.inf:
-        raise Error(f"{arc.name} holds a number that is infinite or NaN.", where)
+
+
+def check_confidences(
+    name: str, beta: float | Floats, alpha: float | Floats, where: Location | None = None
+) -> None:
+    if not (always(np.isfinite(alpha)) and (beta is alpha or always(beta > -math.inf))):
+        raise Error(f"{name} needs a finite alpha, and a beta that is finite or inf.", where)
 
 
 def always(truths: bool | np.bool_ | Bools) -> bool:
-    """`np.all`, which takes microseconds over one truth."""
+    """`np.all`, without the microseconds that it takes over a lone truth value."""
     return bool(truths.all() if isinstance(truths, np.ndarray) else truths)
 
 
@@ -114,8 +121,8 @@ def check_sharing(arc: Arc, variables: Sequence[Variable], where: Location | Non
     """Check an arc of a model that has `Points`, where all but shared variables are per row."""
     if isinstance(arc.cpd, Table | Factor | Potential | Rows) or not arc.sources.size:
         return
-    target = _shared(arc.targets[:1], variables, True)
-    if target and (source := _shared(arc.sources[:1], variables, False)):
+    target = _first(arc.targets[:1], variables, shared=True)
+    if target and (source := _first(arc.sources[:1], variables, shared=False)):
         raise Error(
             f"{arc.name} makes {target}, which all rows share, depend on {source}, which has a "
             "value for each row. Turn the arc round, or make both shared or neither.",
@@ -123,10 +130,10 @@ def check_sharing(arc: Arc, variables: Sequence[Variable], where: Location | Non
         )
 
 
-def _shared(end: Ints, variables: Sequence[Variable], wanted: bool) -> str | None:
-    """The name of one of these variables that is shared, or that is not."""
+def _first(end: Ints, variables: Sequence[Variable], *, shared: bool) -> str | None:
+    """The name of the first variable at this end that is shared, or of the first that is not."""
     found = (variables[v] for v in end.ravel().tolist())
-    return next((v.name for v in found if bool(v.space and v.space.shared) == wanted), None)
+    return next((variable.name for variable in found if variable.is_shared == shared), None)
 
 
 def check_rows(model: Model) -> None:
@@ -134,13 +141,15 @@ def check_rows(model: Model) -> None:
     sets: dict[int, list[tuple[Arc, Rows]]] = {}
     for arc in model.arcs:
         if isinstance(arc.cpd, Rows):
-            sets.setdefault(int(arc.sources[0, 0]), []).append((arc, arc.cpd))
+            sets.setdefault(arc.row_variable, []).append((arc, arc.cpd))
     for parts in sets.values():
         _check_data_set(parts, model.variables)
     plates = [arc for parts in sets.values() for arc, rows in parts if rows.plate]
-    for arc in model.arcs if plates else ():
+    if not plates:
+        return
+    for arc in model.arcs:
         check_sharing(arc, model.variables)
-    if len(sets) > 1 and plates:
+    if len(sets) > 1:
         raise Error(
             f"{plates[0].name} copies the model for each of its rows, so the model cannot hold "
             "a second data set. Use Data for both, or give them one index."

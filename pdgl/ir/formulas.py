@@ -52,6 +52,8 @@ class Parameter:
 
 @dataclass(frozen=True, eq=False)
 class Constant:
+    """Numbers that are written out, and that control leaves alone."""
+
     value: Floats
 
 
@@ -99,6 +101,8 @@ Expression = Parameter | Constant | Input | Pick | Chain | Call
 
 @dataclass(frozen=True)
 class Argument:
+    """An argument of a distribution. One with no `keyword` goes by its position."""
+
     keyword: str | None
     value: Expression
     where: Location | None = None
@@ -145,10 +149,13 @@ class Formula(Stated):
         """See `Computed.is_affine`."""
         if not isinstance(self.body, Distribution):
             return self.kind == "deterministic" and _degree(self.body, varying) <= 1
-        return self.body.name in _GAUSSIANS and all(
-            _degree(given.value, varying) <= (given.keyword == "loc" or not (i or given.keyword))
-            for i, given in enumerate(self.body.arguments)
-        )
+        if self.body.name not in _GAUSSIANS:
+            return False
+        for place, given in enumerate(self.body.arguments):
+            is_mean = given.keyword == "loc" if given.keyword else place == 0
+            if _degree(given.value, varying) > (1 if is_mean else 0):
+                return False
+        return True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -159,6 +166,7 @@ class Extern(Stated):
 
 
 def nodes(expression: Expression) -> Iterator[Expression | Position]:
+    """The expression and every part of it, in the order written."""
     yield expression
     match expression:
         case Pick(base, subscripts):
@@ -187,13 +195,21 @@ def _degree(expression: Expression, varying: Sequence[bool]) -> int:
         case Chain(operators, operands):
             left, *rest = (_degree(operand, varying) for operand in operands)
             for sign, right in zip(operators, rest, strict=True):
-                others = {"/": left + 2 * right, "^": 2 * (left + right)}
-                left = max(left, right) if sign in "+-" else others.get(sign, left + right)
+                if sign in "+-":
+                    left = max(left, right)
+                elif sign == "/":
+                    left += 2 * right
+                elif sign == "^":
+                    left = 2 * (left + right)
+                else:  # A product.
+                    left += right
             return left
     return 0
 
 
 def with_parameters(formula: Formula, new: Mapping[Parameter, Parameter]) -> Formula:
+    """`formula`, with each of its params replaced by the `new` one."""
+
     def changed(expression: Expression) -> Expression:
         match expression:
             case Parameter():

@@ -1,4 +1,4 @@
-"""Python's collector, which would go over a large model again and again while it is made."""
+"""Pausing Python's collector, which would go over a large model again and again as it is made."""
 
 import gc
 from collections.abc import Iterator

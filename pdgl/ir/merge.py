@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pdgl.ir.arrays import Ints
 from pdgl.ir.cpds import Computed, Cpd, Factor, Guide, Independence, Point, Rows, Table
 from pdgl.ir.errors import Error
 from pdgl.ir.model import Arc, Model
 from pdgl.ir.names import unique_names
-from pdgl.ir.schedule import Block, Focus, Schedule, Together
-from pdgl.ir.states import relabelled, same_domain, state_order, two_domains
+from pdgl.ir.schedule import joined_schedule
+from pdgl.ir.states import relabelled_columns, same_domain, state_order, two_domains
 from pdgl.ir.variables import Variable
 
 Order = tuple[int, ...] | None
@@ -41,19 +42,6 @@ def merge(parts: Sequence[Model]) -> Model:
     schedule = joined_schedule([([arc.name for arc in p.arcs], p.schedule) for p in parts])
     like = next((part.like for part in parts if part.like is not None), None)
     return Model(tuple(variables.values()), tuple(arcs), gamma, schedule, like)
-
-
-def joined_schedule(parts: Sequence[tuple[Sequence[str], Schedule | None]]) -> Schedule | None:
-    """The schedules in turn, each still naming its own arcs, whose names come with it."""
-    names = iter(unique_names(name for stated, _ in parts for name in stated))
-    schedules = []
-    for stated, schedule in parts:
-        renamed: dict[str, str] = {}
-        for name in stated:
-            renamed.setdefault(name, next(names))
-        if schedule is not None:
-            schedules.append(_renamed_schedule(schedule, renamed))
-    return _in_turn(schedules)
 
 
 def common_gamma(gammas: Iterable[float | None]) -> float | None:
@@ -92,7 +80,7 @@ def _in_known_order(part: Model, known: dict[str, Variable]) -> Model:
 
 def _order(known: Variable, variable: Variable, part: Model, position: int) -> Order:
     if not same_domain(known, variable):
-        indices = (arc.sources[0, 0] for arc in part.arcs if isinstance(arc.cpd, Rows))
+        indices = (arc.row_variable for arc in part.arcs if isinstance(arc.cpd, Rows))
         raise two_domains(known, variable, position in indices)
     order = state_order(known.states, variable.states)
     return None if order is None else tuple(order.tolist())
@@ -103,7 +91,7 @@ def _variables_by_axis(arcs: Sequence[Arc]) -> dict[Cpd, list[list[int]]]:
     axes: dict[Cpd, list[list[int]]] = {}
     for arc in arcs:
         if not isinstance(arc.cpd, Guide | Independence):
-            columns = np.hstack([arc.sources, arc.targets]).T.tolist()
+            columns = arc.scopes.T.tolist()
             groups = axes.setdefault(arc.cpd, [[] for _ in columns])
             for group, column in zip(groups, columns, strict=True):
                 group.extend(column)
@@ -140,28 +128,34 @@ def _spread(
 def _reordered(cpd: Cpd, orders: list[Order]) -> Cpd:
     """`cpd` with the states of each source and target in a new order. A formula or an extern
     keeps the order that it was stated in."""
-    for axis, order in enumerate(orders):
-        if order is None:
-            continue
-        match cpd:
-            case Table(log, claims):
-                if claims is not None and axis + 1 < claims.ndim:
-                    claims = claims.take(order, axis + 1)
-                cpd = replace(cpd, log=log.take(order, axis + 1), claims=claims)
-            case Factor(log):
-                cpd = replace(cpd, log=log.take(order, axis + 1))
-            case Point(states):
-                cpd = replace(cpd, states=_relabelled(states, axis, order))
-            case Rows() if axis == 0:
-                cpd = _in_row_order(cpd, list(order))
-            case Rows(cells):
-                cpd = replace(cpd, cells=_relabelled(cells, axis - 1, order))
-            case Computed():
-                raise Error(
-                    "A function takes states by position, but two parts of the model list them "
-                    "in different orders. List them in one order."
-                )
+    if not any(orders):
+        return cpd
+    match cpd:
+        case Table(log, claims):
+            claims = None if claims is None else _taken(claims, orders[: claims.ndim - 1])
+            return replace(cpd, log=_taken(log, orders), claims=claims)
+        case Factor(log):
+            return replace(cpd, log=_taken(log, orders))
+        case Point(states):
+            return replace(cpd, states=relabelled_columns(states, orders))
+        case Rows():
+            of_rows, *of_targets = orders
+            rows = cpd if of_rows is None else _in_row_order(cpd, list(of_rows))
+            return replace(rows, cells=relabelled_columns(rows.cells, of_targets))
+        case Computed():
+            raise Error(
+                "A function takes states by position, but two parts of the model list them "
+                "in different orders. List them in one order."
+            )
     return cpd
+
+
+def _taken(array: NDArray[Any], orders: list[Order]) -> NDArray[Any]:
+    """`array[slot, *states]`, with the states along each axis in their new order."""
+    for axis, order in enumerate(orders, 1):
+        if order is not None:
+            array = array.take(order, axis)
+    return array
 
 
 def _in_row_order(rows: Rows, order: list[int]) -> Rows:
@@ -171,34 +165,3 @@ def _in_row_order(rows: Rows, order: list[int]) -> Rows:
     reals = tuple(group._replace(values=group.values[order]) for group in rows.reals)
     weights = None if weights is None else weights[order]
     return replace(rows, cells=rows.cells[order], weights=weights, reals=reals, part=part)
-
-
-def _relabelled(cells: Ints, column: int, order: tuple[int, ...]) -> Ints:
-    cells = cells.copy()
-    cells[..., column] = relabelled(cells[..., column], order)
-    return cells
-
-
-def _renamed_schedule(schedule: Schedule, names: dict[str, str]) -> Schedule:
-    """`schedule`, still naming its own part's arcs where those got a `#2`."""
-
-    def focus(old: Focus) -> Focus:
-        attend = {names.get(name, name): weight for name, weight in old.attend.items()}
-        control = {names.get(name, name): rate for name, rate in old.control.items()}
-        return replace(old, attend=attend, control=control)
-
-    def block(old: Block) -> Block:
-        if isinstance(old, Focus):
-            return focus(old)
-        if isinstance(old, Together):
-            return Together(tuple(map(focus, old.body)))
-        return replace(old, body=tuple(map(block, old.body)))
-
-    return Schedule(tuple(map(focus, schedule.foci)), tuple(map(block, schedule.body)))
-
-
-def _in_turn(schedules: list[Schedule]) -> Schedule | None:
-    if not schedules:
-        return None
-    foci = tuple(focus for schedule in schedules for focus in schedule.foci)
-    return Schedule(foci, tuple(block for schedule in schedules for block in schedule.body))

@@ -46,6 +46,16 @@ class Arc:
         ends = np.array([sources], np.int64), np.array([targets], np.int64)
         return cls(name, cpd, *ends, np.zeros(1, np.int64), beta, alpha)
 
+    @property
+    def scopes(self) -> Ints:
+        """Each member's sources and then its targets, by [member, position]."""
+        return np.concatenate([self.sources, self.targets], axis=1)
+
+    @property
+    def row_variable(self) -> int:
+        """For an arc of data, the variable that numbers its rows, which is its one source."""
+        return int(self.sources[0, 0])
+
     def named(self, name: str) -> "Arc":
         return Arc(name, self.cpd, self.sources, self.targets, self.slots, self.beta, self.alpha)
 
@@ -87,7 +97,7 @@ class Model:
         found: dict[int, list[int]] = {}
         for i, arc in enumerate(self.arcs):
             if isinstance(arc.cpd, Rows):
-                found.setdefault(int(arc.sources[0, 0]), []).append(i)
+                found.setdefault(arc.row_variable, []).append(i)
         return found
 
     @cached_property

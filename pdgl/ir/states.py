@@ -8,9 +8,6 @@ from pdgl.ir.arrays import Ints
 from pdgl.ir.errors import Error, listed
 from pdgl.ir.variables import Variable
 
-MISSING = ("", "NA", "NaN", "?", "*")
-"""Text that marks a missing cell, unless it is a state."""
-
 
 def same_states(first: Sequence[str], second: Sequence[str]) -> bool:
     """Whether both list the same names, in any order."""
@@ -40,6 +37,15 @@ def state_order(wanted: Sequence[str], stored: Sequence[str]) -> Ints | None:
 def relabelled(states: Ints, order: Sequence[int] | Ints) -> Ints:
     """Positions in the stored order as positions in the wanted one. Missing, −1, stays so."""
     return np.asarray(np.append(np.argsort(order), -1)[states])
+
+
+def relabelled_columns(cells: Ints, orders: Sequence[Sequence[int] | Ints | None]) -> Ints:
+    """A copy of `cells[…, column]`, with each column that has an order `relabelled` by it."""
+    cells = cells.copy()
+    for column, order in enumerate(orders):
+        if order is not None:
+            cells[..., column] = relabelled(cells[..., column], order)
+    return cells
 
 
 def two_domains(known: Variable, other: Variable, is_index: bool) -> Error:

@@ -54,6 +54,16 @@ class Variable:
     def real(cls, name: str, space: Space) -> "Variable":
         return cls(name, _ONE_STATE, space)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of one value. A finite variable's value is a position, and so has no axes."""
+        return () if self.space is None else self.space.shape
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is real, with one value for all rows of data."""
+        return self.space is not None and self.space.shared
+
     def position(self, state: str) -> int:
         """The index of `state` along this variable's axis."""
         if state not in self.states:

@@ -8,7 +8,7 @@ from pyro.params.param_store import normalize_param_name
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from pdgl.dsl.tensors import Holder
+from pdgl.dsl.modules import Holder
 from pdgl.pyro.distributions import PerDraw, is_stackable, stacked
 from pdgl.pyro.draws import OverDraws
 from pdgl.pyro.store import Param

@@ -49,7 +49,7 @@ def random_sums(seed):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_sums_that_wait_are_those_that_do_not(seed):
-    with patch.object(PDG, "later", PDG.of):
+    with patch.object(PDG, "deferred", PDG.laid_out):
         at_once = list(random_sums(seed))
     assert list(random_sums(seed)) == at_once
 

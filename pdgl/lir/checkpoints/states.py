@@ -10,6 +10,7 @@ from torch import Tensor
 from pdgl.dsl.cpds import Guide
 from pdgl.dsl.functions import Function
 from pdgl.dsl.loaders import Bookmark, Stream
+from pdgl.dsl.modules import unescaped
 from pdgl.dsl.pdg import PDG
 from pdgl.dsl.tables import Table
 from pdgl.ir import Error
@@ -78,8 +79,7 @@ def _hidden(model: PDG) -> dict[str, Any]:
 
 def arc_of(key: str) -> str:
     """The name of the arc that a key of the state belongs to."""
-    name = key.split("arc:", 1)[-1].partition(".")[0]
-    return name.replace("%2E", ".").replace("%25", "%")
+    return unescaped(key.split("arc:", 1)[-1].partition(".")[0])
 
 
 def may_start_at_random(model: PDG, key: str) -> bool:
