@@ -3,6 +3,7 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 
 from pdgl import engines, ir
 from pdgl.engines.finite.queries import ancestors
+from pdgl.engines.finite.tree.junction import Junction
 
 seeds = st.integers(0, 10**6)
 
@@ -94,10 +96,10 @@ def test_each_of_a_run_of_queries_is_exact_whatever_came_before(whole_tree_fits,
     assume(log_joint(model, {}).max() > -math.inf)
     solution = engines.solve(model)
     assert solution.value == approx(-logsumexp(log_joint(model, {})), rel=1e-9, abs=1e-9)
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patches:
         if not whole_tree_fits:
-            patch.setattr(ancestors.GraphBelief, "_whole_work", math.inf)
-            patch.setattr(ancestors.GraphBelief, "_is_whole_quicker", lambda _: False)
+            patches.setattr(ancestors.GraphBelief, "_whole_work", math.inf)
+            patches.setattr(ancestors.GraphBelief, "_is_whole_quicker", lambda _: False)
         for _ in range(8):
             check_a_query(model, solution.belief(), random)
 
@@ -123,3 +125,19 @@ def test_answers_outlast_later_queries_and_later_solves():
     assert second.marginals({})[1] == approx([0.9, 0.1])
     assert first.marginals({0: 1})[1] == approx([0.2, 0.8])
     assert [every[1], one] == [approx([0.41, 0.59])] * 2
+
+
+def test_a_large_clique_with_many_children_is_not_taken_for_a_cheap_one():
+    """The whole tree has only 2²⁰ entries, but would pass over them for each of 500 signs."""
+    random, arcs = (
+        np.random.default_rng(0),
+        [table(f"c{v}", [0.8, 0.2], [], [v]) for v in range(20)],
+    )
+    for v in range(20, 520):
+        probs = random.dirichlet([1, 1], (2, 2, 2))
+        arcs.append(table(f"s{v}", probs, random.permutation(20)[:3], [v]))
+    belief = engines.solve(model_of([2] * 520, arcs)).belief()
+    with patch.object(Junction, "of", side_effect=Junction.of) as made:
+        found = belief.marginals({})
+    assert found[519] == approx(np.einsum("a,b,c,abcs", *[[0.8, 0.2]] * 3, probs))
+    assert max(np.diff(call.args[1].scope_start).max() for call in made.call_args_list) < 18

@@ -10,13 +10,13 @@ from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.lowering.stripping import strip
 from pdgl.engines.finite.queries.belief import TreeBelief, check_query
+from pdgl.engines.finite.queries.sketch import Sketch
 from pdgl.engines.finite.queries.walks import extend
-from pdgl.engines.finite.tree.elimination import Elimination
-from pdgl.engines.finite.tree.junction import Graph, Junction, fits, widest
+from pdgl.engines.finite.tree.junction import Graph, Junction
 from pdgl.ir.arrays import Floats, Ints
 
-# The work of making a tree is counted in entries. It has a fixed part, a part for each variable of
-# the model, and a larger one for each variable of the tree.
+# Beside that of its `Sketch`, the work of making a tree has a fixed part, a part for each variable
+# of the model, and a larger one for each variable of the tree.
 _PER_TREE, _PER_VARIABLE, _PER_MEMBER = 30_000, 10, 400
 _AGAIN = 0.3  # the work of new evidence on a tree, as a share of that of making it
 
@@ -54,9 +54,9 @@ class GraphBelief:
         found, leaves, size, most = dict[int, Floats](), self._leaves, 1, math.inf
         while leaves := [v for v in leaves if v not in found]:
             batch = leaves[:size]
-            entries = math.inf if len(batch) == 1 else self._overhead * math.sqrt(len(batch))
+            work = math.inf if len(batch) == 1 else self._overhead * math.sqrt(len(batch))
             try:
-                found |= self._tree_for([*batch, *given], entries).marginals(given)
+                found |= self._tree_for([*batch, *given], work).marginals(given)
                 size = int(min(2 * size, most))
             except _TooManyError:
                 size = most = len(batch) // 2
@@ -73,41 +73,38 @@ class GraphBelief:
         if given != self._given:
             self._given, self._last = dict(given), None
             if self._lost:
-                again = _AGAIN * self._work(self.graph, self._elimination.entries)
+                again = _AGAIN * (self._overhead_of(self.graph) + self._sketch.work)
                 self._lost = 0.0 if "_whole" in vars(self) else max(0.0, self._lost - again)
 
-    def _tree_for(self, asked: Sequence[int], most_entries: float = math.inf) -> TreeBelief:
+    def _tree_for(self, asked: Sequence[int], most_work: float = math.inf) -> TreeBelief:
         if all(self.problem.forest.present[v] for v in asked):
             return self._core
         tree = None
         if self._whole_work > self._lost + self._overhead:
             graph = self._ancestors(asked)
-            if self._whole_work > self._lost + self._work(graph, 0):
-                elimination = graph.eliminated(most_entries)
-                if most_entries < math.inf and not fits(elimination, most_entries):
+            if self._whole_work > self._lost + self._overhead_of(graph):
+                sketch = Sketch(graph, most_work)
+                if sketch.work > most_work:
                     raise _TooManyError
-                work = self._work(graph, elimination.entries)
+                work = self._overhead_of(graph) + sketch.work
                 if self._whole_work > self._lost + work or self._whole_work == math.inf:
-                    tree, self._lost = self._tree(graph, elimination), self._lost + work
+                    tree, self._lost = self._tree(sketch), self._lost + work
         self._last = tree = tree or self._whole
         return tree
 
-    def _work(self, graph: Graph, entries: float) -> float:
-        return self._overhead + _PER_MEMBER * int(np.count_nonzero(graph.present)) + entries
+    def _overhead_of(self, graph: Graph) -> float:
+        return self._overhead + _PER_MEMBER * int(np.count_nonzero(graph.present))
 
     @property
     def _whole_work(self) -> float:
         """Of answering new evidence on the whole tree, which may first have to be made."""
-        work = self._work(self.graph, self._elimination.entries)
-        if "_whole" in vars(self):
-            return _AGAIN * work
-        return work if fits(self._elimination) else math.inf
+        work = self._overhead_of(self.graph) + self._sketch.work
+        return _AGAIN * work if "_whole" in vars(self) else work
 
     def _is_whole_quicker(self) -> bool:
         """Than trees for the leaves, which between them hold every variable too."""
-        entries = self._elimination.entries
-        is_small = entries < self._overhead or entries < self._overhead * len(self._leaves)
-        return is_small and fits(self._elimination)
+        work = self._sketch.work
+        return work < self._overhead or work < self._overhead * len(self._leaves)
 
     @cached_property
     def _leaves(self) -> list[int]:
@@ -118,21 +115,21 @@ class GraphBelief:
         return list(last[uses[last] == 1].tolist())
 
     @cached_property
-    def _elimination(self) -> Elimination:
-        return self.graph.eliminated()
+    def _sketch(self) -> Sketch:
+        return Sketch(self.graph)
 
     @cached_property
     def _whole(self) -> TreeBelief:
         if not len(self.problem.stripping):
             return self._core
-        return self._tree(self.graph, self._elimination)
+        return self._tree(self._sketch)
 
     @cached_property
     @shielded()
     def _core(self) -> TreeBelief:
         graph = self._ancestors([]) if len(self.problem.stripping) else self.graph
         if graph.scopes is not self.problem.terms.scopes:
-            return self._tree(graph, graph.eliminated())
+            return self._tree(Sketch(graph))
         junction = Junction.of(graph, self.problem.forest.tree)
         return TreeBelief(self.problem, [junction], graph.present, self.local)
 
@@ -146,11 +143,11 @@ class GraphBelief:
         return graph._replace(placed=placed, present=graph.present & ~gone)
 
     @shielded()
-    def _tree(self, graph: Graph, elimination: Elimination) -> TreeBelief:
-        if not fits(elimination):
-            raise self.problem.forest.too_wide(widest(elimination, graph.sizes))
-        junction = Junction.of(graph, graph.tree(elimination))
-        return TreeBelief(self.problem, [junction], graph.present, self.local)
+    def _tree(self, sketch: Sketch) -> TreeBelief:
+        if sketch.work == math.inf:
+            raise self.problem.forest.too_wide(sketch.widest())
+        junction = Junction.of(sketch.graph, sketch.tree)
+        return TreeBelief(self.problem, [junction], sketch.graph.present, self.local)
 
 
 class _TooManyError(Exception):

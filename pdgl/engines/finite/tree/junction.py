@@ -1,14 +1,12 @@
 """A junction tree that keeps its products, so that new evidence redoes only what it changes."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from pdgl.engines.budget import allowance
-from pdgl.engines.finite.tree.elimination import Elimination, Tree, best_elimination, join
+from pdgl.engines.finite.tree.elimination import Tree
 from pdgl.engines.finite.tree.layout import Evidence, Scopes, project
 from pdgl.engines.finite.tree.products import (
     ADD,
@@ -25,7 +23,6 @@ from pdgl.engines.finite.tree.wiring import sorted_scope, wire
 from pdgl.engines.kernel import kernel
 from pdgl.ir.arrays import Bools, Floats, Ints
 
-_BYTES_PER_ENTRY = 32  # about the most, for each entry that an `Elimination` counts
 _NO_CELLS = np.zeros((0, 1), np.int32)
 
 
@@ -38,27 +35,6 @@ class Graph(NamedTuple):
     present: Bools
     sizes: Ints
     fixed: Ints
-
-    def eliminated(self, most_entries: float = math.inf) -> Elimination:
-        start, scope, hidden = self.scopes.start, self.scopes.scope, self.present & (self.fixed < 0)
-        limit = math.log(min(allowance().memory / _BYTES_PER_ENTRY, most_entries))
-        return best_elimination(start, scope, self.placed, hidden, np.log(self.sizes), limit)
-
-    def tree(self, elimination: Elimination) -> Tree:
-        start, scope = self.scopes.start, self.scopes.scope
-        return join(*elimination[:3], start, scope, self.placed, len(self.sizes))
-
-
-def fits(elimination: Elimination, most_entries: float = math.inf) -> bool:
-    return elimination.entries <= min(allowance().memory / _BYTES_PER_ENTRY, most_entries)
-
-
-def widest(elimination: Elimination, sizes: Ints) -> Ints:
-    """The variables of the largest clique."""
-    order, start, near, _ = elimination
-    before = np.append(0, np.log(sizes[near]).cumsum())
-    step = (np.diff(before[start]) + np.log(sizes[order])).argmax()
-    return np.append(near[start[step] : start[step + 1]], order[step])
 
 
 class Junction:
