@@ -11,7 +11,7 @@ MOST_NAMES = 4
 """The variables that one side of a term lists."""
 
 _LATEX_SIGNS = {c: f"\\{c}" for c in "#$%&_{}"} | {c: f"{{{c}}}" for c in "<>|"}
-_LATEX_SIGNS |= {"\\": r"\backslash ", "^": r"\hat{}", "~": r"{\sim}", "μ": r"\mu ", "−": "{-}"}
+_LATEX_SIGNS |= {"\\": r"\backslash ", "^": r"\hat{\ }", "~": r"{\sim}", "μ": r"\mu ", "−": "{-}"}
 _LATEX_SIGNS |= {"…": r"\ldots ", "γ": r"\gamma ", "β": r"\beta ", "α": r"\alpha ", "≤": r"\leq "}
 _LATEX_SIGN = re.compile(f"([{re.escape(''.join(_LATEX_SIGNS))}])")
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from markupsafe import Markup
 
@@ -89,11 +90,9 @@ def is_drawn(variables: int, members: Iterable[int]) -> bool:
 
 
 def _result(findings: Findings) -> Iterator[Markup]:
-    model, lines = findings.solution.model, []
+    model, lines = findings.solution.model, [findings.batch_note]
     if is_drawn(len(model.variables), (len(arc.slots) for arc in model.arcs)):
-        yield _picture(draw(model, findings))
-    else:
-        lines.append(findings.batch_note)
+        yield _picture(replace(draw(model, findings), found=()))  # The text says all that.
     if findings.conflict:
         lines.append(f"These arcs cannot hold together: {listed(findings.conflict, MOST_ROWS)}.")
     else:

@@ -113,6 +113,10 @@ def test_bounds_and_estimates_say_what_they_are():
         assert (value in text, blame in text, "--" in text) == (True, True, False)
 
 
+def test_a_result_of_one_batch_says_so():
+    assert "one batch" in Shown(inconsistency(Table() >> X << Data([0, 1, 1, 0], batch=2))).text
+
+
 def test_a_result_shows_the_numbers_that_it_was_made_with():
     p = Gaussian(0.0, std=1.0, name="p")
     model = p >> Real("Y") << Gaussian(3.0, std=1.0, name="q")
