@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import secrets
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from numbers import Real
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from pdgl.dsl.arguments import checked_seed, is_count, kind_of
 from pdgl.dsl.foci import Focus, Optimizer, Together
@@ -65,14 +65,8 @@ def run(
     tensor([0.2000, 0.8000], dtype=torch.float64)
     """
     model, seed = as_model(model), checked_seed(seed)
-    if steps is not None and not is_count(steps, least=0):
-        raise Error(f"steps must be a whole number, 0 or more, not {steps!r}.")
-    if samples is not None and not is_count(samples):
-        raise Error(f"samples must be a number of draws, 1 or more, not {samples!r}.")
-    if not (progress is None or isinstance(progress, bool) or callable(progress)):
-        raise Error("progress must be True, or a function of (task, done, total).")
-    if not (callback is None or callable(callback)):
-        raise Error(f"callback must be a function of a Step, not {kind_of(callback)}.")
+    _check_counts(steps, samples)
+    _check_watchers(progress, callback)
     for name, flag in ("distributed", distributed), ("compile", compile):
         if not isinstance(flag, bool):
             raise Error(f"{name} must be True or False, not {flag!r}.")
@@ -80,7 +74,6 @@ def run(
     refuse_nested(model)
     recipe_of(optimizer)
     foci, total = _iterate(schedule, steps), _most_steps(schedule, steps)
-    aside = secrets.randbits(63) if seed is None else seed
     with ExitStack() as stack:
         stack.enter_context(_seeded(seed))
         if (team := found_team() if distributed else None) is not None:
@@ -119,7 +112,7 @@ def run(
                 )
             if callback is not None:
                 # Its draws are its own, or looking at a run would change the run.
-                with seeded(hash((aside, step.index))):
+                with seeded(hash((torch.initial_seed(), step.index))):
                     callback(step)
             report("steps", step.index + 1, total)
         else:
@@ -128,6 +121,20 @@ def run(
                     course.ask()
         runner.end_turn()
     return runner.trace
+
+
+def _check_counts(steps: object, samples: object) -> None:
+    if steps is not None and not is_count(steps, least=0):
+        raise Error(f"steps must be a whole number, 0 or more, not {steps!r}.")
+    if samples is not None and not is_count(samples):
+        raise Error(f"samples must be a number of draws, 1 or more, not {samples!r}.")
+
+
+def _check_watchers(progress: object, callback: object) -> None:
+    if not (progress is None or isinstance(progress, bool) or callable(progress)):
+        raise Error("progress must be True, or a function of (task, done, total).")
+    if not (callback is None or callable(callback)):
+        raise Error(f"callback must be a function of a Step, not {kind_of(callback)}.")
 
 
 def _check_checkpoint(path: object, every: object) -> None:
