@@ -30,10 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _status(arguments: Sequence[str]) -> int:
-    parser = _parser()
-    options, rest = parser.parse_known_args(arguments)
+    options, rest = _parser().parse_known_args(arguments)
     if unknown := [word for word in rest if word.startswith("-")]:
-        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+        options.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     options.files += rest  # Files may follow options.
     try:
         with warnings.catch_warnings():
@@ -112,7 +111,7 @@ def _parser() -> argparse.ArgumentParser:
             epilog=f"example:\n  {command.EXAMPLE}",
             formatter_class=parser.formatter_class,
         )
-        sub.set_defaults(command=command.main, seed=0, samples=None)
+        sub.set_defaults(command=command.main, parser=sub, seed=0, samples=None)
         sub.add_argument(
             "files",
             nargs="+",

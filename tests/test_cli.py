@@ -145,7 +145,8 @@ def test_version_and_an_unknown_option(capsys):
             cli.main(arguments)
         assert caught.value.code == status
     out, err = capsys.readouterr()
-    assert (out, "--gama" in err) == (f"pdgl {version('pdgl')}\n", True)
+    assert out == f"pdgl {version('pdgl')}\n"
+    assert re.match("usage: pdgl check .*--gama", err, re.DOTALL)
 
 
 def test_local_foci_run_in_a_model_that_is_too_wide_to_solve(call):
