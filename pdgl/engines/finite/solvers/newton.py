@@ -33,6 +33,7 @@ LEAST_PRODUCT, _STILL = 1e-18, 1e-8  # a precise solve ends at this mean x·z, a
 _STEPS = 200
 _SPARED, _BOLD_STEPS = 0.03, 40  # this share of the entries may not block the first steps
 _NOISY_PENALTY = 1e13  # over the allowed gap: λ moves by the penalty times the masses' rounding
+_ROUNDING = 2e-15  # a residual this small is no more than that
 _DAMPING = 1e-10  # at γ = 0, keeps rounding from driving long steps along a flat optimum
 _COLD = 0.3  # Σ x·z at the start, over the gap there
 _QUIET = 0.1  # seconds before a solve reports its steps
@@ -112,7 +113,7 @@ class Path:
                 if self._is_refuted(point, last):
                     return self._optimum(math.inf, math.inf, True)
                 penalty = min(_MOST_PENALTY * scale, 4 * penalty)
-            elif violation < FEASIBLE and penalty > _NOISY_PENALTY * allowed:
+            elif violation < _ROUNDING and penalty > _NOISY_PENALTY * allowed:
                 penalty = max(penalty / 10, scale)
 
             spared = int(_SPARED * self.entries) if done < _BOLD_STEPS else 0
