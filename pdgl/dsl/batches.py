@@ -41,6 +41,10 @@ class Batch:
         stream = self.parts[0].stream if self.is_loaded else None
         return self._size if stream is None else len(stream.at(self.done())[0][1])
 
+    def done(self) -> int:
+        """How many batches have gone by."""
+        return max([buffers["batches_done"].item() for buffers in self._buffers])
+
     def rows(self) -> Ints:
         """The numbers of the rows at hand. A loader's have none, and count from 0."""
         if self.is_loaded:
@@ -52,6 +56,7 @@ class Batch:
         return self._located()[1]
 
     def part(self) -> ir.Part:
+        """Where the rows at hand lie among all."""
         weights = self._weights()
         total = self.count if weights is None else weights.sum()
         return ir.Part(self._located()[2], self.count, float(total))
@@ -94,6 +99,3 @@ class Batch:
 
     def _weights(self) -> Floats | None:
         return as_array(self._weighted[0].weights) if self._weighted else None
-
-    def done(self) -> int:
-        return max([buffers["batches_done"].item() for buffers in self._buffers])

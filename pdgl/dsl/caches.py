@@ -8,6 +8,7 @@ class Cache(OrderedDict[Any, Any]):
     """A copy or a pickle of a model starts without it."""
 
     cost = 0
+    """The size of all that it holds, where its user keeps count."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, ()

@@ -58,6 +58,7 @@ def _lone(values: Any) -> Any:
 
 
 def _array(rows: Any) -> Any:
+    """The rows as an array or tensor: a copy, unless they are large or have a gradient."""
     if isinstance(rows, list) and rows and all(isinstance(row, Tensor) for row in rows):
         if len({row.shape for row in rows}) > 1:
             raise Error("The rows of data have unequal lengths. Pad the short ones.")
@@ -146,6 +147,7 @@ def _matched(name: str, columns: Sequence[Column], targets: Sequence[Variable]) 
 
 
 def positions_of(name: str, values: Any, variable: Variable) -> Ints:
+    """The position of the state that each cell of one column names, or −1 where it is missing."""
     integers = isinstance(values, np.ndarray) and values.dtype.kind in "iu"
     numbered = integers and isinstance(variable.states, Numbered)
     if numbered and 0 <= values.min() <= values.max() < len(variable.states):

@@ -75,9 +75,7 @@ def portable(value: Any, seen: frozenset[int] = frozenset()) -> Any:
         return value
     scope = _scope(value)
     paths = [path for path in _paths(value.__code__) if path[0] in scope]
-    used = {
-        name for name, steps in paths if any(map(_exists, referred(_followed(scope[name], steps))))
-    }
+    used = {name for name, steps in paths if _holds_module(_followed(scope[name], steps))}
     return _Call(
         _rebound,
         _Declared(value),
@@ -85,8 +83,9 @@ def portable(value: Any, seen: frozenset[int] = frozenset()) -> Any:
     )
 
 
-def _exists(_: object) -> bool:
-    return True
+def _holds_module(value: Any) -> bool:
+    """Whether it refers to any module or parameter."""
+    return next(referred(value), None) is not None
 
 
 class _Call:
@@ -145,6 +144,7 @@ def is_library(module: str | None) -> bool:
 
 
 def is_users(value: Any) -> bool:
+    """Whether it is a plain function whose code is the user's, and so is worth looking into."""
     if not isinstance(value, FunctionType):
         return False
     module = value.__module__ or ""
@@ -170,6 +170,7 @@ def _scope(function: FunctionType) -> dict[str, Any]:
 
 
 def _named(function: Any, given: dict[str, Any]) -> list[Any]:
+    """The end of each path in the function's code. `given` has values for more of its names."""
     scope = _scope(function) | given
     paths = _paths(function.__code__)
     return [_followed(scope[name], steps) for name, steps in paths if name in scope]
@@ -195,6 +196,8 @@ def _followed(value: Any, steps: list[tuple[bool, Any]], ends: Any = nn.Paramete
 
 
 def _attribute(owner: Any, name: str) -> Any:
+    """`getattr` that runs no code. A property comes as its method, and a constrained parameter
+    as the module that holds it."""
     if isinstance(owner, nn.Module):
         held = owner._modules | owner._parameters
         if name in held:

@@ -47,6 +47,9 @@ def reach_of(index: tuple[Any, ...] | None) -> tuple[int, ...]:
 class Cpd(Operand, Holder):
     """What an arc claims. A cpd on several arcs shares its parameters among them."""
 
+    # In the order in which they are called: an arrow calls `scope` and then `attach`, once; each
+    # solve calls `lower`; the bridge calls `log_tensor`; and control calls `movable`.
+
     __iter__ = None  # Or Python would iterate by indexing, for ever.
 
     name: str | None
@@ -111,9 +114,11 @@ class Cpd(Operand, Holder):
 
     @cached_property
     def slot_grid(self) -> Ints:
+        """The slot at each place along `leading`. A slot is one member's worth of numbers."""
         return grid_of(self.leading)
 
     def needs_gradient(self) -> bool:
+        """Whether `log_tensor` requires one. A function gets its own from a solution's `loss`."""
         return False
 
     def log_tensor(self, arc: Arc) -> Tensor:
@@ -163,6 +168,7 @@ class Use(Operand):
 
 
 def as_use(cpd: Cpd | Use) -> Use:
+    """A use as it is, or a cpd with its default confidences."""
     if isinstance(cpd, Use):
         return cpd
     if not isinstance(cpd, Cpd):

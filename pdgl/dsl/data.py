@@ -15,10 +15,10 @@ from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.arguments import is_count
 from pdgl.dsl.caches import Cache
-from pdgl.dsl.cells import Column, Dataset, columns_of, encode, positions_of, row_count
+from pdgl.dsl.cells import Column, Dataset, columns_of, encode, row_count
 from pdgl.dsl.cpds import Cpd, Precedence
-from pdgl.dsl.loaders import Stream
-from pdgl.dsl.reals import Cut, check_values, cuts_of, floating, numbers_of
+from pdgl.dsl.loaders import Stream, read_batch
+from pdgl.dsl.reals import Cut, check_values, cuts_of, finite_cells, floating, numbers_of
 from pdgl.dsl.scopes import End, Scope
 from pdgl.dsl.tensors import Numbers, as_array, as_tensor, copy_numbers, is_live
 from pdgl.dsl.variables import Var
@@ -26,7 +26,7 @@ from pdgl.engines.variational.evaluation.heads import log_keeping_zeros
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.errors import suggestion
-from pdgl.ir.states import relabelled
+from pdgl.ir.states import relabelled_columns
 
 
 class _Kept(NamedTuple):
@@ -58,6 +58,7 @@ class Data(Cpd):
     weights: Tensor | None
     batches_done: Tensor
     _typical: str | None = None
+    """The buffer whose type and device stand for those of its real values."""
 
     def __init__(
         self,
@@ -121,11 +122,8 @@ class Data(Cpd):
 
     def attach(self, arc: Arc, scope: Scope, index: tuple[Any, ...] | None) -> Arc:
         weights = None if self.weights is None else as_array(self.weights).copy()
-        arc, blocks, targets = (
-            super().attach(arc, scope, index),
-            self._blocks(),
-            scope.variables[1:],
-        )
+        arc = super().attach(arc, scope, index)
+        blocks, targets = self._blocks(), scope.variables[1:]
         if self.stream is not None:
             arc = arc.but(reading=_Reading(targets, scope.arrays))
             return arc.but(observed=replace(self._loaded(arc, self.stream), reals=()))
@@ -150,17 +148,14 @@ class Data(Cpd):
         tensors: list[Any] = [self._buffers[kept.buffer] for kept in arc.reading or ()]
         key = whole, batch is None
         stamp: list[Any] = [
-            a.tobytes() if isinstance(a, np.ndarray) else a for a in (rows, weights)
+            rows if isinstance(rows, slice) else rows.tobytes(),
+            None if weights is None else weights.tobytes(),
+            *map(_stamp, tensors),
         ]
-        stamp += map(_stamp, tensors)
         if key not in self._at_hand or self._at_hand[key][0] != stamp:
             if weights is not None:
                 weights = weights.copy()
-                if not ((weights >= 0).all() and 0 < weights.sum() < math.inf):
-                    raise Error(
-                        f"The weights of {arc.name}{', in the batch at hand,' if batch else ''} "
-                        "must be finite, 0 or more, and not all 0."
-                    )
+                _check_weights(weights, arc.name, is_batch=batch is not None)
             made = self._rows(arc, rows, weights, batch.part() if batch else None)
             self._at_hand[key] = stamp, made, tensors  # The tensors, so that their ids stay theirs.
         return self._at_hand[key][1]
@@ -212,6 +207,7 @@ class Data(Cpd):
     def _rows(
         self, arc: Arc, rows: slice | Ints, weights: Floats | None, part: ir.Part | None
     ) -> ir.Rows:
+        """These of the rows that are held in memory. With no `part` they are all."""
         whole = arc.observed
         assert isinstance(whole, ir.Rows)
         cells = whole.cells if part is None else whole.cells[rows]
@@ -230,23 +226,15 @@ class Data(Cpd):
         return known[2]
 
     def _read(self, arc: Arc, blocks: list[Column], like: Tensor) -> ir.Rows:
-        name, (targets, arrays) = f"{arc.name}, in a batch of its loader", arc.reading
-        reals = []
-        if any(target.space for target in targets):
-            cuts = cuts_of(name, blocks, targets, arrays)
-            cells = finite_cells(name, cuts, blocks)
-            for cut in (cut for cut in cuts if cut.is_real):
-                values = cut.shaped(numbers_of(name, cut, blocks), len(cells))
-                complete = check_values(name, values, cut.targets, is_data=True)
-                reals.append(ir.Reals(cut.columns, values.to(like), complete))
-        else:
-            cells = encode(name, blocks, targets)
-        for column, order in enumerate((arc.orders or [None])[1:]):
-            if isinstance(order, np.ndarray):
-                cells[:, column] = relabelled(cells[:, column], order)
-        return ir.Rows(cells, None, self.plate, tuple(reals))
+        """A batch of the loader, in the state order of the model that holds `arc`."""
+        cells, reals = read_batch(arc.name, blocks, arc.reading.targets, arc.reading.arrays, like)
+        if arc.orders is not None:
+            of_targets: Any = arc.orders[1:]  # Only the row variable has a batch.
+            cells = relabelled_columns(cells, of_targets)
+        return ir.Rows(cells, None, self.plate, reals)
 
     def _blocks(self) -> list[Column]:
+        """The columns. Those given as tensors are held as buffers, so that they follow `to`."""
         return [
             (heading, self._buffers[f"block{i}"] if values is None else values)
             for i, (heading, values) in enumerate(self.columns)
@@ -294,13 +282,12 @@ class Points(Data):
     plate = True
 
 
-def finite_cells(name: str, cuts: Sequence[Cut], blocks: Sequence[Column]) -> Ints:
-    """The position of each cell's state by [row, target], with 0 for a real target."""
-    cells = np.zeros((len(blocks[0][1]), sum(len(cut.columns) for cut in cuts)), dtype=np.int32)
-    for cut in cuts:
-        if not cut.is_real:
-            cells[:, cut.columns[0]] = positions_of(name, cut.of(blocks), cut.targets[0])
-    return cells
+def _check_weights(weights: Floats, name: str, is_batch: bool) -> None:
+    if not ((weights >= 0).all() and 0 < weights.sum() < math.inf):
+        raise Error(
+            f"The weights of {name}{', in the batch at hand,' if is_batch else ''} "
+            "must be finite, 0 or more, and not all 0."
+        )
 
 
 def _stamp(tensor: Tensor) -> object:

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from pdgl.dsl.recipes import Recipe, recipe_of
+from pdgl.ir.arrays import Shape
 
-Shape = tuple[int, ...]
 Item = Tensor | Distribution
 
 

@@ -15,7 +15,7 @@ from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.collecting import replacing
 from pdgl.dsl.cpds import Cpd, Precedence
-from pdgl.dsl.draws import Item, Shape, by_draw
+from pdgl.dsl.draws import Item, by_draw
 from pdgl.dsl.functional import Functional, logits_of
 from pdgl.dsl.functions import Function
 from pdgl.dsl.layout import Piece
@@ -26,6 +26,7 @@ from pdgl.dsl.scopes import Scope
 from pdgl.dsl.tabular import Tabular
 from pdgl.dsl.variables import Real
 from pdgl.ir import Error, Variable
+from pdgl.ir.arrays import Shape
 from pdgl.ir.errors import listed
 
 

@@ -1,13 +1,13 @@
 """What all cpds that are functions of values share."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.distributions import Bernoulli, Categorical, Distribution
 
 from pdgl import ir
@@ -90,20 +90,23 @@ class Functional(Cpd):
     def lower(self, arc: Arc) -> ir.Cpd:
         if arc.lowered is not None:
             return arc.lowered.cpd
-        key: list[Hashable] = [
-            arc.read_slots().tobytes() if self.leading or not self.flat else None
-        ]
-        if arc.orders is not None:
-            key += [o.tobytes() if isinstance(o, np.ndarray) else o for o in arc.orders]
-            key.append(arc.sources.shape[1])
-        if (found := self._lowered.get(tuple(key))) is None:
+        key = self._key(arc)
+        if (found := self._lowered.get(key)) is None:
             if len(self._lowered) >= _LOWERINGS_KEPT:
                 self._lowered.popitem(last=False)
-            is_fixed = not any(isinstance(part, Batch) for part in key)
-            digest = partial(self.digest, tuple(key)) if is_fixed else None
+            follows_batch = any(isinstance(part, Batch) for part in key)
+            digest = None if follows_batch else partial(self.digest, key)
             found = self.kind(Lowered(self, arc), self.flat, self.is_affine, self.precision, digest)
-            self._lowered[tuple(key)] = found
+            self._lowered[key] = found
         return found
+
+    def _key(self, arc: Arc) -> tuple[Hashable, ...]:
+        """Equal for arcs that have one function, so that copies of an arc lower to one object."""
+        slots = arc.read_slots().tobytes() if self.leading or not self.flat else None
+        if arc.orders is None:
+            return (slots,)
+        orders = [o.tobytes() if isinstance(o, np.ndarray) else o for o in arc.orders]
+        return slots, *orders, arc.sources.shape[1]
 
 
 class Lowered:
@@ -111,11 +114,8 @@ class Lowered:
 
     def __init__(self, cpd: Functional, arc: Arc) -> None:
         self.cpd, self.kind, self.function = cpd, cpd.kind, cpd.function_for(arc)
-        self.slots, self.orders, self.source_count = (
-            arc.read_slots(),
-            arc.orders,
-            arc.sources.shape[1],
-        )
+        self.slots, self.orders = arc.read_slots(), arc.orders
+        self.source_count = arc.sources.shape[1]
 
     def __call__(self, *values: Tensor) -> Any:
         if self.orders is None:
@@ -135,6 +135,7 @@ class Lowered:
         return result
 
     def _target(self, result: Any, order: Ints | None, axis: int = -1) -> Any:
+        """A finite target's value or logits, from the cpd's order of states to the model's."""
         if order is None:
             return result
         if self.kind is ir.Deterministic:
@@ -158,6 +159,12 @@ def logits_of(result: Any, count: int) -> Tensor:
     like = result.mean
     positions = torch.arange(count).to(like).reshape(-1, *[1] * len(result.batch_shape))
     return exact_log_prob(result, positions).movedim(0, -1)
+
+
+def unfrozen(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
+    """Those that the user has not frozen, unless all are."""
+    every = [parameter for parameter in parameters if parameter.is_floating_point()]
+    return [parameter for parameter in every if parameter.requires_grad] or every
 
 
 def _rows_of(batch: Batch) -> Tensor:

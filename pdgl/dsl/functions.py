@@ -1,9 +1,8 @@
 """`cpd`, `deterministic` and `factor`: the user's functions, modules and distributions as cpds."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from itertools import chain
 from types import MethodType
 from typing import Any, overload
 
@@ -14,13 +13,11 @@ from torch.distributions import Distribution
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.arguments import kind_of
-from pdgl.dsl.caches import Cache
 from pdgl.dsl.closures import portable, referred
 from pdgl.dsl.cpds import Cpd, Precedence
-from pdgl.dsl.functional import Functional
+from pdgl.dsl.fixed import Fixed
+from pdgl.dsl.functional import Functional, unfrozen
 from pdgl.dsl.operands import Operand
-from pdgl.dsl.quantities import Quantity
-from pdgl.dsl.recipes import Recipe, origin_of, recipe_of
 from pdgl.dsl.scopes import Scope
 from pdgl.ir import Error
 
@@ -36,10 +33,9 @@ class Function(Functional):
     def __init__(
         self, function: Callable[..., Any], kind: type[ir.Computed], name: str | None = None
     ) -> None:
-        own = getattr(function, "__name__", "")
-        super().__init__(
-            own if name is None and own.isidentifier() else name, torch.get_default_dtype()
-        )
+        if name is None and getattr(function, "__name__", "").isidentifier():  # Not <lambda>.
+            name = function.__name__
+        super().__init__(name, torch.get_default_dtype())
         self.function, self.kind = function, kind
         self._gather()
 
@@ -69,12 +65,11 @@ class Function(Functional):
 
     def movable(self) -> list[nn.Parameter]:
         self._gather()
-        return _unfrozen(self.parameters())
+        return unfrozen(self.parameters())
 
     def extra_repr(self) -> str:
-        return super().extra_repr() or getattr(
-            self.function, "__name__", type(self.function).__name__
-        )
+        title = getattr(self.function, "__name__", type(self.function).__name__)
+        return super().extra_repr() or title
 
     def __getstate__(self) -> dict[str, Any]:
         for parameter in self.parameters() if self._uses_pyro else ():
@@ -90,10 +85,7 @@ class Function(Functional):
             for i, part in enumerate(dict.fromkeys(referred(self.function))):
                 if isinstance(part, nn.Parameter):
                     self._parameters[f"uses{i}"] = part
-                elif all(
-                    m is not self and (isinstance(m, Cpd) or not isinstance(m, Operand))
-                    for m in part.modules()
-                ):
+                elif not any(inner is self or _is_model(inner) for inner in part.modules()):
                     self._modules[f"uses{i}"] = part
         pyro_modules: list[Any] = [part for part in self.modules() if "_pyro_samples" in vars(part)]
         if sampled := [name for part in pyro_modules for name in part._pyro_samples]:
@@ -104,10 +96,15 @@ class Function(Functional):
         self._uses_pyro = bool(pyro_modules)
 
     def _own_tensor(self) -> Tensor | None:
+        """The first real parameter, or else buffer, whose type and device the inputs take."""
         if not self._modules and not self._parameters:
             return None
         found = _first_real(self, "_parameters", None)
         return _first_real(self, "_buffers", self.like) if found is None else found
+
+
+def _is_model(module: nn.Module) -> bool:
+    return isinstance(module, Operand) and not isinstance(module, Cpd)
 
 
 def _first_real(module: nn.Module, kind: str, skipped: Tensor | None) -> Tensor | None:
@@ -119,65 +116,6 @@ def _first_real(module: nn.Module, kind: str, skipped: Tensor | None) -> Tensor 
         if part is not None and (found := _first_real(part, kind, skipped)) is not None:
             return found
     return None
-
-
-class Fixed(Functional):
-    """A distribution with no sources. It is built again from its tensors whenever they change."""
-
-    recipe: Recipe | None
-
-    def __init__(self, distribution: Distribution, name: str | None = None) -> None:
-        super().__init__(name, torch.get_default_dtype())
-        self.title = type(distribution).__name__
-        self.recipe, ingredients = recipe_of(distribution) or (None, [])
-        self.opaque = distribution if self.recipe is None else None
-        self.parts, self.shapes, self._built = nn.ModuleDict(), [], Cache()
-        for argument, value, support in ingredients:
-            key = argument if not hasattr(self.parts, argument) else f"{argument}{len(self.parts)}"
-            is_tensor = isinstance(value, Tensor)
-            self.parts[key] = Quantity(origin_of(argument, value), support) if is_tensor else value
-            self.shapes.append(value.shape if is_tensor else None)
-
-    def forward(self) -> Any:
-        if self.recipe is None:
-            return self.opaque
-        parts: Any = zip(self.parts.values(), self.shapes, strict=True)
-        values = [(p, s) if s is None else (p.read(), s) for p, s in parts]
-        if not all(_is_constant(value) for value, _ in values):
-            return self.recipe.build([v if s is None else v.expand(s) for v, s in values])
-        stamp = torch.is_inference_mode_enabled(), [(v.dtype, v.tolist()) for v, _ in values]
-        if self._built.get("stamp") != stamp:
-            made = self.recipe.build([value.clone().expand(shape) for value, shape in values])
-            self._built.update(made=made, stamp=stamp)
-        return self._built["made"]
-
-    def attach(self, arc: Arc, scope: Scope, index: tuple[Any, ...] | None) -> Arc:
-        if scope.source_count:
-            raise Error(
-                f"{arc.name} is one fixed distribution, so it takes no sources. "
-                f"Make it a function of them, as in cpd(lambda x: {self.title}(…))."
-            )
-        return super().attach(arc, scope, index)
-
-    def typical(self) -> tuple[Precedence, Tensor] | None:
-        tensors = chain(self.parameters(), self.parts.buffers(), [self.like])
-        return Precedence.FUNCTION, next(t for t in tensors if t.is_floating_point())
-
-    def movable(self) -> list[nn.Parameter]:
-        """The user's own parameters if it has any, and otherwise all its numbers."""
-        parts = list(self.parts.values())
-        literal = {
-            p
-            for part in parts
-            if isinstance(part, Quantity) and not part.is_users
-            for p in part.parameters()
-        }
-        if own := _unfrozen(p for p in self.parameters() if p not in literal):
-            return own
-        return [p for part in parts if isinstance(part, Quantity) for p in part.movable()]
-
-    def extra_repr(self) -> str:
-        return ", ".join(filter(None, [self.title, super().extra_repr()]))
 
 
 class _Maker:
@@ -209,18 +147,6 @@ class _Maker:
 
     def __repr__(self) -> str:
         return f"<pdgl.{self.__name__}>"
-
-
-def _is_constant(value: Any) -> bool:
-    """Whether it has no gradient, and is quicker to compare than a distribution is to build."""
-    is_plain = isinstance(value, Tensor) and value.is_cpu and not value.requires_grad
-    return is_plain and value.numel() <= 256
-
-
-def _unfrozen(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
-    """Those that the user has not frozen, unless all are."""
-    every = [parameter for parameter in parameters if parameter.is_floating_point()]
-    return [parameter for parameter in every if parameter.requires_grad] or every
 
 
 def _cast(value: Any, like: Tensor) -> Any:

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from pdgl.ir import Error
-
-Shape = tuple[int, ...]
+from pdgl.ir.arrays import Shape
 
 
 class Axes(NamedTuple):
@@ -45,24 +44,25 @@ class Axes(NamedTuple):
         return max(found, key=lambda front: (math.prod(front), len(front)))
 
     def view(self, name: str, role: str, shape: Shape, leading: Shape) -> "View":
+        """The one way to read an argument of this shape.
+
+        It may leave out its leading axes, its finite ones, or its ending unless it is a matrix.
+        """
         endings = self.endings(role)
         full = leading + self.finite + endings[0]
         is_matrix = role in ("cov", "weights")
         if not shape:
             return View((1,) * len(full), full, math.prod(self.event) if is_matrix else 0)
         readings = {shape} if _fits(shape, full) and not is_matrix else set()
-        for ending, *kept in product(endings, (True, False), (True, False), (True, is_matrix)):
-            parts = zip(
-                (leading, self.finite, ending),
-                (leading, self.finite, endings[0]),
-                kept,
-                strict=True,
-            )
-            written, padded = zip(
-                *((w, p) if keep else ((), (1,) * len(p)) for w, p, keep in parts), strict=True
-            )
-            if shape == sum(written, ()):
-                readings.add(sum(padded, ()))
+        # Each way to give a group of axes is a pair: as it is written, and as it is padded.
+        lasts = [(ending, endings[0]) for ending in endings]
+        if not is_matrix:
+            lasts.append(_left_out(endings[0]))
+        fronts = [(leading, leading), _left_out(leading)]
+        middles = [(self.finite, self.finite), _left_out(self.finite)]
+        for front, middle, last in product(fronts, middles, lasts):
+            if shape == front[0] + middle[0] + last[0]:
+                readings.add(front[1] + middle[1] + last[1])
         if len(readings) != 1:
             raise Error(
                 f"The {role} of {name} has the shape {shape}, which "
@@ -82,6 +82,7 @@ class View(NamedTuple):
     """The rows of the identity matrix, where one number stands for a multiple of it."""
 
     def of(self, numbers: Tensor) -> Tensor:
+        """The argument in its full shape."""
         if numbers.shape == self.full:
             return numbers
         if not self.identity:
@@ -91,7 +92,12 @@ class View(NamedTuple):
         return matrix.expand(count, -1, -1).reshape(self.full)
 
 
+def _left_out(axes: Shape) -> tuple[Shape, Shape]:
+    return (), (1,) * len(axes)
+
+
 def _front(shape: Shape, finite: Shape, endings: Sequence[Shape]) -> Shape:
+    """The axes of `shape` that come before the finite sources and an ending."""
     for ending in endings:
         split = len(shape) - len(finite + ending)
         if (

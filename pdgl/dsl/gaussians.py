@@ -21,11 +21,12 @@ from pdgl.dsl.arcs import Arc
 from pdgl.dsl.caches import Cache
 from pdgl.dsl.cpds import grid_of, reach_of
 from pdgl.dsl.functional import Functional
-from pdgl.dsl.gaussian_axes import Axes, Shape, View
+from pdgl.dsl.gaussian_axes import Axes, View
 from pdgl.dsl.quantities import Quantity
 from pdgl.dsl.scopes import Scope
 from pdgl.dsl.tensors import Numbers, as_array, is_live, stacked
 from pdgl.ir import Error
+from pdgl.ir.arrays import Shape
 from pdgl.ir.checks import check_table_size
 
 _SUPPORTS = {"std": constraints.positive, "cov": constraints.positive_definite}
@@ -225,6 +226,8 @@ class Gaussian(Functional):
             part.refill(self._read(role))
 
     def _law(self, slots: Tensor | None, batch: Shape, *sources: Tensor) -> Any:
+        """The distribution, or a constraint's value. `slots` has each member's, and `batch` is the
+        axes to put in front where neither they nor a finite source pick the numbers."""
         pairs = list(zip(sources, self._axes.sources, strict=True))
         states, event = [value for value, shape in pairs if shape is None], self._axes.event
 
@@ -258,6 +261,7 @@ class Gaussian(Functional):
         return TransformedDistribution(law, ReshapeTransform(law.event_shape, torch.Size(event)))
 
     def _by_target(self, make: Callable[..., Any], *tensors: Tensor) -> Any:
+        """`make(*tensors)`; with several targets, a tuple of that for each one's numbers."""
         if len(shapes := self._axes.targets) == 1:
             return make(*tensors)
         sizes = list(map(math.prod, shapes))
@@ -276,11 +280,10 @@ class Gaussian(Functional):
         if "weights" in self.parts and not axes.reals:
             raise Error(f"{name} has weights, but no real source for them to multiply.")
         given = {role: part.read() for role, part in self.parts.items()}
-        leading = axes.leading({role: tuple(t.shape) for role, t in given.items()}) or reach_of(
-            index
-        )
-        scope.slots(name, grid_of(leading), index)
-        views = {role: axes.view(name, role, tuple(t.shape), leading) for role, t in given.items()}
+        shapes = {role: tuple(numbers.shape) for role, numbers in given.items()}
+        leading = axes.leading(shapes) or reach_of(index)
+        scope.slots(name, grid_of(leading), index)  # It refuses an index that does not fit.
+        views = {role: axes.view(name, role, shape, leading) for role, shape in shapes.items()}
         for role, view in views.items():
             check_table_size(f"The {role} of {name}", view.full)
             if view.identity not in (0, view.full[-1] if view.full else 0) and given[role].any():
@@ -288,12 +291,8 @@ class Gaussian(Functional):
             if role in _SUPPORTS and not _SUPPORTS[role].check(view.of(given[role])).all():
                 wanted = "above 0" if role == "std" else "symmetric and positive definite"
                 raise Error(f"The {role} of {name} must be {wanted}, or all 0 for a constraint.")
-        self.leading, self.slot_grid, self._axes, self._views = (
-            leading,
-            grid_of(leading),
-            axes,
-            views,
-        )
+        self.leading, self.slot_grid = leading, grid_of(leading)
+        self._axes, self._views = axes, views
         for role, part in self.parts.items():
             part.support = _SUPPORTS.get(role, constraints.real)
             if part.is_literal:
@@ -309,4 +308,5 @@ def _twin(module: Any) -> Any:
 
 
 def _flat(value: Tensor, shape: Shape) -> Tensor:
+    """`value`, with its last axes, which have this shape, as one."""
     return value.reshape(*value.shape[: value.ndim - len(shape)], -1)

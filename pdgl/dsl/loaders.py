@@ -1,6 +1,6 @@
 """The batches of a DataLoader, one at a time."""
 
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from itertools import count, islice
 from typing import Any, NamedTuple
@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
-from pdgl.dsl.cells import Column, columns_of, row_count
+from pdgl.dsl.cells import Column, columns_of, encode, row_count
 from pdgl.dsl.modules import Holder
 from pdgl.dsl.random_states import RandomStates, random_states, set_random_states
-from pdgl.ir import Error
+from pdgl.dsl.reals import check_values, cuts_of, finite_cells, numbers_of
+from pdgl.ir import Error, Reals, Variable
+from pdgl.ir.arrays import Ints
 
 
 class Bookmark(NamedTuple):
@@ -34,6 +36,7 @@ class Stream(Holder):
     notes_each_fetch = False
     """Whether bookmarks have `at_fetch`, which takes time."""
     _place: tuple[int, RandomStates, RandomStates] = 0, {}, {}
+    """The last three fields of the bookmark."""
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         super().__init__()
@@ -122,6 +125,27 @@ class Stream(Holder):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_batches": None}
+
+
+def read_batch(
+    arc: str,
+    blocks: list[Column],
+    targets: Sequence[Variable],
+    arrays: dict[str, tuple[int, ...]],
+    like: Tensor,
+) -> tuple[Ints, tuple[Reals, ...]]:
+    """A batch's `cells` and `reals`, as `ir.Rows` has them, checked against the arc's targets."""
+    name = f"{arc}, in a batch of its loader"
+    if not any(target.space for target in targets):
+        return encode(name, blocks, targets), ()
+    cuts = cuts_of(name, blocks, targets, arrays)
+    cells, reals = finite_cells(name, cuts, blocks), []
+    for cut in cuts:
+        if cut.is_real:
+            values = cut.shaped(numbers_of(name, cut, blocks), len(cells))
+            complete = check_values(name, values, cut.targets, is_data=True)
+            reals.append(Reals(cut.columns, values.to(like), complete))
+    return cells, tuple(reals)
 
 
 def _blocks(batch: Any) -> list[Column]:

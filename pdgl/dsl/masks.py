@@ -21,7 +21,9 @@ class Part(NamedTuple):
     """Some members of a family, or slots of a cpd. Each array has an entry for each of them."""
 
     items: Ints
+    """Each one's number: a member's in its arc, or a slot's in its cpd."""
     problems: Ints
+    """The problem of a `together` step that each is in; all 0 in any other step."""
     places: Ints
     """Where each one's weight lies in an array of `shape`, flattened."""
     shape: tuple[int, ...]
@@ -52,6 +54,7 @@ def arcs_named(layout: Layout, key: Any) -> list[Arc]:
 
 
 def index_of(key: Any) -> tuple[Any, ...] | None:
+    """The index of a key that is written `p[index]`."""
     return key.index if isinstance(key, Use) else None
 
 
@@ -80,15 +83,15 @@ def picked(name: str, grid: Ints, index: tuple[Any, ...], count: int | None) -> 
             )
         part = whole(items.shape, count)
         return part._replace(items=items.ravel()[part.items])
-    real = reduce(np.logical_and, [array != -1 for array in arrays])
-    if len(real) != count or items.shape[: real.ndim] != real.shape:
+    unpadded = reduce(np.logical_and, [array != -1 for array in arrays])
+    if len(unpadded) != count or items.shape[: unpadded.ndim] != unpadded.shape:
         raise Error(
             f"The step has {count} problems, so the index of {name} needs a first axis of that "
             f"length; what it picks has the shape {items.shape}."
         )
-    if real.ndim < items.ndim:
-        real = real.repeat(math.prod(items.shape[real.ndim :]))
-    places = real.ravel().nonzero()[0]
+    if unpadded.ndim < items.ndim:
+        unpadded = unpadded.repeat(math.prod(items.shape[unpadded.ndim :]))
+    places = unpadded.ravel().nonzero()[0]
     return Part(items.ravel()[places], places // max(1, items.size // count), places, items.shape)
 
 
@@ -110,6 +113,7 @@ def members(arc: Arc, index: tuple[Any, ...], count: int | None, tied: bool) -> 
     order, ordered_slots = _by_slot(arc)
     if order is ordered_slots and len(order) == cpd.slot_grid.size:
         return slots
+    # Each slot stands for the run of members that read it.
     first = np.searchsorted(ordered_slots, slots.items)
     sizes = np.searchsorted(ordered_slots, slots.items, side="right") - first
     entry = np.repeat(np.arange(len(sizes)), sizes)

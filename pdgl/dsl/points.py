@@ -48,11 +48,9 @@ class Point(Cpd):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        given: Any
+        given: Any = value
         if isinstance(value, Mapping | pd.Series):
             given = {str(getattr(key, "name", key)): part for key, part in by_member(value)}
-        else:
-            given = value
         self.__dict__.update(given=_snapshot(given), cuts=[], states={})
         if isinstance(value, Tensor) and value.is_floating_point():
             self.real0 = Quantity(value)  # Now, for optimisers, `requires_grad_` and `to`.
@@ -130,6 +128,7 @@ class Point(Cpd):
         return super().__getstate__() | {"given": _snapshot(self.given, copyable)}
 
     def _listed(self) -> Any:
+        """The states as they were given: a dict by variable, or else a flat list."""
         given = self.given.numpy(force=True) if isinstance(self.given, Tensor) else self.given
         if isinstance(given, dict):
             return given
@@ -167,6 +166,7 @@ class Point(Cpd):
         return [(None, _as_row(name, given))]
 
     def _keep(self, name: str, cuts: list[Cut], blocks: list[Column]) -> None:
+        """Hold the value of each real cut as a `Quantity`: the user's own tensor, where it can."""
         given = self.given
         written = list(given.values()) if isinstance(given, dict) else given
         written = written if len(blocks) > 1 or isinstance(given, dict) else [given]
@@ -189,6 +189,7 @@ class Point(Cpd):
 
 
 def _place(cut: Cut) -> tuple[Any, ...]:
+    """Equal for cuts that one stored value can serve."""
     return cut.blocks, cut.span, len(cut.targets), cut.targets[0].space
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pdgl.dsl.cells import Column, headings_for
+from pdgl.dsl.cells import Column, headings_for, positions_of
 from pdgl.formats.spellings import is_gap, numerals
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Ints
@@ -21,7 +21,11 @@ _CHECKED_AT_ONCE = 2**18
 
 
 class Cut(NamedTuple):
-    """The like targets at `columns`, whose values are `span` of the flat rows of `blocks`."""
+    """Where the values of some like targets, the arc's at `columns`, lie in the user's data.
+
+    The data is a list of *blocks*: lone columns, or arrays with a row for each row. The values are
+    in those that `blocks` numbers. If a block holds other targets too, `span` is their part of it.
+    """
 
     columns: Ints
     targets: Sequence[Variable]
@@ -80,6 +84,7 @@ def _cuts(
     targets: Sequence[Variable],
     arrays: dict[str, tuple[int, ...]],
 ) -> list[Cut]:
+    """A cut for each finite target, and for each run of like real ones within a group."""
     cuts: list[Cut] = []
     for chosen, columns in _groups(name, blocks, targets):
         shapes = [tuple(blocks[i][1].shape[1:]) for i in chosen]
@@ -94,6 +99,15 @@ def _cuts(
             cuts.append(Cut(np.array(run), [targets[c] for c in run], tuple(chosen), span))
             start = stop
     return list(_merged(cuts, blocks))
+
+
+def finite_cells(name: str, cuts: Sequence[Cut], blocks: Sequence[Column]) -> Ints:
+    """The position of each cell's state by [row, target], with 0 for a real target."""
+    cells = np.zeros((len(blocks[0][1]), sum(len(cut.columns) for cut in cuts)), dtype=np.int32)
+    for cut in cuts:
+        if not cut.is_real:
+            cells[:, cut.columns[0]] = positions_of(name, cut.of(blocks), cut.targets[0])
+    return cells
 
 
 def numbers_of(name: str, cut: Cut, blocks: Sequence[Column]) -> Tensor:
@@ -140,6 +154,7 @@ def check_values(name: str, values: Tensor, targets: Sequence[Variable], is_data
 
 
 def _throughout(truths: Tensor) -> Tensor:
+    """By [row, column], whether it holds for every number of the value."""
     return truths.reshape(*truths.shape[:2], -1).all(2)
 
 
@@ -154,7 +169,11 @@ def _array_name(variable: Variable) -> str:
 def _groups(
     name: str, blocks: Sequence[Column], targets: Sequence[Variable]
 ) -> Iterator[tuple[list[int], list[int]]]:
-    """Pairs of some blocks and the targets that they give."""
+    """Pairs of some blocks and the targets that they give, by position.
+
+    A heading gives its variable or array. The other blocks and targets are laid end to end, and
+    parted wherever both a block and a target end.
+    """
     headings = headings_for(name, blocks, targets)
     places = {heading: i for i, heading in enumerate(headings)}
     named: dict[int | None, list[int]] = {}
@@ -193,6 +212,7 @@ def _groups(
 def _fits(
     shapes: list[tuple[int, ...]], targets: Sequence[Variable], arrays: dict[str, tuple[int, ...]]
 ) -> bool:
+    """Whether blocks whose rows have these shapes can be read as the values of `targets`."""
     given, shape = shapes[0], targets[0].shape
     if sum(map(math.prod, shapes)) != sum(map(_size, targets)):
         return False
@@ -248,6 +268,7 @@ def _numeric(name: str, values: Any, target: Variable) -> Tensor:
 
 
 def _parsed(name: str, cells: np.ndarray, target: Variable) -> np.ndarray:
+    """Numbers from cells of any type, reading text as a CSV file's, with NaN for a gap."""
     if all(isinstance(cell, float) for cell in cells.flat):
         return cells.astype(np.float64)
     flat = pd.Series(cells.ravel(), dtype=object)

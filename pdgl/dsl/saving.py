@@ -13,9 +13,9 @@ from torch.distributions import Independent
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.distributions import classes, keywords_of
+from pdgl.dsl.fixed import Fixed
 from pdgl.dsl.formulas import KINDS, Formula
 from pdgl.dsl.functional import Functional
-from pdgl.dsl.functions import Fixed
 from pdgl.dsl.gaussians import Gaussian
 from pdgl.dsl.pdg import PDG
 from pdgl.dsl.quantities import Quantity

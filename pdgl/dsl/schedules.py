@@ -28,7 +28,7 @@ run_random: ContextVar[np.random.Generator | None] = ContextVar("run_random", de
 
 
 class Block:
-    """A schedule that starts afresh each time it is iterated."""
+    """A schedule that starts afresh each time it is iterated. See `is_plain` and `length_of`."""
 
     def __init__(
         self, start: Callable[[], Steps], is_plain: bool = False, length: int | None = None

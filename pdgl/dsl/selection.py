@@ -14,13 +14,17 @@ from pdgl.dsl.layout import Layout
 from pdgl.ir import Error, Numbered, Variable
 
 _PLAN_BUDGET = 2_000_000
-"""Plans are kept until they cover this many members in all, each plan counting as 50 more."""
+"""Plans are kept until they cover this many members, each counting as `_PLAN_COST` more."""
+_PLAN_COST = 50
 
 
 class Selection:
-    """`arcs`, over just the variables that they touch. Each problem gets its own copy of those.
+    """The arcs that a focus sees, ready to `lower` to an `ir.Model` and to `plan`.
 
-    `layout` numbers the arcs' variables. It is `home`, or `home` with a step's context added.
+    They are renumbered over just the variables that they touch, with a copy of those for each
+    problem of a `together` step, and they read only the rows at hand. `layout` numbers the
+    variables of the arcs that are given. It is `home`, the model's own, which keeps the plans, or
+    `home` with a step's context added.
     """
 
     def __init__(
@@ -83,7 +87,7 @@ class Selection:
         if self._held is None:
             key = self._key, self._sizes, engine
             if key not in self._plans:
-                cost = 50 + sum([len(arc.slots) for arc in self.arcs])
+                cost = _PLAN_COST + sum([len(arc.slots) for arc in self.arcs])
                 _keep(self._plans, key, engines.plan(model, engine), cost)
             self._plans.move_to_end(key)
             self._held = self._plans[key][0]
@@ -152,6 +156,7 @@ def at_hand(arc: Arc, batches: dict[int, Batch]) -> Arc:
 
 
 def _keep(plans: Cache, key: Hashable, plan: Any, cost: int) -> None:
+    """Add a plan, and drop those that were used longest ago until all fit the budget."""
     plans.cost += cost
     while plans and plans.cost > _PLAN_BUDGET:
         plans.cost -= plans.popitem(last=False)[1][1]

@@ -47,11 +47,15 @@ class Tabular(Cpd):
     is_log: bool
     """Whether the numbers were given as logs."""
     written: Any
+    """The numbers as the user wrote them, until the first arc says how to read them."""
     axes: Sequence[Variable] | None
+    """The sources and targets of the first arc, whose order of states the numbers keep."""
     source_count: int
     sizes: tuple[int, ...]
     claims: Bools | None
+    """See `ir.Table`."""
     by_name: bool
+    """Whether the user named states, so that a tied use must have the same ones."""
     memo: _Memo
 
     def __init__(self, values: Written | None, logs: Written | None, name: str | None) -> None:
@@ -76,15 +80,11 @@ class Tabular(Cpd):
         made = cls.__new__(cls)
         Cpd.__init__(made, name)
         leading = cpd.leading or (() if len(cpd.log) == 1 else (len(cpd.log),))
-        made._shape(axes, source_count, leading, getattr(cpd, "claims", None))
+        made._set_shape(axes, source_count, leading, getattr(cpd, "claims", None))
         memo, logs = _Memo(), cpd.log.reshape(leading + made.sizes).astype(np.float64, order="C")
         made._parameters[cls.parameter_name] = own = nn.Parameter(torch.from_numpy(logs), False)
-        memo.view, memo.address, memo.content, memo.lowered = (
-            logs,
-            own.data_ptr(),
-            logs.tobytes(),
-            cpd,
-        )
+        memo.view, memo.address = logs, own.data_ptr()
+        memo.content, memo.lowered = logs.tobytes(), cpd
         made.__dict__.update(is_log=False, memo=memo)
         return made
 
@@ -94,7 +94,7 @@ class Tabular(Cpd):
     def attach(self, arc: Arc, scope: Scope, index: tuple[Any, ...] | None) -> Arc:
         check_finite(arc.name, scope.axes)
         if self.axes is None:
-            return arc.but(slots=self._read(arc.name, scope, index))
+            return arc.but(slots=self._take_first_arc(arc.name, scope, index))
         orders = self._orders(arc.name, scope)
         return arc.but(slots=scope.slots(arc.name, self.slot_grid, index), orders=orders)
 
@@ -189,7 +189,7 @@ class Tabular(Cpd):
             logs = self.logs().copy()
             del self.source
             self._parameters[self.parameter_name] = _empty_parameter()
-            self._own(logs)
+            self._fill(logs)
         parameter: nn.Parameter = self._parameters[self.parameter_name]  # type: ignore[assignment]
         return parameter
 
@@ -223,8 +223,8 @@ class Tabular(Cpd):
             state[own] = state.pop(source) if self.is_log else state.pop(source).log()
         super()._load_from_state_dict(state, prefix, *rest)
 
-    def _read(self, name: str, scope: Scope, index: tuple[Any, ...] | None) -> Ints:
-        """Take the shape of the first arc if the numbers fit it. Returns its members' slots."""
+    def _take_first_arc(self, name: str, scope: Scope, index: tuple[Any, ...] | None) -> Ints:
+        """Read the written numbers in the shape of this arc. Returns its members' slots."""
         axes, live = scope.axes, self.stored().numel() > 0
         self.__dict__["is_log"] = self.holds_logs if live else self.is_log
         written = as_array(self.stored()) if live else self.written
@@ -244,7 +244,7 @@ class Tabular(Cpd):
                 claims = literal.claims.reshape(-1, *sizes[: scope.source_count])
         slots = scope.slots(name, grid_of(leading), index)
         logs = self._checked(name, numbers.reshape(-1, *sizes), claims, scope)
-        self._shape(axes, scope.source_count, leading, claims, by_name)
+        self._set_shape(axes, scope.source_count, leading, claims, by_name)
         if entries:
             source = torch.tensor(logs if self.is_log else np.exp(logs)).reshape(numbers.shape)
             for place, entry in entries.items():
@@ -252,10 +252,10 @@ class Tabular(Cpd):
             del self._parameters[self.parameter_name]
             self.register_buffer("source", source)
         elif not live:
-            self._own(logs)
+            self._fill(logs)
         return slots
 
-    def _shape(
+    def _set_shape(
         self,
         axes: Sequence[Variable],
         source_count: int,
@@ -267,7 +267,7 @@ class Tabular(Cpd):
         self.__dict__.update(axes=axes, source_count=source_count, leading=leading, sizes=sizes)
         self.__dict__.update(claims=claims, by_name=by_name, written=None)
 
-    def _own(self, logs: Floats) -> None:
+    def _fill(self, logs: Floats) -> None:
         """Fill the empty parameter, which keeps its type and device."""
         parameter = self.stored()
         parameter.data = torch.from_numpy(logs.reshape(self.leading + self.sizes)).to(parameter)

@@ -24,6 +24,7 @@ class Weight(NamedTuple):
     beta: Scale
     alpha: Scale
     from_logp: bool = False
+    """Whether a function of `logp` gave it, so that it changes with the parameters."""
 
     def is_exactly(self, number: float) -> bool:
         beta, alpha, _ = self
@@ -76,9 +77,8 @@ def spread(scale: Scale, part: Part, layout: Layout, name: str, by_row: bool) ->
             scale = scale[rows]
         if len(scale) == len(rows):
             shape = part.shape or (1,)
-            aligned = scale.reshape(
-                len(rows), *[1] * (len(shape) + 1 - scale.ndim), *scale.shape[1:]
-            )
+            padding = [1] * (len(shape) + 1 - scale.ndim)
+            aligned = scale.reshape(len(rows), *padding, *scale.shape[1:])
             return aligned.expand(len(rows), *shape).reshape(len(rows), -1)[:, part.places]
     if fits:
         return scale.expand(part.shape or (1,)).reshape(-1)[part.places]
@@ -100,7 +100,7 @@ def joined(scales: list[Scale], sizes: list[int]) -> Confidence:
 
 
 def scaled(confidence: Confidence, scale: Confidence) -> Confidence:
-    """confidence · scale, where 0 · inf = 0."""
+    """confidence · scale, where 0 · inf = 0. All but the last case are short cuts."""
     if isinstance(scale, float) and scale == 1:
         return confidence
     if isinstance(confidence, float) and isinstance(scale, float):

@@ -42,13 +42,12 @@ def from_pgmpy(network: object) -> PDG:
         if not bayesian:
             built.reserve(f"The factor over {listed(names)}", names)
             built.weigh(names, values)
-        elif set(factor.variables[1:]) == set(given.get_parents(factor.variable)):
-            child, *parents = names
-            built.define(
-                child, parents, np.moveaxis(values, 0, -1).reshape(built.shape(child, parents))
-            )
-        else:
-            raise Error(f"The cpd of {names[0]} has other parents than the graph. Make them agree.")
+            continue
+        child, *parents = names
+        if set(factor.variables[1:]) != set(given.get_parents(factor.variable)):
+            raise Error(f"The cpd of {child} has other parents than the graph. Make them agree.")
+        shape = built.shape(child, parents)
+        built.define(child, parents, np.moveaxis(values, 0, -1).reshape(shape))
     return collected(PDG.from_ir(built.bayesian(None) if bayesian else built.markov(None)))
 
 

@@ -77,4 +77,5 @@ def to_pyagrum(model: PDG) -> Any:
 
 
 def _laid_out(member: Member, tensor: Any) -> Any:
+    """The member's numbers, with the axes that `tensor` has as an array."""
     return member.values.transpose([member.names.index(name) for name in reversed(tensor.names)])

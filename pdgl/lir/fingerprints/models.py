@@ -14,8 +14,9 @@ from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.cpds import Cpd, Use
 from pdgl.dsl.data import Data
+from pdgl.dsl.fixed import Fixed
 from pdgl.dsl.foci import Focus, Together
-from pdgl.dsl.functions import Fixed, Function
+from pdgl.dsl.functions import Function
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.pdg import PDG
 from pdgl.lir.fingerprints.code import FLOATS, SCALARS, Kinds, code_digest
