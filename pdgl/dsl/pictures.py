@@ -1,16 +1,16 @@
 """`draw`: a model, a focus or a result as a picture."""
 
-from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
 
-from pdgl import ir
+import torch
+
 from pdgl.dsl.arguments import kind_of
 from pdgl.dsl.foci import Focus, control_keys
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.masks import arcs_named, index_of, members
 from pdgl.dsl.pdg import PDG
-from pdgl.dsl.result import Result
+from pdgl.dsl.result import Result, needs_all_rows
 from pdgl.dsl.selection import Selection
 from pdgl.dsl.variables import Var, VarArray
 from pdgl.dsl.views import controlled, selected
@@ -32,7 +32,8 @@ def draw(
     if not isinstance(blame, bool | Result):
         raise Error(f"blame must be True, False or a Result, not {kind_of(blame)}.")
     focus = focus or Focus()
-    selection = selected(model, focus, gamma, batched=not model.layout.is_tabular)
+    all_rows = model.layout.is_tabular or needs_all_rows(list(model.arcs.values()), model.layout)
+    selection = selected(model, focus, gamma, batched=not all_rows)
     layout, seen = selection.layout, selection.lower()
     findings, notes = None, []
     if isinstance(blame, Result):
@@ -52,10 +53,13 @@ def draw(
 
 
 def solved(model: PDG, selection: Selection, budget: Budget, seed: int) -> Solution:
-    """The model's own guides stay as they are."""
-    lowered: ir.Model = selection.lower()
-    sampling = Sampling("report", None, seed, deepcopy(model.guides))
-    return solve_within(budget, selection.plan(lowered), lowered, seed=seed, sampling=sampling)
+    """As `inconsistency`, for a selection with any context or rows, and with no gradients."""
+    layout, lowered = selection.layout, selection.lower()
+    is_loaded = any(batch.is_loaded for batch in layout.batches.values())
+    refit = not (is_loaded and needs_all_rows(list(layout.arcs.values()), layout))
+    sampling = Sampling("report", None, seed, deepcopy(model.guides), refit=refit)
+    with torch.inference_mode(False), torch.no_grad():  # Fitting a guide turns gradients on.
+        return solve_within(budget, selection.plan(lowered), lowered, seed=seed, sampling=sampling)
 
 
 def names_of(model: PDG, around: Any) -> list[str]:
@@ -64,7 +68,7 @@ def names_of(model: PDG, around: Any) -> list[str]:
         return [around]
     if isinstance(around, Var):
         return [around.name]
-    if isinstance(around, VarArray | list | tuple | set) and isinstance(around, Iterable):
+    if isinstance(around, VarArray | list | tuple | set):
         return [name for part in around for name in names_of(model, part)]
     return [arc.name for arc in arcs_named(model.layout, around)]
 

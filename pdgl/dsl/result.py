@@ -109,7 +109,7 @@ def inconsistency(
     gamma = layout.resolved_gamma(checked_gamma(gamma))
     arcs = attended(layout, None if attend is None else as_mask(attend), gamma)
     whole = attend is None or is_whole(arcs, layout)
-    all_rows = _needs_all_rows(arcs, layout)
+    all_rows = needs_all_rows(arcs, layout)
     selection = Selection(arcs, gamma, layout, layout, whole, batched=not all_rows)
     lowered, live = selection.lower(), differentiable(selection.arcs)
     plan = selection.plan(lowered, engine)
@@ -123,7 +123,7 @@ def inconsistency(
     return Result(value_of(solution, selection.arcs, live), solution, selection, seed)
 
 
-def _needs_all_rows(arcs: Sequence[Arc], layout: Layout) -> bool:
+def needs_all_rows(arcs: Sequence[Arc], layout: Layout) -> bool:
     """A guide for a shared variable would fit one batch as though all the rows were like it."""
     if not layout.batches or any(by_row(arc.lower()) for arc in arcs):
         return False

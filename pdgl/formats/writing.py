@@ -63,7 +63,9 @@ def check_document(
         raise Error(f"Expected the path of a file, not {path!r}.")
     where, real = Location(str(path)), Path(os.path.realpath(path))
     if Path(path).suffix.lower() not in suffixes:
-        raise Error(f"Name a file that ends in {' or '.join(suffixes)}.", where)
+        raise Error(
+            f"Name a file that ends in {', '.join(suffixes[:-1])} or {suffixes[-1]}.", where
+        )
     if any(real == Path(os.path.realpath(other)) for other in inputs):
         raise Error("This is one of the input files. Name another.", where)
     if real.suffix.lower() not in suffixes:

@@ -29,4 +29,5 @@ def _shown(value: object) -> object:
     """XML cannot hold control characters, even escaped. A bare float is a coordinate."""
     if isinstance(value, float):
         return f"{value:.1f}".removesuffix(".0")
-    return printable(value, "") if type(value) is str else value
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return printable(str(value), "") if is_text else value

@@ -38,6 +38,7 @@ from pdgl import (
     load,
     loads,
 )
+from pdgl.show import numbers
 from pdgl.show.picture import drawing, style
 from pdgl.show.text import printable
 
@@ -165,7 +166,7 @@ def test_a_long_array_folds_and_a_member_unfolds_it():
 def test_a_large_model_shows_the_conflict_and_counts_what_is_left_out():
     picture = chain(100).draw(fold=False)
     assert boxes(picture) == {"H[49]": ["+1"], "H[50]": [], "H[51]": [], "H[52]": ["+1"]}
-    assert "Showing 4 of 100 variables and 5 of 101 arcs, around the conflict." in picture.notes
+    assert picture.notes[1].startswith("Showing 4 of 100 variables and 5 of 101 arcs, around")
     elsewhere = chain(100).draw(around="H[3]")
     assert elsewhere.notes[-1] == "Left out: 1 arc with 2.3 nats of blame (step)."
 
@@ -211,9 +212,35 @@ def test_reals_plates_and_batches():
     assert "one batch of the data, of size 16" in picture.notes[-1]
 
 
+def test_a_shared_variable_is_fitted_to_all_rows_even_in_inference_mode():
+    Mean, R = Real("Mean", shared=True), Real("R")
+    noise = cpd(lambda mean: torch.distributions.Laplace(mean, 1.0), name="noise")
+    m = Gaussian(0, std=1) >> Mean >> noise >> R << Points(torch.linspace(0, 3, 20), batch=5)
+    with torch.inference_mode():
+        notes = m.draw().notes
+    assert numbers.sampled(inconsistency(m, seed=0).solution) in notes[0]
+    assert not any("batch" in note for note in notes)
+
+
+def test_a_dense_model_is_cut_down_though_its_variables_are_few():
+    nodes = [Var(f"V{i}", 2) for i in range(30)]
+    m = PDG([tuple(nodes[max(0, i - 8) : i]) >> Table() >> nodes[i] for i in range(1, 30)])
+    assert m.draw(blame=False).notes[0].startswith("Showing ")
+    assert m.draw(blame=False, most=100).notes == ()
+
+
+def test_a_network_is_named_once_in_the_legend():
+    nodes = [Var(f"V{i}", 2) for i in range(15)]
+    picture = PDG([a >> Table(name=f"net.{b.name}") >> b for a, b in pairwise(nodes)]).draw()
+    assert not any(arc.texts for arc in arcs(picture).values())
+    assert "with no name: net" in legend(picture)
+
+
 def test_independence_has_no_heads():
     m = independent(hard(Table(name="p")) >> X, hard(Table(name="q")) >> Y)
     assert sorted(arc.heads for arc in arcs(m.draw()).values()) == [0, 1, 1]
+    data = independent(hard(Table()) >> X, Data(torch.tensor([0, 1])) >> Y).draw(blame=False)
+    assert set(boxes(data)) == {"X", "Y"}
 
 
 def test_an_empty_model_and_a_focus_that_sees_nothing():

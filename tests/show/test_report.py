@@ -99,6 +99,13 @@ def test_sampling_noise_is_told_from_disagreement():
     assert "<0.001" in fault["blame"]
 
 
+def test_a_p_value_just_below_the_level_is_called_weak():
+    assert 0.01 < inconsistency(with_data(116)).p_values["fair"] < 0.05
+    found = page(with_data(116))["verdict"]
+    assert found.startswith("The data may disagree with fair.")
+    assert "one check in 20" in found
+
+
 def test_data_that_was_not_tested_is_not_called_a_conflict_outright():
     m = Table([0.5, 0.5]) >> X << Data(torch.tensor([0, 1]), weights=torch.tensor([0.45, 0.55]))
     assert "Nothing was tested for sampling noise" in page(m)["verdict"]

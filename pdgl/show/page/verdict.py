@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from pdgl.engines import TOLERANCE, Solution, is_approximate
+from pdgl.engines.significance import LEVEL
 from pdgl.ir import Point, Rows
 from pdgl.ir.errors import listed
 from pdgl.show import numbers
@@ -14,6 +15,9 @@ from pdgl.show.cells import impossible_rows
 from pdgl.show.findings import Findings, is_plain
 
 Tone = Literal["agree", "conflict", "unsure"]
+
+_CLEAR = 0.01
+"""Below this adjusted p-value, a disagreement is stated outright."""
 
 _SCALE = (
     "For scale, two sources that put one event at 50% and 60% score 0.01 nats, and two that put "
@@ -40,8 +44,7 @@ def verdict_of(findings: Findings) -> Verdict:
         return Verdict("conflict", "These beliefs cannot all hold.", paragraphs)
     value, tests = [*_meaning(findings), certainty(solution)], _against_data(findings, is_led=True)
     said = [*tests, *value] if findings.audit.tests else [*value, *tests]
-    said += filter(None, [findings.batch_note])
-    return Verdict(*_headline(findings), [line for text in said for line in text.splitlines()])
+    return Verdict(*_headline(findings), [*said, *filter(None, [findings.batch_note])])
 
 
 def amount(solution: Solution) -> str:
@@ -86,9 +89,12 @@ def _is_pure(solution: Solution) -> bool:
 
 def _headline(findings: Findings) -> tuple[Tone, str]:
     solution, tests = findings.solution, findings.audit.tests
-    if guilty := findings.refuted:
+    clear, weak = _by_strength(findings)
+    if guilty := clear or weak:
         some = " and ".join(guilty) if len(guilty) <= 2 else f"{len(guilty):,} tables"
-        return "conflict", f"The data disagrees with {some}."
+        if clear:
+            return "conflict", f"The data disagrees with {some}."
+        return "unsure", f"The data may disagree with {some}."
     if _is_pure(solution) and solution.upper <= TOLERANCE:
         return "agree", "These beliefs agree."
     data = {arc.name for arc in solution.model.arcs if isinstance(arc.cpd, Rows)}
@@ -111,24 +117,36 @@ def _headline(findings: Findings) -> tuple[Tone, str]:
     return "unsure", f"This model scores {amount(solution)}."
 
 
+def _by_strength(findings: Findings) -> tuple[list[str], list[str]]:
+    """The tables that the data refutes clearly, and those that it refutes only just."""
+    weak = [name for name in findings.refuted if findings.audit.tests[name].adjusted >= _CLEAR]
+    return [name for name in findings.refuted if name not in weak], weak
+
+
 def _against_data(findings: Findings, *, is_led: bool) -> Iterator[str]:
-    """Unless the headline `is_led` by the tests, they are named here."""
+    """What the tests found. Unless the verdict `is_led` by them, only their faults are told."""
     audit, arcs = findings.audit, findings.solution.model.arcs
-    guilty = findings.refuted
+    guilty, weak = _by_strength(findings)
     allowing = f", even with {len(audit.tests):,} tables tested" * (len(audit.tests) > 1)
     if guilty:
         yield (
             f"A sample never matches a table exactly, but the gap for {listed(guilty)} is more "
             f"than sampling noise would explain{allowing}."
         )
-    elif audit.tests and is_led:
+    if weak:
+        yield (
+            f"The evidence against {listed(weak)} is weak. If every table were right, chance alone "
+            f"would raise such an alarm in up to one check in {1 / LEVEL:.0f}."
+        )
+    if audit.tests and is_led and not findings.refuted:
         yield (
             "A sample never matches a table exactly, and here the gaps are of a size that chance "
             "often gives. That does not prove the tables right: more data may show smaller faults."
         )
-    elif is_led and any(isinstance(arc.cpd, Rows) for arc in arcs):
+    if is_led and not audit.tests and any(isinstance(arc.cpd, Rows) for arc in arcs):
         yield "Nothing was tested for sampling noise, which alone makes data differ from a belief."
-    yield from audit_caveats(audit)
+    for caveat in audit_caveats(audit):
+        yield from caveat.splitlines()
 
 
 def _meaning(findings: Findings) -> Iterator[str]:

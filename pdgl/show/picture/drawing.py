@@ -128,7 +128,8 @@ def _centre(
         return listed(map(shortened, scope.around), 3), neighbourhood.named(graph, scope.around), 1
     if blamed := [i for i, arrow in enumerate(arrows) if scale.stands_out(arrow)]:
         blamed.sort(key=lambda i: (not arrows[i].is_suspect, -arrows[i].blame))
-        return "the conflict", ([], blamed), 1
+        centre = "the conflict" if any(a.in_conflict for a in arrows) else "the most blamed arcs"
+        return centre, ([], blamed), 1
     moving = [i for i, arrow in enumerate(arrows) if arrow.is_controlled]
     seen = [i for i, arrow in enumerate(arrows) if arrow.is_seen]
     if focused := moving + seen * (len(seen) < len(arrows)):
