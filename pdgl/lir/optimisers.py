@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from pdgl.dsl.caches import Cache
 from pdgl.ir import Error
@@ -150,14 +151,21 @@ class Stepper:
             self._set(gradients)
             self._optimiser.step(evaluate) if self.needs_closure else self._optimiser.step()
             self._will_change()  # Since the closure's last call.
+            increment_version(self._parameters)  # A fused step does not.
         finally:
             for parameter, gradient in zip(self._parameters, users_gradients, strict=True):
                 parameter.grad = gradient
 
     def _set(self, gradients: Gradients) -> None:
+        """Each gets memory of its own. Autograd gives both terms of a sum the same gradient."""
+        taken = set()
         for (position, part), parameter in zip(self._parts.items(), self._parameters, strict=True):
-            gradient = gradients[position]
-            parameter.grad = None if gradient is None else _as_grad(part, parameter, gradient)
+            if (gradient := gradients[position]) is not None:
+                gradient = _as_grad(part, parameter, gradient)
+                if not gradient.is_sparse:
+                    gradient = gradient.clone() if gradient.data_ptr() in taken else gradient
+                    taken.add(gradient.data_ptr())
+            parameter.grad = gradient
 
 
 def steppers(problem: Problem, optimizer: Any, states: Cache) -> list[Stepper]:

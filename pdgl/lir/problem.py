@@ -158,6 +158,16 @@ class Problem:
             finally:
                 self._last, self._model = None, _NO_MODEL  # They may hold an autograd graph.
 
+    def undo(self) -> None:
+        """Put back all that the step has moved."""
+        for part in *self.changing, *self.learnt:
+            part.undo()
+
+    def commit(self) -> None:
+        """End the step: there is no going back."""
+        for part in *self.changing, *self.learnt:
+            part.commit()
+
     def followed(self) -> dict[Tensor, bool]:
         """For each parameter of the problem, whether it moves."""
         return self._unfollowed | {part.parameter(): True for part in self.moving}

@@ -79,8 +79,7 @@ class Move:
                     window.store()
         except BaseException:
             for problem in reversed(self.problems):
-                for part in *problem.changing, *problem.learnt:
-                    part.undo()
+                problem.undo()
                 for window in problem.windows if self.is_past_undoing else ():
                     window.store()  # Some of it may have been stored.
             for guide, fit in old_fits.items():
@@ -90,8 +89,7 @@ class Move:
             raise
         finally:
             for problem in self.problems:
-                for part in *problem.changing, *problem.learnt:
-                    part.commit()
+                problem.commit()
         self.batches = _batches_to_advance(self.problems)
         for batch in self.batches:
             batch.advance()

@@ -10,6 +10,8 @@ from typing import Any
 from torch import Tensor
 
 from pdgl import ir
+from pdgl.dsl.arcs import Arc
+from pdgl.dsl.batches import Batch
 from pdgl.dsl.data import Data
 from pdgl.dsl.functional import Functional
 from pdgl.dsl.points import Point
@@ -133,16 +135,15 @@ class StridingMove(Move):
         return outcome
 
     def _can_stride(self, problem: Problem) -> bool:
-        """Whether all that moves is read by functions alone, and takes one step of an optimiser."""
-        steppers, batches = self._steppers.get(problem, []), problem.batches
-        if batches and (len(problem.data) > 1 or batches[0].is_loaded):
-            return False
+        """Whether all that moves takes one step of an optimiser, in a model that stays."""
+        steppers = self._steppers.get(problem, [])
         return (
             len(self.problems) == 1
-            and not (problem.full or problem.tables or problem.guides or problem.per_row)
-            and not (problem.restate or problem.sharding or problem.windows or problem.buffers)
+            and not (problem.full or problem.guides or problem.per_row or problem.restate)
+            and not (problem.sharding or problem.windows or problem.buffers)
             and bool(steppers) == bool(problem.finite)
             and not any(stepper.needs_closure for stepper in steppers)
+            and _keeps_its_model(problem)
         )
 
     def _stride_on(self, solution: Solution, known: Gradients | None) -> Outcome:
@@ -160,12 +161,30 @@ class StridingMove(Move):
                 problem.learner, problem.lesson = solution.learner, gradients[count:]
                 moved = max(moved, teach_guides(problem))
         except BaseException:
-            for part in *problem.changing, *problem.learnt:
-                part.undo()
+            problem.undo()
             raise
         finally:
-            for part in *problem.changing, *problem.learnt:
-                part.commit()
+            problem.commit()
         for batch in self.batches:
             batch.advance()
         return Outcome(solution.value, moved, problem.work, Solved([solution], self._names))
+
+
+def _keeps_its_model(problem: Problem) -> bool:
+    """Whether a step changes nothing in it but the rows of its data and what functions read."""
+    arcs, batches = problem.selection.arcs, problem.batches
+    if batches and (len(problem.data) > 1 or batches[0].is_loaded):
+        return False
+    return (
+        all(part.weights is None for batch in batches for part in batch.parts)
+        and all(isinstance(arcs[i].cpd, Functional) for i in problem.controlled)
+        and not any(map(_is_lowered_anew, arcs))
+    )
+
+
+def _is_lowered_anew(arc: Arc) -> bool:
+    """For a confidence that is a tensor, or a table with a line for each row of the batch."""
+    if isinstance(arc.beta, Tensor) or isinstance(arc.alpha, Tensor):
+        return True
+    follows_batch = any(isinstance(order, Batch) for order in arc.orders or ())
+    return follows_batch and not isinstance(arc.cpd, Functional | Data)

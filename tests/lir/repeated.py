@@ -76,6 +76,25 @@ def with_a_table():
     return model, Focus(control={**step.control, prior: 0.05}, optimizer=Adam)
 
 
+def with_a_positive_point():
+    scale, Scale = Point(torch.tensor(2.0)), Real("Scale", support=constraints.positive)
+    model = scale >> Scale >> cpd(lambda s: Normal(0.0, s), name="noise") >> Real("X")
+    model += Data(torch.randn(24), batch=4) >> Real("X")
+    return model, Focus(control={scale: 0.05}, optimizer=SGD)
+
+
+def with_a_table_by_row():
+    model, step = classifier()
+    labels = Table(torch.rand(26, 2, dtype=torch.float64).softmax(1), name="labels")
+    return model + (Var("row", 26) >> labels >> Var("Y", 2)), step
+
+
+def with_weights_out_of_sight():
+    model, step = classifier()
+    model += Data(torch.randn(26), weights=torch.rand(26), name="unseen") >> Real("W")
+    return model, Focus({"unseen": 0, ...: 1}, control=step.control, optimizer=SGD)
+
+
 def built(program, *arguments, **options):
     with torch.random.fork_rng():
         torch.manual_seed(0)

@@ -1,5 +1,8 @@
 """`run(..., compile=True)` takes the same steps, up to rounding."""
 
+import random
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -48,6 +51,36 @@ def plain_run(program):
         return model, run(model, step, 12, seed=1, compile=compile)
 
     return work
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def reversing():
+    net = mlp(3, 2)
+    return classifier(lambda x: Reversal.apply(net(x)))
+
+
+def with_python_coins():
+    net, toss = mlp(3, 2), random.Random(0).random
+    return classifier(lambda x: net(x) * (2 if toss() < 0.3 else 1))
+
+
+def with_numpy_coins():
+    net, generator = mlp(3, 2), np.random.default_rng(4)
+    return classifier(lambda x: net(x) * (2 if generator.random() < 0.3 else 1))
+
+
+def with_its_own_noise():
+    net, generator = mlp(3, 2), torch.Generator().manual_seed(1)
+    return classifier(lambda x: net(x + torch.randn(x.shape, generator=generator)))
 
 
 def wide():
@@ -103,6 +136,48 @@ class TestTracing:
 
         assert_alike(work)
         assert len(runs) >= 12
+
+    def test_it_follows_a_tensor_that_takes_the_place_of_another(self, runs):
+        def work(compile):
+            net, shift = built(mlp, 3, 2, nn.BatchNorm1d(6).eval()), torch.zeros(2)
+            model, step = built(classifier, lambda x: net(x) + shift)
+
+            @focus
+            def schedule():
+                nonlocal shift
+                yield from [step] * 6
+                shift = torch.tensor([1.0, 0.0])
+                yield from [step] * 6
+                net[1].running_mean = torch.ones(6)
+                yield from [step] * 6
+
+            return model, run(model, schedule(), compile=compile)
+
+        assert_alike(work)
+        assert runs
+
+    def test_a_hook_on_a_parameter_changes_its_gradient(self, runs):
+        def program():
+            net = mlp(3, 2)
+            net[0].weight.register_hook(lambda gradient: gradient.clamp(-0.01, 0.01))
+            return classifier(net)
+
+        assert_alike(plain_run(program))
+        assert runs
+
+    @pytest.mark.parametrize(
+        ("program", "reason"),
+        [
+            (reversing, "custom autograd function"),
+            (with_python_coins, "keeps changing"),
+            (with_numpy_coins, "keeps changing"),
+            (with_its_own_noise, "generator of its own"),
+        ],
+    )
+    def test_what_a_tape_cannot_see_is_never_compiled(self, program, reason, runs):
+        with pytest.warns(RuntimeWarning, match=reason):
+            assert_alike(plain_run(program))
+        assert not runs
 
     def test_it_follows_a_branch_on_a_tensor(self, runs):
         def program():

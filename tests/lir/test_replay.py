@@ -6,8 +6,9 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
+from torch.distributions import Laplace
 
-from pdgl import Data, Error, Table, focus, run
+from pdgl import Data, Error, Focus, Guide, Point, Real, Table, cpd, focus, inconsistency, run
 from pdgl.engines.replay import plan, routine
 
 from . import repeated
@@ -48,6 +49,9 @@ def outcome(model, trace):
         repeated.hierarchy,
         repeated.guided_by_row,
         repeated.with_a_table,
+        repeated.with_a_positive_point,
+        repeated.with_a_table_by_row,
+        repeated.with_weights_out_of_sight,
     ],
 )
 def test_a_replay_gives_the_same_values_parameters_and_blame(program, alike):
@@ -131,6 +135,71 @@ def test_a_table_that_is_edited_between_steps_is_read_again(alike):
         return outcome(model, run(model, schedule()))
 
     alike(work)
+
+
+def test_a_confidence_that_is_a_tensor_is_read_at_every_step(alike):
+    def work():
+        (model, step), beta = built(classifier), torch.tensor(1.0, requires_grad=True)
+        other = cpd(built(mlp, 3, 2), name="other").weighted(beta=beta)
+        model += model.variables["X"] >> other >> model.variables["Y"]
+
+        @focus
+        def schedule():
+            for i in range(14):
+                beta.detach().fill_(1 if i < 9 else 3)
+                yield step
+
+        return outcome(model, run(model, schedule()))
+
+    alike(work)
+
+
+def test_a_guide_learns_between_steps_that_hold_it(alike):
+    def work():
+        Mean, guide, slope = Real("Mean"), Guide(), nn.Parameter(torch.tensor(0.5))
+        noise = cpd(lambda mean: Laplace(mean * slope, 1.0), name="noise")
+        model = cpd(Laplace(0.0, 5.0)) >> Mean >> noise >> Real("Seen") << Point(1.0)
+        model += guide >> Mean
+        learns = Focus(control={guide: 0.05}, gamma=1)
+        holds = Focus(control={noise: 0.01}, optimizer=torch.optim.SGD, gamma=1)
+        return outcome(model, run(model, [holds, holds, *[learns, holds] * 7], seed=1))
+
+    assert min(alike(work)[1]) > 0
+
+
+def test_a_function_may_not_change_its_argument():
+    model, step = classifier(nn.Sequential(nn.ReLU(inplace=True), mlp(3, 2)))
+    with pytest.raises(Error, match="net changed its argument in place"):
+        run(model, step)
+
+
+def test_a_result_knows_that_a_fused_optimiser_has_moved_its_parameters():
+    model, step = classifier(nn.Linear(5000, 2), torch.optim.Adam, torch.randn(8, 5000))
+    result = inconsistency(model)
+    run(model, step)
+    with pytest.raises(Error, match="parameters have changed"):
+        result.sample(1)
+
+
+def test_an_optimiser_may_scale_each_gradient_in_place():
+    def halving(halve):
+        def before_step(optimiser, *_):
+            for parameter in optimiser.param_groups[0]["params"]:
+                parameter.grad = halve(parameter.grad, 2)
+
+        def optimizer(parameters, lr):
+            made = torch.optim.SGD(parameters, lr)
+            made.register_step_pre_hook(before_step)
+            return made
+
+        return optimizer
+
+    def work(optimizer):
+        first, second = (nn.Parameter(torch.zeros(3, 2)) for _ in range(2))
+        model, step = built(classifier, lambda x: x @ (first + second), optimizer)
+        return outcome(model, run(model, step, 2))
+
+    torch.testing.assert_close(work(halving(torch.Tensor.div_)), work(halving(torch.div)))
 
 
 def test_a_function_is_called_once_a_step_even_as_its_result_changes_form(alike):

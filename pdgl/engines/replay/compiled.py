@@ -78,8 +78,11 @@ class Compiled:
         self._layouts: list[Hashable] = []
 
     def run(self, feed: Sequence[Tensor], calls: Calls, leaves: Sequence[Tensor] | None) -> Run:
-        """Given `leaves`, the loss has no graph, and the gradients in them come with it."""
+        """Given `leaves`, the loss has no graph, and the gradients in them come with it; unless
+        one has a hook, which only autograd calls."""
         draft = self._draft
+        if leaves is not None and any(leaf._backward_hooks for leaf in leaves):
+            leaves = None
         inputs = [*feed, *draft.outside]
         layouts: list[Hashable] = [
             (t.shape, t.is_contiguous() or t.stride(), t.dtype, t.requires_grad) for t in inputs

@@ -75,6 +75,7 @@ class Habit:
         assert self._learnt is not None
         routine, template = self._learnt
         calls = Calls(routine.draws)
+        template.track_guides()
         try:
             feed = routine.readings.feed(model) if feed is None else feed
             tensors, gradients = routine.run(feed, calls, leaves)
@@ -94,7 +95,8 @@ class Habit:
     def _learn(self, tape: Tape, solution: Solution) -> None:
         if tape.obstacle or not isinstance(solution, VariationalSolution):
             raise Unrepeatable(tape.obstacle or "it has come to need another engine")
-        if not math.isfinite(solution.value):
+        has_fitted = surroundings(self._guides) != self._surroundings
+        if has_fitted or not math.isfinite(solution.value):
             return
         outputs = [tape.slot(tensor) for tensor in tensors_of(solution)]
         if self._compiling is None:

@@ -47,6 +47,5 @@ def surroundings(guides: Guides) -> Hashable:
     found: list[Any] = [torch.get_default_dtype(), autocast, Distribution._validate_args]
     for guide in guides.values():
         if type(guide) is not dict:
-            found += guide.is_new, guide.parameters.requires_grad
-            found += id(guide.parameters), id(guide.centre), id(guide.barred)
+            found += guide.is_new, id(guide.parameters), id(guide.centre), id(guide.barred)
     return tuple(found)

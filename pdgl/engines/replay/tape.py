@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -18,7 +19,8 @@ from pdgl.ir import Model
 _STATIC = frozenset(
     """shape size dim ndim ndimension numel nelement __len__ dtype device layout element_size
     result_type is_floating_point is_complex is_cpu is_cuda is_meta is_sparse is_nested is_leaf
-    is_contiguous is_inference requires_grad _set_grad_enabled __hash__""".split()  # noqa: SIM905
+    is_contiguous is_inference requires_grad promote_types _version _set_grad_enabled
+    __hash__""".split()  # noqa: SIM905
 )
 """Questions whose answers follow from forms."""
 
@@ -128,7 +130,8 @@ class Tape(TorchFunctionMode):
 
     def slot(self, tensor: Tensor) -> Slot:
         slot, was_followed = self._slots.get(tensor) or (None, False)
-        if tensor.grad_fn is not None and not was_followed:
+        is_custom = self._inlines and isinstance(tensor.grad_fn, BackwardCFunction)
+        if is_custom or (tensor.grad_fn is not None and not was_followed):
             raise Unrepeatable("it goes through a custom autograd function, or an older graph")
         if slot is None:
             self.outside[slot := self._new(tensor)] = tensor
@@ -202,6 +205,8 @@ class Tape(TorchFunctionMode):
     def _note(self, name: str, operation: Operation, operands: Sequence[Any], result: Any) -> None:
         if _autocast() != self._autocast:
             raise Unrepeatable("a cpd turns on autocast")
+        if operation.keywords.get("generator") is not None:
+            raise Unrepeatable("a cpd draws from a generator of its own")
         if name in _READS:
             self.lines.append(Check(operation.arguments[0], operands[0].tolist()))
         elif name == "equal" and operands[0].shape == operands[1].shape:

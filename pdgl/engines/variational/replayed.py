@@ -22,6 +22,13 @@ class Template:
     def __init__(self, solution: VariationalSolution) -> None:
         self.model, self._solution = solution.model, copy.copy(solution)
         self._solution.loss = None
+        fits = solution.sampler.fits.values()
+        self._tracked = [(fit.parameters, fit.parameters.requires_grad) for fit in fits]
+
+    def track_guides(self) -> None:
+        """Have autograd follow the guides that it did then, whatever other solves came between."""
+        for parameters, is_tracked in self._tracked:
+            parameters.requires_grad = is_tracked
 
     def filled(
         self, model: Model, value: float, tensors: Sequence[Tensor], rerun: Rerun

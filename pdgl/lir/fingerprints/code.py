@@ -2,6 +2,8 @@
 
 import dis
 import inspect
+import pickle
+import random
 import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
@@ -9,7 +11,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 from torch.distributions import Distribution, Transform
 from torch.distributions.utils import lazy_property
 
@@ -23,11 +25,12 @@ FLOATS: Kinds = (float, np.floating)
 NUMBERS: Kinds = (*FLOATS, *ARRAYS)
 """Whole numbers and text may differ between processes, as a rank or a device does."""
 SCALARS: Kinds = (float, int, str, np.generic, np.ndarray)
-"""All but tensors, which compiled code reads afresh. Only with these does a function's own state
-count, since compiled code would not keep it up."""
+"""For compiled code, which reads a tensor's numbers afresh, so that only its identity counts. It
+would not keep up a function's own state, or its generators of random numbers, so those count."""
 VALUES: Kinds = (*NUMBERS, *SCALARS)
 
 _WHOLE = (*VALUES, Distribution, Transform)
+_GENERATORS = random.Random, np.random.Generator, np.random.RandomState
 
 
 def code_digest(value: Any, kinds: Kinds) -> str:
@@ -40,6 +43,11 @@ def _facts(value: Any, kinds: Kinds, seen: dict[Any, Any]) -> Iterator[Any]:
         is_state = isinstance(value, nn.Parameter) or getattr(value, "requires_grad", False) is True
         if isinstance(value, kinds) and not is_state:
             yield value
+        elif kinds is SCALARS and isinstance(value, Tensor):
+            yield id(value)
+        return
+    if kinds is SCALARS and isinstance(owner := getattr(value, "__self__", value), _GENERATORS):
+        yield owner.random() if isinstance(owner, random.SystemRandom) else pickle.dumps(owner)
         return
     is_method = isinstance(value, MethodType)
     key = (id(value.__func__), id(value.__self__)) if is_method else id(value)
@@ -60,6 +68,7 @@ def _facts(value: Any, kinds: Kinds, seen: dict[Any, Any]) -> Iterator[Any]:
 
 
 def _parts(value: Any, with_state: bool) -> Iterable[Any]:
+    ends = (*_WHOLE, *_GENERATORS) if with_state else _WHOLE
     if isinstance(value, nn.Module):
         own: list[Any] = [vars(kind).get("forward") for kind in type(value).__mro__]
         given = [part for part in vars(value).values() if inspect.isroutine(part)]
@@ -71,11 +80,11 @@ def _parts(value: Any, with_state: bool) -> Iterable[Any]:
     if isinstance(value, partial):
         return value.func, value.args, value.keywords
     if isinstance(value, MethodType) and _is_followed(value.__func__):
-        return values_read(value.__func__, _WHOLE, with_state, value.__self__)
+        return values_read(value.__func__, ends, with_state, value.__self__)
     if isinstance(value, MethodType):
         return [value.__self__]
     if isinstance(value, FunctionType):
-        return values_read(value, _WHOLE, with_state) if _is_followed(value) else ()
+        return values_read(value, ends, with_state) if _is_followed(value) else ()
     if isinstance(value, type):
         return () if _is_fixed(value.__module__) else filter(_is_followed, vars(value).values())
     if isinstance(value, Distribution | Transform):

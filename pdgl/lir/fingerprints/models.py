@@ -87,9 +87,12 @@ def cpd_code(cpd: Cpd, kinds: Kinds) -> str:
 
 
 def compiled_stamp(model: ir.Model) -> Hashable:
-    """Of the code of the cpds that are functions, and of the Python values that it reads."""
+    """Of the code of the cpds that are functions, of the Python values that it reads, and of
+    which tensors they hold."""
     functions: Any = (arc.cpd.function for arc in model.arcs if isinstance(arc.cpd, ir.Computed))
-    return tuple([cpd_code(function.cpd, SCALARS) for function in functions])
+    cpds = [function.cpd for function in functions]
+    held = [id(tensor) for cpd in cpds for tensor in (*cpd.parameters(), *cpd.buffers())]
+    return *[cpd_code(cpd, SCALARS) for cpd in cpds], *held
 
 
 def optimiser_digest(optimizer: Any, kinds: Kinds) -> str:

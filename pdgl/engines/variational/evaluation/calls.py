@@ -40,11 +40,17 @@ class Call:
         self.name, self.flat, self.like, self.has_sources = name, cpd.flat, like, bool(values)
         self.window, values = window, [window.widened(v) for v in values] if window else values
         self.batch = batch = batch_of(values)
+        versions = [(value, value._version) for value in values if not value.is_inference()]
         if cpd.flat:
             values = [filled(v, batch).reshape(-1, *v.shape[3:]) for v in values]
             values = [v.to(like.dtype) if v.is_floating_point() else v for v in values]
         self._function, self._values = cpd.function, values if cpd.flat else aligned(*values)
         self.result = afresh("code", cpd.function, *self._values)
+        if any(value._version != version for value, version in versions):
+            raise Error(
+                f"{name} changed its argument in place, and so the value of a variable. Write "
+                "x = x + 1 and not x += 1, give its first layer inplace=False, or use x.clone()."
+            )
 
     def _ignores_batch(self) -> bool:
         """Whether the result is the same for one item, and so no sum or mean over the batch."""
