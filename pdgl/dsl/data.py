@@ -22,7 +22,7 @@ from pdgl.dsl.reals import Cut, check_values, cuts_of, finite_cells, floating, n
 from pdgl.dsl.scopes import End, Scope
 from pdgl.dsl.tensors import Numbers, as_array, as_tensor, copy_numbers, is_live
 from pdgl.dsl.variables import Var
-from pdgl.engines.variational.evaluation.heads import log_keeping_zeros
+from pdgl.engines.variational.evaluation.zeros import log_keeping_zeros
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Floats, Ints
 from pdgl.ir.errors import suggestion

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.distributions import Bernoulli, Categorical, Distribution
+from torch.distributions import Distribution
 
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
@@ -17,8 +17,7 @@ from pdgl.dsl.caches import Cache
 from pdgl.dsl.cpds import Cpd, Precedence
 from pdgl.dsl.scopes import End, Scope
 from pdgl.engines.replay.afresh import afresh
-from pdgl.engines.variational.evaluation.heads import log_keeping_zeros
-from pdgl.engines.variational.evaluation.zeros import exact_log_prob
+from pdgl.engines.variational.evaluation.zeros import log_by_state
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Ints
 from pdgl.ir.states import same_states, state_order
@@ -150,15 +149,7 @@ def logits_of(result: Any, count: int) -> Tensor:
     """A finite target's logits, from themselves or from a distribution over `count` positions."""
     if not isinstance(result, Distribution):
         return torch.as_tensor(result)
-    if isinstance(result, Categorical | Bernoulli) and result._param is vars(result).get("probs"):
-        probs = result.probs  # Torch's logits turn a probability of 0 into a small one.
-        is_pair = isinstance(result, Bernoulli)
-        return log_keeping_zeros(torch.stack([1 - probs, probs], -1) if is_pair else probs)
-    if isinstance(result, Categorical):
-        return result.logits
-    like = result.mean
-    positions = torch.arange(count).to(like).reshape(-1, *[1] * len(result.batch_shape))
-    return exact_log_prob(result, positions).movedim(0, -1)
+    return log_by_state(result, count, result.mean)
 
 
 def unfrozen(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:

@@ -15,7 +15,7 @@ from pdgl.dsl.cpds import Cpd, grid_of, reach_of
 from pdgl.dsl.literals import Written, WrittenTable, snapshot
 from pdgl.dsl.scopes import End, Scope
 from pdgl.dsl.tensors import as_array, as_tensor, is_live
-from pdgl.engines.variational.evaluation.heads import log_keeping_zeros
+from pdgl.engines.variational.evaluation.zeros import log_keeping_zeros
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Bools, Floats, Ints
 from pdgl.ir.checks import check_finite, check_table_size

@@ -1,11 +1,8 @@
 """Finite control as one step of a torch optimiser, with χ for its learning rate."""
 
 import math
-import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -18,6 +15,7 @@ from pdgl.ir import Error
 from pdgl.lir.bundles import bundled
 from pdgl.lir.parameters import Part
 from pdgl.lir.problem import Gradients, Problem
+from pdgl.lir.recipes import recipe_name, recipe_of
 
 _STAND_IN_FOR_ZERO = -1e4
 """A log whose exp is 0. Weight decay would turn −inf into NaN."""
@@ -26,29 +24,6 @@ _FEWEST_FUSED, _FUSED_TYPES = 10_000, (torch.float32, torch.float64)
 
 RESTORED = object()
 """It starts the key of a checkpoint's state, which waits for its optimiser to be made."""
-
-
-def recipe_of(optimizer: Any) -> Hashable:
-    """What identifies an optimiser, even one that a generator spells out anew at each step."""
-    if optimizer is not None and not callable(optimizer):
-        raise Error(
-            "optimizer takes a class such as torch.optim.Adam, or a functools.partial of one; "
-            f"it was given an instance of {type(optimizer).__name__}."
-        )
-    if isinstance(optimizer, partial):
-        return optimizer.func, repr(optimizer.args), repr(optimizer.keywords)
-    closure = getattr(optimizer, "__closure__", None)
-    return optimizer if closure else getattr(optimizer, "__code__", optimizer)
-
-
-def recipe_name(recipe: Any) -> str:
-    """What identifies it in another process."""
-    if isinstance(recipe, tuple):
-        return recipe_name(recipe[0]) + re.sub(" at 0x[0-9a-fA-F]+", "", "".join(recipe[1:]))
-    if isinstance(code := getattr(recipe, "__code__", recipe), CodeType):
-        numbers = [number for number in code.co_consts if isinstance(number, float)]
-        return f"{code.co_name}{code.co_names}{numbers}"
-    return getattr(recipe, "__name__", type(recipe).__name__)
 
 
 class Stepper:

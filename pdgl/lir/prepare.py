@@ -25,9 +25,9 @@ from pdgl.lir.control import Seen, check_separate, controlled, is_live
 from pdgl.lir.hidden import refuse_hidden
 from pdgl.lir.joining import joined
 from pdgl.lir.modules import Buffers
-from pdgl.lir.optimisers import recipe_of
 from pdgl.lir.parameters import Movable
 from pdgl.lir.problem import Problem
+from pdgl.lir.recipes import recipe_of
 from pdgl.lir.stride import StridingMove
 from pdgl.lir.succession import Succession, form_of
 from pdgl.lir.windows import Window, windowed

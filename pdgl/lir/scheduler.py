@@ -23,7 +23,7 @@ from pdgl.lir.checkpoints.keeper import Keeper, refuse_nested
 from pdgl.lir.distributed.agreement import start_alike
 from pdgl.lir.distributed.team import found_team
 from pdgl.lir.fingerprints.models import compiled_stamp
-from pdgl.lir.optimisers import recipe_of
+from pdgl.lir.recipes import recipe_of
 from pdgl.lir.runner import Runner
 from pdgl.lir.trace import Step, Trace
 from pdgl.show.progress import progress_bar

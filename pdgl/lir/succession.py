@@ -12,7 +12,7 @@ from pdgl.dsl.data import Data
 from pdgl.dsl.foci import Focus
 from pdgl.dsl.functions import Function
 from pdgl.dsl.layout import Layout
-from pdgl.lir.optimisers import recipe_of
+from pdgl.lir.recipes import recipe_of
 from pdgl.lir.stride import StridingMove
 
 _FORMS_KEPT = 8

@@ -19,10 +19,11 @@ from pdgl.engines.gaussian.outline import NotGaussian, Outline, check_confidence
 from pdgl.engines.gaussian.reading import Reading
 from pdgl.engines.gaussian.solution import GaussianSolution
 from pdgl.engines.interface import TOLERANCE, Sampling, Solution
+from pdgl.engines.recent import Recent
 from pdgl.engines.variational.certain import is_certain
 from pdgl.engines.variational.lowering.datasets import DataSet, data_sets
 from pdgl.engines.variational.lowering.survey import Survey
-from pdgl.engines.variational.plan import GeneralPlan, Recent, structure_of
+from pdgl.engines.variational.plan import GeneralPlan, structure_of
 from pdgl.ir import Arc, Error, Model, Rows
 from pdgl.ir.arrays import Bools, Ints
 from pdgl.ir.errors import listed

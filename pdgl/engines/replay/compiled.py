@@ -10,13 +10,14 @@ from torch.distributions import Distribution
 
 from pdgl.engines.interface import Compiling
 from pdgl.engines.progress import report
+from pdgl.engines.recent import Recent
 from pdgl.engines.replay.forms import Unrepeatable
+from pdgl.engines.replay.lines import Check, Line, Operation, Slot
 from pdgl.engines.replay.readings import Readings
 from pdgl.engines.replay.routine import Calls, Run
 from pdgl.engines.replay.script import Diverged, Script
-from pdgl.engines.replay.tape import Check, Line, Operation, Slot, Tape
+from pdgl.engines.replay.tape import Tape
 from pdgl.engines.seeds import seeded
-from pdgl.engines.variational.plan import Recent
 
 _OPTIONS: dict[str, Any] = {"fallback_random": True}
 """The draws are those that torch makes without compiling."""

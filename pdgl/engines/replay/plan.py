@@ -4,11 +4,11 @@ from functools import partial
 
 from pdgl.engines.derivation import Derivation
 from pdgl.engines.interface import TOLERANCE, Plan, Sampling, Solution
+from pdgl.engines.recent import Recent
 from pdgl.engines.replay.afresh import has_listener
 from pdgl.engines.replay.habit import Habit
 from pdgl.engines.replay.situations import situation
 from pdgl.engines.seeds import seeded
-from pdgl.engines.variational.plan import Recent
 from pdgl.ir import Model
 
 

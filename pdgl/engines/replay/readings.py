@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from pdgl.engines.replay.forms import form_of
+from pdgl.engines.replay.lines import MODEL, Fresh, Line
 from pdgl.engines.replay.script import Diverged
-from pdgl.engines.replay.tape import MODEL, Fresh, Line
 from pdgl.ir import Model
 
 

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from pdgl.engines.replay.afresh import Role, listening
 from pdgl.engines.replay.forms import form_of
+from pdgl.engines.replay.lines import Slot
 from pdgl.engines.replay.readings import Readings, is_reading
 from pdgl.engines.replay.script import Diverged, Script
-from pdgl.engines.replay.tape import Slot, Tape
+from pdgl.engines.replay.tape import Tape
 from pdgl.engines.seeds import generators
 
 _States = Sequence[Tensor]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pdgl.engines.replay.tape import Check, Fresh, Line, Operation, Same, Slot
+from pdgl.engines.replay.lines import Check, Fresh, Line, Operation, Same, Slot
 
 
 class Diverged(Exception):

@@ -8,7 +8,8 @@ from torch.distributions import Distribution
 
 from pdgl.engines.interface import Guides, Sampling
 from pdgl.engines.noise import is_cut
-from pdgl.engines.variational.plan import confidence_key
+from pdgl.engines.recent import confidence_key
+from pdgl.engines.replay.operations import autocasts
 from pdgl.ir import Factor, Model, Point, Rows, Table
 
 
@@ -43,8 +44,7 @@ def surroundings(guides: Guides) -> Hashable:
 
     A routine holds those that it uses, so their ids stay theirs.
     """
-    autocast = torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
-    found: list[Any] = [torch.get_default_dtype(), autocast, Distribution._validate_args]
+    found: list[Any] = [torch.get_default_dtype(), autocasts(), Distribution._validate_args]
     for guide in guides.values():
         if type(guide) is not dict:
             found += guide.is_new, id(guide.parameters), id(guide.centre), id(guide.barred)

@@ -1,9 +1,8 @@
 """A record of all that one solve asks of torch, and of the answers that its Python acted on."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,80 +12,17 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from pdgl.engines.replay.afresh import Role, listening
 from pdgl.engines.replay.forms import Unrepeatable, form_of
+from pdgl.engines.replay.lines import MODEL, Check, Fresh, Line, Operation, Same, Slot
+from pdgl.engines.replay.operations import (
+    READS,
+    RECASTS,
+    STATIC,
+    autocasts,
+    is_shaped_by_values,
+    name_of,
+)
 from pdgl.engines.seeds import generators
 from pdgl.ir import Model
-
-_STATIC = frozenset(
-    """shape size dim ndim ndimension numel nelement __len__ dtype device layout element_size
-    result_type is_floating_point is_complex is_cpu is_cuda is_meta is_sparse is_nested is_leaf
-    is_contiguous is_inference requires_grad promote_types _version _set_grad_enabled
-    __hash__""".split()  # noqa: SIM905
-)
-"""Questions whose answers follow from forms."""
-
-_READS = frozenset(["__bool__", "__int__", "__index__", "__float__", "item", "tolist"])
-
-_SHAPED_BY_VALUES = frozenset(
-    ["unique", "unique_consecutive", "nonzero", "argwhere", "masked_select", "bincount"]
-)
-_RECASTS = frozenset(
-    """to double float long type_as reshape view expand expand_as broadcast_to flatten detach
-    broadcast_tensors""".split()  # noqa: SIM905
-)
-"""They do nothing to a tensor whose form they leave as it is."""
-
-
-@dataclass(frozen=True)
-class Slot:
-    """It stands for a tensor, or as `MODEL` for the model."""
-
-    number: int
-
-
-MODEL = Slot(-1)
-
-
-class Operation(NamedTuple):
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
-    results: Slot | list[Slot] | None
-    is_followed: bool
-    """By autograd."""
-    draws: bool = False
-
-    def operands(self) -> Iterator[Slot]:
-        """The tensors whose numbers it reads."""
-        makes_new = _name(self.function).startswith("new_")
-        return slots_in([*self.arguments[makes_new:], *self.keywords.values()])
-
-
-class Fresh(NamedTuple):
-    """A call through `afresh`, whose result must have this form."""
-
-    role: Role
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
-    results: list[Slot]
-    form: Hashable
-    is_followed: bool
-
-
-class Check(NamedTuple):
-    """The tensor must hold these numbers, as `tolist` gives them."""
-
-    tensor: Slot
-    numbers: Any
-
-
-class Same(NamedTuple):
-    """Two slots must hold one tensor."""
-
-    first: Slot
-    second: Slot
-
-
-Line = Operation | Fresh | Check | Same
 
 
 class Tape(TorchFunctionMode):
@@ -105,7 +41,7 @@ class Tape(TorchFunctionMode):
         self._slots = WeakIdKeyDictionary()
         """For each tensor, its slot and whether it required a gradient when it was made."""
         self._count, self._is_paused = 0, False
-        self._autocast = _autocast()
+        self._autocast = autocasts()
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -158,7 +94,7 @@ class Tape(TorchFunctionMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if self._is_paused or self.obstacle or (name := _name(func)) in _STATIC:
+        if self._is_paused or self.obstacle or (name := name_of(func)) in STATIC:
             return func(*args, **kwargs)
         states = [each.get_state() for each in generators()]
         stated = self._try(self._stated, (tuple(args), list(kwargs.values())))
@@ -167,7 +103,7 @@ class Tape(TorchFunctionMode):
         if stated is not None:
             keywords = dict(zip(kwargs, stated[1], strict=True))
             operation = Operation(func, stated[0], keywords, None, torch.is_grad_enabled(), draws)
-            self._try(self._note, name, operation, args, result)
+            self._try(self._note, name, operation, args, kwargs, result)
         return result
 
     def _try(self, note: Callable[..., Any], *arguments: Any) -> Any:
@@ -202,12 +138,14 @@ class Tape(TorchFunctionMode):
         self.lines.append(Fresh(role, function, stated, slots, form, torch.is_grad_enabled()))
         self.lines += [Same(old, new) for old, new in zip(known, slots, strict=True) if old]
 
-    def _note(self, name: str, operation: Operation, operands: Sequence[Any], result: Any) -> None:
-        if _autocast() != self._autocast:
+    def _note(
+        self, name: str, operation: Operation, operands: Sequence[Any], keywords: Any, result: Any
+    ) -> None:
+        if autocasts() != self._autocast:
             raise Unrepeatable("a cpd turns on autocast")
-        if operation.keywords.get("generator") is not None:
+        if keywords.get("generator") is not None:
             raise Unrepeatable("a cpd draws from a generator of its own")
-        if name in _READS:
+        if name in READS:
             self.lines.append(Check(operation.arguments[0], operands[0].tolist()))
         elif name == "equal" and operands[0].shape == operands[1].shape:
             equal = torch.tensor(result)
@@ -216,7 +154,7 @@ class Tape(TorchFunctionMode):
         elif name == "__setitem__":
             self._new(operands[0], operation.arguments[0])
             self.lines.append(operation)
-        elif name == "requires_grad_" or _is_shaped_by_values(name, operands, operation.keywords):
+        elif name == "requires_grad_" or is_shaped_by_values(name, operands, keywords):
             raise Unrepeatable(f"it uses {name} in a way that depends on more than shapes")
         else:
             self._note_tensors(name, operation, operands, result)
@@ -227,7 +165,7 @@ class Tape(TorchFunctionMode):
         tensors = result if isinstance(result, tuple | list) else [result]
         if not (tensors and all(isinstance(tensor, Tensor) for tensor in tensors)):
             raise Unrepeatable(f"it takes numbers out of torch with {name}")
-        if name in _RECASTS and "copy" not in operation.keywords:
+        if name in RECASTS and "copy" not in operation.keywords:
             pairs = list(zip(tensors, operands, operation.arguments, strict=False))
             if all(_is_as_good(new, old) for new, old, _ in pairs):
                 for new, _, slot in pairs:
@@ -239,42 +177,10 @@ class Tape(TorchFunctionMode):
         self.lines.append(operation._replace(results=slots if tensors is result else slots[0]))
 
 
-def slots_in(value: Any) -> Iterator[Slot]:
-    if isinstance(value, Slot):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from slots_in(item)
-
-
-def _name(function: Any) -> str:
-    """A property goes by its own name, and not that of its getter."""
-    name = getattr(function, "__name__", "")
-    return function.__self__.__name__ if name == "__get__" else name
-
-
 def _is_as_good(new: Tensor, old: Tensor) -> bool:
     """To drop a node of the graph would change the order in which gradients are added up."""
     return new is old or (not old.requires_grad and form_of(new, []) == form_of(old, []))
 
 
-def _autocast() -> tuple[bool, bool]:
-    return torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
-
-
 def _equal(first: Tensor, second: Tensor) -> Tensor:
     return (first == second).all()
-
-
-def _is_shaped_by_values(name: str, operands: Sequence[Any], keywords: dict[str, Any]) -> bool:
-    if name == "__getitem__":
-        index = operands[1] if isinstance(operands[1], tuple) else [operands[1]]
-        bounds = [
-            end for part in index if isinstance(part, slice) for end in (part.start, part.stop)
-        ]
-        masks = (part.dtype is torch.bool for part in index if isinstance(part, Tensor))
-        return any(masks) or any(isinstance(end, Tensor) for end in bounds)
-    if name == "repeat_interleave":
-        return isinstance(keywords.get("repeats"), Slot) or isinstance(operands[:2][-1], Tensor)
-    is_bare = len(operands) + len(keywords) == 1
-    return name in _SHAPED_BY_VALUES or (is_bare and name in ("where", "one_hot"))

@@ -17,7 +17,6 @@ from torch import Tensor
 from pdgl.engines.interface import Belief, Cases, Learner, Solution
 from pdgl.engines.objective import Kind, bracket, by_row
 from pdgl.engines.variational.evaluation.cpds import Arcs
-from pdgl.engines.variational.evaluation.laws import blaming
 from pdgl.engines.variational.evaluation.values import Values, filled, side_by_side
 from pdgl.engines.variational.lowering.datasets import DataSet, rows_of
 from pdgl.engines.variational.lowering.members import Group, every, some
@@ -112,13 +111,7 @@ class CertainSolution:
     def _log(self, position: int) -> Tensor:
         """By [1, row, member]."""
         arc = self.model.arcs[position]
-        group, values = Group.whole(position, arc), self._values
-        if isinstance(arc.cpd, Potential):
-            log = self._arcs.log_potential(group, values.each(group.sources + group.targets))
-        else:
-            law = self._arcs.law(group, values.each(group.sources))
-            with blaming(arc.name):
-                log = law.log_prob(values.each(group.targets))
+        log = self._arcs.log_prob(Group.whole(position, arc), self._values)
         return filled(log, (1, len(self._masses), len(arc.slots)))
 
     @cached_property

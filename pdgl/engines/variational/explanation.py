@@ -17,10 +17,11 @@ from pdgl.engines.variational.lowering.program import Weight
 from pdgl.engines.variational.lowering.survey import Survey
 from pdgl.engines.variational.sampler import Sampler
 from pdgl.engines.variational.tables.exact import Exact
+from pdgl.ir import Model
 from pdgl.ir.arrays import Ints
 
 
-def of_exact(exact: Exact, model: Any) -> Derivation:
+def of_exact(exact: Exact, model: Model) -> Derivation:
     survey = exact.survey
     stated = by_definition(model, survey.constant | survey.observed.keys())
     sources = [

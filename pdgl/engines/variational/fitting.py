@@ -1,7 +1,7 @@
-"""Fit automatic guides and auxiliary models, to convergence or a step at a time."""
+"""Fit automatic guides and auxiliary models to convergence."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from pdgl.engines.progress import report
 from pdgl.engines.variational.evaluation.costs import Costs
 from pdgl.engines.variational.guides.categorical import FittedCategorical
 from pdgl.engines.variational.guides.fitted import Context, Fitted
+from pdgl.engines.variational.guides.learner import Learner
 from pdgl.ir import Error
 
 _ITERATIONS_IN_A_ROUND, _MOST_ROUNDS, _STALLED_ROUND = 40, 60, 100
@@ -93,33 +94,6 @@ def _is_overfitted(evaluate: Evaluate, context: Context, value: float) -> bool:
         return True
     nat = fresh.program.survey.share(())
     return not fresh.loss.item() - value <= nat + 3 * fresh.stderr()
-
-
-class Learner:
-    """See `pdgl.engines.interface.Learner`. `owners` has each fit's `Guide()` arc, or None."""
-
-    def __init__(
-        self, fits: Sequence[Fitted], owners: Sequence[int | None], context: Context
-    ) -> None:
-        self._fits, self._owners, self._context = fits, owners, context
-        self.parameters: Sequence[Tensor] = [found.parameters for found in fits]
-
-    def in_context(self, context: Context) -> "Learner":
-        return Learner(self._fits, self._owners, context)
-
-    def step(self, gradients: Sequence[Any], rates: Mapping[int, float]) -> float:
-        moving = [
-            row
-            for row in zip(self._fits, gradients, self._owners, strict=True)
-            if row[1] is not None
-        ]
-        if not all(math.isfinite(gradient.sum().item()) for _, gradient, _ in moving):
-            raise Error("The gradient in an automatic guide is infinite or NaN.")
-        distances = [
-            found.step(gradient, self._context, None if owner is None else rates.get(owner))
-            for found, gradient, owner in moving
-        ]
-        return max(distances, default=0.0)
 
 
 def _gradients(loss: Tensor, fits: Sequence[Fitted]) -> Sequence[Any]:

@@ -1,16 +1,16 @@
 """The entry point for models with real variables or functions, and for forced bounds."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import torch
 
 from pdgl.engines.derivation import Derivation
 from pdgl.engines.interface import TOLERANCE, Sampling, Solution
+from pdgl.engines.recent import Recent, confidence_key
 from pdgl.engines.variational.certain import CertainSolution, is_certain
 from pdgl.engines.variational.explanation import of_exact, of_program
 from pdgl.engines.variational.lowering.datasets import DataSet, data_sets
@@ -23,21 +23,7 @@ from pdgl.engines.variational.tables.exact import Exact
 from pdgl.engines.variational.tables.tabulation import Plans
 from pdgl.ir import Model
 
-_ROUTES_KEPT, _DRAWS_TO_CHECK_SUPPORTS = 8, 256
-
-
-Value = TypeVar("Value")
-
-
-class Recent(dict[Hashable, Value]):
-    """What was worked out for the last few structures."""
-
-    def recall(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        if key not in self:
-            if len(self) == _ROUTES_KEPT:
-                del self[next(iter(self))]
-            self[key] = compute()
-        return self[key]
+_DRAWS_TO_CHECK_SUPPORTS = 256
 
 
 class GeneralPlan:
@@ -132,12 +118,4 @@ def structure_of(model: Model, sets: list[DataSet]) -> Hashable:
         tuple(
             [(frozenset(data.partial), *data.part[1:], data.part.places is None) for data in sets]
         ),
-    )
-
-
-def confidence_key(confidence: object) -> Hashable:
-    return (
-        (confidence.shape, confidence.tobytes())
-        if isinstance(confidence, np.ndarray)
-        else confidence
     )

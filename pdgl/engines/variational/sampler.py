@@ -1,4 +1,4 @@
-"""One solve of a program: its guides, its noise, and how many draws to take."""
+"""One solve of a program: its guides, fitted where they need it, and its draws."""
 
 import math
 from contextlib import nullcontext, suppress
@@ -8,29 +8,24 @@ import torch
 from torch import Tensor
 
 from pdgl.engines.interface import Sampling
-from pdgl.engines.noise import all_rows
 from pdgl.engines.replay.afresh import afresh
 from pdgl.engines.seeds import seeded
+from pdgl.engines.variational.draw_counts import draw_count, paired
 from pdgl.engines.variational.evaluation.costs import Costs
 from pdgl.engines.variational.evaluation.cpds import Arcs
 from pdgl.engines.variational.evaluation.draws import Draws
-from pdgl.engines.variational.fitting import QUICK, ROUGH, THOROUGH, Effort, Learner, fit
+from pdgl.engines.variational.evaluation.values import like_or_double
+from pdgl.engines.variational.fitting import QUICK, ROUGH, THOROUGH, Effort, fit
 from pdgl.engines.variational.guides.categorical import FittedCategorical
 from pdgl.engines.variational.guides.fitted import Context, Fitted
 from pdgl.engines.variational.guides.gaussian import FittedGaussian
+from pdgl.engines.variational.guides.learner import Learner
 from pdgl.engines.variational.lowering.datasets import DataSet, data_sets, rows_of
 from pdgl.engines.variational.lowering.graph import Approximate
 from pdgl.engines.variational.lowering.program import Program
 from pdgl.engines.variational.lowering.shapes import Shape
 from pdgl.engines.variational.tables.tabulation import Plans
-from pdgl.ir import Error, LimitError, Model
-
-_BUDGETS = {"report": (8192, 2**16, 2**22), "settle": (512, 2**14, 2**20), "step": (8, 8, 2**12)}
-"""The most draws, the most over all rows and branches, and the most numbers in those."""
-
-_MOST_NUMBERS = 2**29
-_EFFORT_OF_COLLAPSING = 16
-"""A number in the finite engine costs about as much as this many in torch."""
+from pdgl.ir import Error, Model
 
 _REACHES_OF_STARTS, _FEW_DRAWS = (1, 1, 3, 3, 9, 9), 16
 
@@ -40,7 +35,7 @@ class Sampler:
         self, program: Program, model: Model, sets: list[DataSet], sampling: Sampling, plans: Plans
     ) -> None:
         self.program, self.model, self.sets = program, model, sets
-        self.sampling, self.plans, self.like = sampling, plans, Arcs(model).like
+        self.sampling, self.plans, self.like = sampling, plans, like_or_double(model.like)
         self.rows = len(rows_of(model, sets[0])[0].cells) if sets else 1
         self.fits = {shape: self._fit_of(shape) for shape in program.shapes}
         self.context = Context()
@@ -49,7 +44,7 @@ class Sampler:
 
     def solve(self, slopes: bool) -> tuple[Costs, Learner | None]:
         sampling, learner = self.sampling, self.prepare()
-        count = self.count(sampling.purpose, sampling.draws)
+        count = draw_count(self.program, self.rows, sampling.purpose, sampling.draws)
         context = replace(self.context, matched=sampling.purpose == "settle")
         with seeded(sampling.seed):
             draws = self.draws(context, count, slopes)
@@ -87,29 +82,6 @@ class Sampler:
         draws.take(self.program.graph.steps)
         return draws
 
-    def count(self, purpose: str, asked: int | None = None) -> int:
-        """The draws for each row."""
-        graph = self.program.graph
-        if not graph.is_sampled:
-            return 1
-        copies = all_rows(self.rows) * graph.branches
-        numbers = copies * graph.shaper.width
-        if asked is not None:
-            if asked * numbers > _MOST_NUMBERS:
-                raise LimitError(
-                    f"{asked:,} samples of this model need {asked * numbers:,} numbers, and the "
-                    f"limit is {_MOST_NUMBERS:,}. Take fewer samples, or use batches."
-                )
-            return asked
-        effort = _EFFORT_OF_COLLAPSING if graph.collapsed else 1
-        most, most_copies, most_numbers = _BUDGETS[purpose]
-        count = min(most, most_copies // copies, most_numbers // numbers // effort)
-        if purpose == "step":  # A score function needs a second draw for its baseline.
-            return max(1 if self.sets else count, 1 + graph.draws_finite)
-        if purpose == "report":
-            return max(count, 8 if graph.draws_shared else 2)
-        return self._even(count) if self.fits else max(1, count)
-
     def _fit_of(self, shape: Shape) -> Fitted:
         guides = self.sampling.guides
         if not isinstance(stored := guides.get(shape.key), Fitted):
@@ -130,7 +102,7 @@ class Sampler:
             found.parameters.requires_grad_(shape in shapes)
 
     def _fit(self, shapes: list[Shape]) -> None:
-        count, rough = self.count("settle"), self._even(_FEW_DRAWS)
+        count, rough = draw_count(self.program, self.rows, "settle"), paired(_FEW_DRAWS, self.fits)
         with torch.enable_grad(), seeded((self.sampling.seed or 0) + 1):
             if new := [shape for shape in shapes if self.fits[shape].is_new]:
                 self._start(new, min(count, rough), worthwhile=count >= 4 * rough)
@@ -166,10 +138,6 @@ class Sampler:
 
         self._track(shapes)
         return fit([self.fits[shape] for shape in shapes], evaluate, self.context, effort)
-
-    def _even(self, count: int) -> int:
-        """Enough draws to determine the guides, in antithetic pairs."""
-        return 2 * math.ceil(max(count, 8, *(shape.draws for shape in self.fits)) / 2)
 
 
 def _places(model: Model) -> Tensor:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from pdgl.engines.objective import Kind, bracket, by_row, log_ratio, times
 from pdgl.engines.replay.afresh import afresh
 from pdgl.engines.variational.evaluation.costs import Costs, counted
 from pdgl.engines.variational.evaluation.values import aligned, filled
-from pdgl.engines.variational.fitting import Learner
+from pdgl.engines.variational.guides.learner import Learner
 from pdgl.engines.variational.lowering.entropies import Entropy
 from pdgl.engines.variational.lowering.members import Member
 from pdgl.engines.variational.queries.estimates import regressed
@@ -23,6 +23,9 @@ from pdgl.engines.variational.sampler import Sampler
 from pdgl.engines.variational.tables.exact import Exact
 from pdgl.ir import Error, Factor, Rows, Table
 from pdgl.ir.arrays import Floats
+
+Statistic = Literal["divergence", "entropy"]
+"""Of a member: its KL, or its H(T|S)."""
 
 
 class VariationalSolution:
@@ -66,7 +69,7 @@ class VariationalSolution:
     def blame(self) -> dict[str, float]:
         inner = self.costs.inner.blame() if self.costs.inner else {}
         found = {arc.name: inner.get(arc.name, 0.0) for arc in self.model.arcs}
-        for member, divergence in self._parts(0):
+        for member, divergence in self._parts("divergence"):
             arc = self.model.arcs[member.arc]
             beta = np.asarray(arc.beta)
             beta = beta[..., member.place % beta.shape[-1]] if beta.ndim else beta
@@ -108,13 +111,13 @@ class VariationalSolution:
         return None
 
     def divergence(self, arc: int) -> Floats:
-        return self._by_member(arc, 0, "divergence")
+        return self._by_member(arc, "divergence")
 
     def entropy(self, arc: int) -> Floats:
         if isinstance(self.model.arcs[arc].cpd, Rows):
             mass = self.mass(arc) * (not self.program.survey.plate)
             return -(mass * log_ratio(mass, np.ones(1))).sum(keepdims=True)
-        found = self._by_member(arc, 1, "entropy")
+        found = self._by_member(arc, "entropy")
         if any(member.arc == arc for member in self.program.survey.stripped):
             found += GuidedBelief(self.sampler).stripped_entropy(arc)
         for member in self.program.graph.hard:
@@ -195,16 +198,18 @@ class VariationalSolution:
         surprise -= entropy
         return found * np.array([member.share for member in members]).reshape(-1, 1)
 
-    def _parts(self, which: int) -> Iterator[tuple[Member, Floats]]:
-        """What soft members have of the KL (0) or of H(T|S) (1), beyond the finite engine's."""
-        yield from zip(self.program.ledger.members, self._statistics[which], strict=True)
+    def _parts(self, statistic: Statistic) -> Iterator[tuple[Member, Floats]]:
+        """What soft members have of it in each row, beyond the finite engine's."""
+        divergences, entropies = self._statistics
+        found, sign = (entropies, 1) if statistic == "entropy" else (divergences, -1)
+        yield from zip(self.program.ledger.members, found, strict=True)
         for member, v in self.program.drawn_inside:
-            yield member, self._own(v) * (1 if which else -1)
+            yield member, self._own(v) * sign
 
-    def _by_member(self, arc: int, which: int, statistic: str) -> Floats:
+    def _by_member(self, arc: int, statistic: Statistic) -> Floats:
         own, rows = self.model.arcs[arc], self._mass.shape[1]
         found = np.zeros((rows, len(own.slots)))
-        for member, parts in self._parts(which):
+        for member, parts in self._parts(statistic):
             if member.arc == arc:
                 found[:, member.place] += parts
         inner = self.costs.inner.by_member(statistic, arc) if self.costs.inner else np.zeros(1)

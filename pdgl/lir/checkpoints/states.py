@@ -18,7 +18,8 @@ from pdgl.lir.averaging import RunningAverage
 from pdgl.lir.checkpoints.file import plain
 from pdgl.lir.fingerprints.digests import digest
 from pdgl.lir.moments import Moments
-from pdgl.lir.optimisers import RESTORED, recipe_name
+from pdgl.lir.optimisers import RESTORED
+from pdgl.lir.recipes import recipe_name
 
 State = dict[str, Any]
 

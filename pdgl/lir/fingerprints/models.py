@@ -21,7 +21,7 @@ from pdgl.dsl.layout import Layout
 from pdgl.dsl.pdg import PDG
 from pdgl.lir.fingerprints.code import FLOATS, SCALARS, Kinds, code_digest
 from pdgl.lir.fingerprints.digests import ARRAYS, digest
-from pdgl.lir.optimisers import recipe_name, recipe_of
+from pdgl.lir.recipes import recipe_name, recipe_of
 
 
 def arc_digests(layout: Layout, kinds: Kinds) -> dict[str, str]:

@@ -6,23 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import (
-    Bernoulli,
-    Categorical,
-    Distribution,
-    constraints,
-)
+from torch.distributions import Bernoulli, Categorical, Distribution, constraints
 
 from pdgl.engines.replay.afresh import afresh
-from pdgl.engines.variational.evaluation.heads import (
-    Certain,
-    Continuous,
-    Finite,
-    Head,
-    log_keeping_zeros,
-)
+from pdgl.engines.variational.evaluation.heads import Certain, Continuous, Finite, Head
 from pdgl.engines.variational.evaluation.values import Batch, Window, aligned, batch_of, filled
-from pdgl.engines.variational.evaluation.zeros import exact_log_prob
+from pdgl.engines.variational.evaluation.zeros import log_by_state
 from pdgl.ir import Computed, Error, Variable
 
 
@@ -120,21 +109,10 @@ class Call:
         """The log-probabilities of a distribution over the positions of a variable's states."""
         count, what = len(target.states), f"a distribution over the states of {target.name}"
         if isinstance(result, Categorical | Bernoulli):
-            # Torch's logits turn a probability of 0 into a small one.
-            from_probs = result._param is vars(result).get("probs")
-            if isinstance(result, Categorical):
-                log = log_keeping_zeros(result.probs) if from_probs else result.logits
-            elif from_probs:
-                log = log_keeping_zeros(torch.stack([1 - result.probs, result.probs], -1))
-            else:
-                log = torch.nn.functional.logsigmoid(
-                    torch.stack([-result.logits, result.logits], -1)
-                )
-            return self.tensor(log, (count,), what)
+            return self.tensor(log_by_state(result, count, self.like), (count,), what)
         if result.event_shape or not result.support.is_discrete:
             raise Error(f"{self.name} must return {what}, such as a Categorical, not {result}.")
-        states = torch.arange(count).to(self.like).reshape(-1, *[1] * len(result.batch_shape))
-        log = self.tensor(exact_log_prob(result, states).movedim(0, -1), (count,), what)
+        log = self.tensor(log_by_state(result, count, self.like), (count,), what)
         if (log.logsumexp(3).abs() > 1e-4).any():
             raise Error(f"{self.name} puts mass beyond the {count} states of {target.name}.")
         return log

@@ -12,9 +12,9 @@ from torch import Tensor
 from pdgl.engines.interface import TOLERANCE
 from pdgl.engines.replay.afresh import afresh
 from pdgl.engines.variational.evaluation import counting
-from pdgl.engines.variational.evaluation.draws import Draws
+from pdgl.engines.variational.evaluation.draws import Draws, Surprise
 from pdgl.engines.variational.evaluation.heads import Continuous
-from pdgl.engines.variational.evaluation.laws import Product, blaming
+from pdgl.engines.variational.evaluation.laws import blaming
 from pdgl.engines.variational.evaluation.values import Values, aligned, filled, side_by_side, tiled
 from pdgl.engines.variational.guides.categorical import FittedCategorical
 from pdgl.engines.variational.guides.gaussian import FittedGaussian
@@ -23,7 +23,7 @@ from pdgl.engines.variational.lowering.entropies import Entropy
 from pdgl.engines.variational.lowering.program import Cost, Program, Weight
 from pdgl.engines.variational.tables.collapsing import collapsed
 from pdgl.engines.variational.tables.tabulation import Plans, Tabulated
-from pdgl.ir import Error, Potential
+from pdgl.ir import Error
 from pdgl.ir.arrays import Ints
 
 _MOST_UNSUMMED, _MOST_CHAINED = 16, 4
@@ -145,28 +145,32 @@ class Costs:
         self._weights += [weight * members] if term.shape[2] == 1 else [weight] * term.shape[2]
 
     def _add_surprise(self, cost: Cost) -> None:
-        group, values, arc = cost.group, self.draws.values, self.arcs.model.arcs[cost.group.arc]
-        sources, closed = values.each(group.sources), None
-        if isinstance(arc.cpd, Potential):
-            log = self.arcs.log_potential(group, sources + values.each(group.targets))
-        else:
-            law = self.arcs.law(group, sources)
-            with blaming(arc.name):
-                if cost.partner in self.draws.heads and isinstance(law, Product):
-                    assert isinstance(law.heads[0], Continuous)
-                    closed = self.draws.heads[cost.partner].divergence(law.heads[0])
-                log = law.log_prob(values.each(group.targets)) if closed is None else closed
-        if closed is not None:  # E[−log p] = KL + H.
+        group, values = cost.group, self.draws.values
+        log, is_closed = self._log_or_divergence(cost)
+        if is_closed:  # E[−log p] = KL + H.
             key = group.targets[0].tobytes()
             self._regained[key] = self._regained.get(key, 0.0) + cost.weight
         if (claims := self.arcs.claims(group, values)) is not None:
             claims, log = aligned(claims, log)
             log = torch.where(claims, log, 0.0)
-        self._add(log, -cost.weight if closed is None else cost.weight, len(group.places))
+        self._add(log, cost.weight if is_closed else -cost.weight, len(group.places))
         self._logs.append(log)
-        self.closed.append(closed is not None)
+        self.closed.append(is_closed)
 
-    def _add_entropy(self, variables: Ints, source: object) -> None:
+    def _log_or_divergence(self, cost: Cost) -> tuple[Tensor, bool]:
+        """The KL from the cost's partner if it has a closed form, or else log p; and which."""
+        group, values = cost.group, self.draws.values
+        if cost.partner not in self.draws.heads:
+            return self.arcs.log_prob(group, values), False
+        law = self.arcs.law(group, values.each(group.sources))
+        with blaming(self.arcs.model.arcs[group.arc].name):
+            head = law.head([])
+            assert isinstance(head, Continuous)
+            if (divergence := self.draws.heads[cost.partner].divergence(head)) is not None:
+                return divergence, True
+            return law.log_prob(values.each(group.targets)), False
+
+    def _add_entropy(self, variables: Ints, source: Surprise) -> None:
         weight, needed = self.program.entropy_weight(variables)
         if (regained := self._regained.get(variables.tobytes())) is not None:
             weight, needed = weight + regained, True
@@ -174,9 +178,10 @@ class Costs:
             return
         idle = isinstance(weight, float) and not weight
         with torch.no_grad() if idle else nullcontext(), blaming(self.program.drawer(variables[0])):
-            entropy = source if isinstance(source, Tensor) else source.entropy()  # type: ignore[attr-defined]
+            entropy = source if isinstance(source, Tensor) else source.entropy()
             if entropy is None:
-                entropy = -source.log_prob(self.draws.values[variables])  # type: ignore[attr-defined]
+                assert isinstance(source, Continuous)
+                entropy = -source.log_prob(self.draws.values[variables])
         self._add(entropy, weight, len(variables))
         self.entropies.append((variables, entropy))
 
@@ -223,12 +228,8 @@ class Costs:
         rows = self.inner.solution.rows()
         assert rows is not None
         infinite = self.inner.solution.value == math.inf
-        self._add(
-            mass.new_tensor(rows + (math.inf if infinite else 0), dtype=torch.float64).reshape(
-                mass.shape
-            ),
-            1.0,
-        )
+        by_row = mass.new_tensor(rows + (math.inf if infinite else 0), dtype=torch.float64)
+        self._add(by_row.reshape(mass.shape), 1.0)
         return self.inner.gradient()
 
     def _sum(self) -> Tensor:

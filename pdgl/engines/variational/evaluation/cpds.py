@@ -11,11 +11,11 @@ from torch import Tensor
 from pdgl.engines.replay.afresh import Role, afresh
 from pdgl.engines.variational.evaluation.heads import Certain, Continuous
 from pdgl.engines.variational.evaluation.laws import Law, blaming, law_of, log_potential, table_law
-from pdgl.engines.variational.evaluation.values import Values, Window
+from pdgl.engines.variational.evaluation.values import Values, Window, like_or_double
 from pdgl.engines.variational.lowering.datasets import DataSet, rows_of
 from pdgl.engines.variational.lowering.members import Group
 from pdgl.engines.variational.lowering.survey import Survey
-from pdgl.ir import Computed, Error, Factor, Model, Point, Rows, Table
+from pdgl.ir import Computed, Error, Factor, Model, Point, Potential, Rows, Table
 from pdgl.ir.arrays import Ints
 from pdgl.ir.cpds import row_masses
 
@@ -25,7 +25,7 @@ class Arcs:
 
     def __init__(self, model: Model, slopes: bool = False) -> None:
         self.model, self._slopes = model, slopes
-        self.like = torch.zeros((), dtype=torch.float64) if model.like is None else model.like
+        self.like = like_or_double(model.like)
         self.leaves: dict[int, Tensor] = {}
 
     def tensor(self, numbers: object) -> Tensor:
@@ -97,6 +97,15 @@ class Arcs:
         assert isinstance(arc.cpd, Computed)
         with blaming(arc.name):
             return log_potential(arc.cpd, arc.name, scope, self.like, self._window(group))
+
+    def log_prob(self, group: Group, values: Values) -> Tensor:
+        """log p(targets | sources), or the log potential, at these values."""
+        arc = self.model.arcs[group.arc]
+        if isinstance(arc.cpd, Potential):
+            return self.log_potential(group, values.each(group.sources + group.targets))
+        law = self.law(group, values.each(group.sources))
+        with blaming(arc.name):
+            return law.log_prob(values.each(group.targets))
 
     def _window(self, group: Group) -> Window | None:
         """A function that is not flat takes all its members at once, even where few are wanted."""

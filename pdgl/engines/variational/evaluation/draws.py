@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -34,12 +33,16 @@ from pdgl.ir.arrays import Ints
 
 Fits = Mapping[Shape, Fitted]
 
+Surprise = Tensor | Finite | Continuous
+"""−log q of the values of like variables, or the head that can work that out."""
+
 
 class Draws:
     """`count` draws for each row, each split into a branch for every enumerated joint state.
 
     `weights` has each branch's probability, by [draw, row, 1]. `scores` has the log-probabilities
-    of the draws that no gradient passes through.
+    of the draws that no gradient passes through. The export to Pyro overrides `draw`, `checked`
+    and `settle`.
     """
 
     def __init__(
@@ -64,8 +67,7 @@ class Draws:
         self.scores: list[Tensor] = []
         self.heads: dict[int, Continuous] = {}
         """By step, the distribution of a lone real target."""
-        self.surprises: list[tuple[Ints, Any]] = []
-        """For like variables, −log q of their values, or the head that can work that out."""
+        self.surprises: list[tuple[Ints, Surprise]] = []
 
     def observe(self, rows: Tensor | None = None) -> None:
         """Set all that points and the first data set decide, in these `rows` or in all."""

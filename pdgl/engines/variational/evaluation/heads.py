@@ -171,9 +171,3 @@ def _elementwise(distribution: Distribution) -> Distribution:
     while isinstance(distribution, Independent):
         distribution = distribution.base_dist
     return distribution
-
-
-def log_keeping_zeros(values: Tensor) -> Tensor:
-    """log(values), whose gradient at a zero is 0 instead of NaN."""
-    positive = values != 0
-    return torch.where(positive, torch.where(positive, values, 1.0).log(), -math.inf)

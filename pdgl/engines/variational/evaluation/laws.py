@@ -16,14 +16,15 @@ from torch.distributions import (
 )
 
 from pdgl.engines.variational.evaluation.calls import Call
-from pdgl.engines.variational.evaluation.heads import (
-    Continuous,
-    Finite,
-    Head,
-    at_states,
-    log_keeping_zeros,
+from pdgl.engines.variational.evaluation.heads import Continuous, Finite, Head, at_states
+from pdgl.engines.variational.evaluation.values import (
+    Window,
+    aligned,
+    batch_of,
+    filled,
+    like_or_double,
 )
-from pdgl.engines.variational.evaluation.values import Window, aligned, batch_of, filled
+from pdgl.engines.variational.evaluation.zeros import log_keeping_zeros
 from pdgl.ir import Computed, Deterministic, Error, Potential, Space, Variable
 from pdgl.ir.errors import listed
 
@@ -173,7 +174,7 @@ def log_probability(
     like: Tensor | None,
 ) -> Tensor:
     """log p(targets | sources), or the log potential. `variables` are the sources, then targets."""
-    like = torch.zeros((), dtype=torch.float64) if like is None else like
+    like = like_or_double(like)
     with blaming(name):
         if isinstance(cpd, Potential):
             return log_potential(cpd, name, [*sources, *targets], like)

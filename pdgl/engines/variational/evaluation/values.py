@@ -19,6 +19,11 @@ Recipes = dict[bytes, tuple[list[tuple[int, Tensor | None]], Tensor | None]]
 """For some variables: the blocks that hold them, their places there, and their order."""
 
 
+def like_or_double(like: Tensor | None) -> Tensor:
+    """The type and device of values. A model that holds no tensor computes in float64."""
+    return torch.zeros((), dtype=torch.float64) if like is None else like
+
+
 def tiled(value: Tensor, draws: int) -> Tensor:
     """`value`, able to broadcast against a draw axis of this length."""
     if not 1 < value.shape[0] < draws:

@@ -5,6 +5,25 @@ import math
 import torch
 from torch import Tensor
 from torch import distributions as dist
+from torch.nn.functional import logsigmoid
+
+
+def log_keeping_zeros(values: Tensor) -> Tensor:
+    """log(values), whose gradient at a zero is 0 instead of NaN."""
+    positive = values != 0
+    return torch.where(positive, torch.where(positive, values, 1.0).log(), -math.inf)
+
+
+def log_by_state(distribution: dist.Distribution, count: int, like: Tensor) -> Tensor:
+    """The log-probabilities of the positions 0 … count − 1, along a last axis. A Categorical or a
+    Bernoulli gives as many as it has."""
+    if not isinstance(distribution, dist.Categorical | dist.Bernoulli):
+        positions = torch.arange(count).to(like).reshape(-1, *[1] * len(distribution.batch_shape))
+        return exact_log_prob(distribution, positions).movedim(0, -1)
+    stated, is_pair = distribution._param, isinstance(distribution, dist.Bernoulli)
+    if stated is vars(distribution).get("probs"):
+        return log_keeping_zeros(torch.stack([1 - stated, stated], -1) if is_pair else stated)
+    return logsigmoid(torch.stack([-stated, stated], -1)) if is_pair else stated
 
 
 def exact_log_prob(distribution: dist.Distribution, value: Tensor) -> Tensor:

@@ -202,8 +202,7 @@ class FittedGaussian(Fitted):
         """loc, the log of the scale, A and B·f."""
         features = [features_of(v, value) for v, value in zip(self.inputs, inputs, strict=True)]
         centred = self._centred(features, context) if features else None
-        size, rows = self.size, self.rows(context)
-        parameters = self.parameters if isinstance(rows, slice) else self.parameters[rows]
+        size, parameters = self.size, self.at_hand(context)
         loc, log_scale, links = parameters.split_with_sizes([size, size, self.links.shape[1]], 1)
         coupling = pull = None
         if self.links.numel():

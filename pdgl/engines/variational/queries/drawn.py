@@ -70,9 +70,7 @@ class VariationalBelief:
         for group in grouped([member for member in members if member.arc == arc]):
             values, _ = self._population
             with torch.no_grad():
-                log = self.arcs.law(group, values.each(group.sources)).log_prob(
-                    values.each(group.targets)
-                )
+                log = self.arcs.log_prob(group, values)
             found[group.places] = -group.share * log.double().mean((0, 1)).numpy(force=True)
         return found
 
