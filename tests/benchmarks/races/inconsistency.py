@@ -1,13 +1,13 @@
 """The inconsistency of the reference families, beside Clarabel on the same junction tree.
 
 pdgl's time is one `inconsistency(m)`: lowering, planning, solving and certifying to 1e-6.
-Clarabel's is its solver alone, without building its matrices. It has no warm start. It stops at its
-default tolerance of 1e-8, and the first race also shows it stopping at 1e-6, which proves no bound.
+Clarabel's is its solver alone, without building its matrices. It has no warm start. It keeps its
+default tolerance of 1e-8, since at 1e-6 its values are off by far more than 1e-6.
 """
 
 import itertools
-import time
 from functools import partial
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -86,9 +86,10 @@ def changed_models(clock):
 
 
 def conic(problem, clock):
-    wall, own = time.perf_counter(), clock.now()
-    answer = reference("conic").solve(problem)
-    clock.record(answer.solver_seconds * (clock.now() - own) / (time.perf_counter() - wall))
+    module = reference("conic")
+    with patch.object(module, "time", SimpleNamespace(perf_counter=clock.now)):
+        answer = module.solve(problem)
+    clock.record(answer.solver_seconds)
     return answer.value
 
 
@@ -103,28 +104,14 @@ def clarabel(cases, changing, clock):
         yield [conic(problem, clock) for problem in problems]
 
 
-def loose_clarabel(clock):
-    module = reference("conic").clarabel
-    settings = module.DefaultSettings()
-    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-6
-    with patch.object(module, "DefaultSettings", lambda: settings):
-        yield from clarabel(USUAL, False, clock)
-
-
-def against_clarabel(work, target, ours, cases, changing=False, **more):
+def against_clarabel(work, target, ours, cases, changing=False):
     # Where Clarabel stops short of its own tolerance, it vouches only for this one.
     theirs = partial(clarabel, cases, changing)
-    return Race(work, "Clarabel", target, ours, theirs, tolerance=5e-5, rounds=3, floor=2, **more)
+    return Race(work, "Clarabel", target, ours, theirs, tolerance=5e-5, rounds=5, floor=2)
 
 
 RACES = [
-    against_clarabel(
-        "Inconsistency of a new model",
-        20,
-        partial(new_models, USUAL),
-        USUAL,
-        others={"Clarabel at 1e-6": loose_clarabel},
-    ),
+    against_clarabel("Inconsistency of a new model", 20, partial(new_models, USUAL), USUAL),
     against_clarabel("The same, on 40 tangles at γ = 0", 2, partial(new_models, TANGLES), TANGLES),
     against_clarabel(
         "The same after a small change of every table", 50, changed_models, USUAL, True
