@@ -1,4 +1,8 @@
-"""A MkDocs hook. Pages link to the repository's files, as a git host wants; each gets a page."""
+"""A MkDocs hook for pages that are written for a git host.
+
+Each file of the repository that they link to gets a page. In code, a bar loses the backslash that
+a git host needs in a table.
+"""
 
 import re
 from pathlib import Path
@@ -26,4 +30,5 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, page, **_):
+    markdown = re.sub(r"`[^`\n]+`", lambda code: code[0].replace(r"\|", "|"), markdown)
     return markdown if page.file.generated_by else LINK_OUT.sub(r"](source/\1.md)", markdown)
