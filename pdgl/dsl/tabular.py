@@ -120,13 +120,13 @@ class Tabular(Cpd):
         return self._as_logs(self._numbers(self.stored()), index)
 
     def _numbers(self, stored: Tensor) -> Floats:
-        """`as_array`. `memo.view` is left as that array if it shares the tensor's memory."""
-        memo = self.memo
-        view = memo.view
+        """`as_array`. `memo.view` is left as that array if it is the tensor's memory, in order."""
+        memo, in_order = self.memo, stored.is_contiguous()
+        view = memo.view if in_order else None
         if view is None or stored.data_ptr() != memo.address or view.shape != stored.shape:
             view = as_array(stored)
-            shares_memory = stored.dtype is torch.float64 and stored.is_cpu
-            memo.view, memo.address = view if shares_memory else None, stored.data_ptr()
+            can_keep = in_order and stored.dtype is torch.float64 and stored.is_cpu
+            memo.view, memo.address = view if can_keep else None, stored.data_ptr()
         return view
 
     def _as_logs(self, numbers: Floats, index: tuple[Any, ...]) -> Floats:
@@ -203,7 +203,7 @@ class Tabular(Cpd):
         """Replace the logs in `slots`, and no others."""
         parameter = self.parameter()
         view = self._numbers(parameter)
-        if view is self.memo.view and view.flags.c_contiguous:
+        if view is self.memo.view:
             view.reshape(-1, *self.sizes)[slots] = logs
             increment_version(parameter)
             return

@@ -160,6 +160,14 @@ def test_every_way_of_editing_a_tensor_is_seen():
     assert value(model) == pytest.approx(-5)
 
 
+def test_a_table_that_is_transposed_where_it_lies_is_read_afresh():
+    f = Factor(log=[[0.0, 1.0], [2.0, 3.0]])
+    model = Point("lo") >> A >> f >> Var("C", 2) << Point(1)
+    for expected in -1, -2, -1:
+        assert value(model) == pytest.approx(expected)
+        f.log.data = f.log.data.T
+
+
 def test_a_table_that_was_broken_is_named():
     model = Table(name="p") >> A
     model["p"].logits.fill_(np.nan)
