@@ -42,8 +42,11 @@ class Batch:
         return self._size if stream is None else len(stream.at(self.done())[0][1])
 
     def done(self) -> int:
-        """How many batches have gone by."""
-        return max([buffers["batches_done"].item() for buffers in self._buffers])
+        """How many batches have gone by. Parts catch up here with one that was advanced alone."""
+        counts = [buffers["batches_done"].item() for buffers in self._buffers]
+        if counts.count(done := max(counts)) < len(counts):
+            self._set_done(done)
+        return done
 
     def rows(self) -> Ints:
         """The numbers of the rows at hand. A loader's have none, and count from 0."""
@@ -83,7 +86,9 @@ class Batch:
         return 1.0 if weights is None else float(weights[self.rows()].mean() / weights.mean())
 
     def advance(self) -> None:
-        done = self.done() + 1
+        self._set_done(self.done() + 1)
+
+    def _set_done(self, done: int) -> None:
         for buffers in self._buffers:
             buffers["batches_done"].fill_(done)
 

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from typing import Any
+from weakref import WeakKeyDictionary
 
 
 class Cache(OrderedDict[Any, Any]):
@@ -12,3 +13,13 @@ class Cache(OrderedDict[Any, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, ()
+
+
+class WeakCache(WeakKeyDictionary[Any, Any]):
+    """A cache whose entries last only as long as their keys."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WeakCache, ()
+
+    def __deepcopy__(self, memo: Any) -> "WeakCache":
+        return WeakCache()

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.arguments import is_count
-from pdgl.dsl.caches import Cache
+from pdgl.dsl.caches import WeakCache
 from pdgl.dsl.cells import Column, Dataset, columns_of, encode, row_count
 from pdgl.dsl.cpds import Cpd, Precedence
 from pdgl.dsl.loaders import Stream, read_batch
@@ -86,7 +86,7 @@ class Data(Cpd):
         self.index = Var(index.name if isinstance(index, Var) else index, self.count)
         self.register_buffer("batches_done", torch.tensor(0))
         self._keep_weights(numbers)
-        self._at_hand = Cache()
+        self._at_hand = WeakCache()
         self._from_tensors = False
         for i, (heading, values) in enumerate(self.columns):
             if isinstance(values, Tensor):
@@ -126,7 +126,8 @@ class Data(Cpd):
         blocks, targets = self._blocks(), scope.variables[1:]
         if self.stream is not None:
             arc = arc.but(reading=_Reading(targets, scope.arrays))
-            return arc.but(observed=replace(self._loaded(arc, self.stream), reals=()))
+            first = self._read(arc, self.stream.at(int(self.batches_done)), self.stream.like)
+            return arc.but(observed=replace(first, reals=()))
         if not any(target.space for target in targets):
             return arc.but(observed=ir.Rows(encode(arc.name, blocks, targets), weights, self.plate))
         cuts = cuts_of(arc.name, blocks, targets, scope.arrays)
@@ -146,19 +147,19 @@ class Data(Cpd):
         rows = slice(None) if batch is None else batch.window()
         weights = None if self.weights is None else as_array(self.weights)[rows]
         tensors: list[Any] = [self._buffers[kept.buffer] for kept in arc.reading or ()]
-        key = whole, batch is None
+        made, key = self._made_for(arc), batch is None
         stamp: list[Any] = [
             rows if isinstance(rows, slice) else rows.tobytes(),
             None if weights is None else weights.tobytes(),
             *map(_stamp, tensors),
         ]
-        if key not in self._at_hand or self._at_hand[key][0] != stamp:
+        if key not in made or made[key][0] != stamp:
             if weights is not None:
                 weights = weights.copy()
                 _check_weights(weights, arc.name, is_batch=batch is not None)
-            made = self._rows(arc, rows, weights, batch.part() if batch else None)
-            self._at_hand[key] = stamp, made, tensors  # The tensors, so that their ids stay theirs.
-        return self._at_hand[key][1]
+            lowered = self._rows(arc, rows, weights, batch.part() if batch else None)
+            made[key] = stamp, lowered, tensors  # The tensors, so that their ids stay theirs.
+        return made[key][1]
 
     def rows_in(self, arc: Arc, window: slice) -> ir.Rows:
         """Some rows of data that has no weights, whichever are at hand."""
@@ -204,6 +205,12 @@ class Data(Cpd):
     def extra_repr(self) -> str:
         return ", ".join(filter(None, [f"{self.count} rows", super().extra_repr()]))
 
+    def _made_for(self, arc: Arc) -> dict[Any, Any]:
+        """What `lower` last gave for the copies of `arc`. It goes when the last of them does."""
+        if (made := self._at_hand.get(arc.observed)) is None:
+            made = self._at_hand[arc.observed] = {}
+        return made
+
     def _rows(
         self, arc: Arc, rows: slice | Ints, weights: Floats | None, part: ir.Part | None
     ) -> ir.Rows:
@@ -217,12 +224,13 @@ class Data(Cpd):
     def _loaded(self, arc: Arc, stream: Stream) -> ir.Rows:
         """The loader's batch at hand."""
         blocks, orders = stream.at(int(self.batches_done)), (arc.orders or [None])[1:]
-        key = arc.origin, *(o.tobytes() if isinstance(o, np.ndarray) else None for o in orders)
-        known = self._at_hand.get(key)
+        key = tuple([o.tobytes() if isinstance(o, np.ndarray) else None for o in orders])
+        made = self._made_for(arc)
+        known = made.get(key)
         if known is None or known[0] is not blocks or known[1] is not stream.like:
             part = ir.Part(None, self.count, float(self.count))
             known = blocks, stream.like, replace(self._read(arc, blocks, stream.like), part=part)
-            self._at_hand[key] = known
+            made[key] = known
         return known[2]
 
     def _read(self, arc: Arc, blocks: list[Column], like: Tensor) -> ir.Rows:

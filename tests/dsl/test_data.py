@@ -1,14 +1,17 @@
 """Rows of data: spellings, missing cells, weights, batches and plates."""
 
+import gc
 import math
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from dsl.helpers import array, value
+from torch.utils.data import DataLoader
 
-from pdgl import PDG, Data, Points, Table, Var, hard, inconsistency
+from pdgl import PDG, Data, Points, Real, Table, Var, hard, inconsistency
 
 A, B = Var("A", ["lo", "hi"]), Var("B", ["off", "on"])
 JOINT = np.array([[0.27, 0.03], [0.14, 0.56]])
@@ -69,12 +72,36 @@ def test_batches_wrap_round_and_stay_lined_up():
     xs, ys = Data([0, 1, 1], batch=2), Data([1, 0, 1])
     model, losses = network() + (xs >> A) + (ys >> B), -np.log([0.03, 0.14, 0.56])
     found = []
-    for advanced in [xs], [ys, ys], []:
+    for advanced in [xs], [ys], []:
         found.append(value(model))
         for data in advanced:
             data.advance()
     assert found == pytest.approx([losses[rows].mean() for rows in ([0, 1], [2, 0], [1, 2])])
     assert len(model.to_ir().arcs[-1].cpd.cells) == 3
+
+
+def test_advancing_all_the_data_that_lines_up_moves_on_one_batch():
+    xs, ys = Data([0, 1, 1], batch=1), Data([1, 0, 1])
+    model = network() + (xs >> A) + (ys >> B)
+    xs.advance()
+    ys.advance()
+    assert value(model) == pytest.approx(-math.log(0.14))
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+def test_data_holds_nothing_for_models_that_are_gone(loaded):
+    rows = torch.zeros(50_000)
+    data, model = Data(DataLoader([rows], None) if loaded else rows), None
+    tracemalloc.start()
+    try:
+        for _ in range(20):
+            model = data >> Real("X")
+        gc.collect()
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert len(model.arcs) == 1
+    assert held < 5 * rows.nbytes
 
 
 def test_a_table_over_the_rows_follows_the_batch():
