@@ -24,7 +24,7 @@ def dot_text(graph: Graph, scale: Scale, notes: Sequence[str]) -> str:
         dot.graph_attr.update(label=_label(notes), fontsize=10)
     for i, box in enumerate(graph.boxes):
         fill, edge, ink = style.box_colours(box)
-        label = _label([box.name, *style.box_notes(box)])
+        label = _label([style.shortened(box.name), *style.box_notes(box)])
         shape = {"shape": "ellipse"} if box.is_real else {}
         shape |= {"peripheries": "2"} if box.count > 1 else {}
         dot.add_node(f"v{i}", label=label, fillcolor=fill, color=edge, fontcolor=ink, **shape)
