@@ -4,6 +4,7 @@ Its rows are read many batches ahead, as views of the data, and the engine rerun
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -22,14 +23,19 @@ from pdgl.lir.problem import Gradients, Problem
 from pdgl.lir.step import Move, teach_guides
 from pdgl.lir.trace import Outcome, Solved
 
-_BATCHES_AHEAD, _LONGEST_WAIT = 256, 256
+_BATCHES_AHEAD, _NUMBERS_AHEAD = 256, 2**22
+"""Rows are copied where they need another type or device."""
+
+_LONGEST_WAIT = 256
 
 
 class Stride:
-    """What the engine is to be fed, for as long as the model `is_unchanged`."""
+    """What the engine is to be fed and what moves, for as long as the model `is_unchanged`."""
 
-    def __init__(self, problem: Problem, rerun: Rerun) -> None:
-        self.rerun, self._selection = rerun, problem.selection
+    def __init__(self, problem: Problem, steppers: list[Stepper], rerun: Rerun) -> None:
+        self.rerun, self.steppers, self._selection = rerun, steppers, problem.selection
+        self.followed, self.parts = problem.followed(), [*problem.finite, *problem.learnt]
+        self.leaves = [part.parameter() for part in self.parts]
         self._batch = problem.batches[0] if problem.batches else None
         self._model = self._selection.lower()
         arcs = list(zip(self._selection.arcs, self._model.arcs, strict=True))
@@ -58,12 +64,17 @@ class Stride:
             and self._stamp == self._present_stamp()
             and self._selection.layout.like() is self._model.like
             and (not self._tables or all(arc.lower() is known for arc, known in self._tables))
+            and all(map(Stepper.is_current, self.steppers))
         )
 
     def _read_ahead(self) -> Sequence[Any] | None:
         if self._batch is None:
             return self.rerun.feeds(self._model, None)
-        if (window := self._batch.ahead(_BATCHES_AHEAD)) is None:
+        data = (arc.cpd for arc in self._model.arcs if isinstance(arc.cpd, ir.Rows))
+        numbers = sum(rows.cells.size + sum(r.values.numel() for r in rows.reals) for rows in data)
+        if (
+            window := self._batch.ahead(min(_BATCHES_AHEAD, 1 + _NUMBERS_AHEAD // numbers))
+        ) is None:
             return None
         arcs = [
             replace(known, cpd=arc.cpd.rows_in(arc, window)) if isinstance(arc.cpd, Data) else known
@@ -98,9 +109,7 @@ class StridingMove(Move):
     _wait = _patience = 0
 
     def take(self, seed: int) -> Outcome:
-        if self._stride is not None and not (
-            self._stride.is_unchanged() and all(map(Stepper.is_current, self._own_steppers))
-        ):
+        if self._stride is not None and not self._stride.is_unchanged():
             self._stride = None
         return self.take_unseen(seed)
 
@@ -108,16 +117,14 @@ class StridingMove(Move):
         """The same, where nothing has happened since its last step."""
         if (stride := self._stride) is None or not stride.serves(self.problems[0]):
             return self._take_in_full(seed)
-        with following(self._followed):
+        with following(stride.followed):
             try:
                 if (feed := stride.feed()) is not None:
-                    return self._stride_on(*stride.rerun.solve_again(feed, self._leaves))
-                resumed = None
+                    return self._stride_on(stride, *stride.rerun.solve_again(feed, stride.leaves))
+                resumed: AbstractContextManager[None] = nullcontext()
             except Interruption as interruption:
                 resumed = interruption.resumed
         self._stride = None
-        if resumed is None:
-            return self._take_in_full(seed)
         with resumed:
             return self._take_in_full(seed)
 
@@ -128,10 +135,7 @@ class StridingMove(Move):
             self._wait -= 1
         elif (rerun := rerun_of(outcome.details.solutions[0])) and self._can_stride(problem):
             self._wait = self._patience = min(2 * self._patience + 1, _LONGEST_WAIT)
-            self._stride, self._followed = Stride(problem, rerun), problem.followed()
-            self._own_steppers = self._steppers.get(problem, [])
-            self._parts, self._names = [*problem.finite, *problem.learnt], [problem.selection.names]
-            self._leaves = [part.parameter() for part in self._parts]
+            self._stride = Stride(problem, self._steppers.get(problem, []), rerun)
         return outcome
 
     def _can_stride(self, problem: Problem) -> bool:
@@ -146,11 +150,12 @@ class StridingMove(Move):
             and _keeps_its_model(problem)
         )
 
-    def _stride_on(self, solution: Solution, known: Gradients | None) -> Outcome:
-        problem, steppers = self.problems[0], self._own_steppers
+    def _stride_on(self, stride: Stride, solution: Solution, known: Gradients | None) -> Outcome:
+        """The rest of a step, given the gradients if they are `known`."""
+        problem, steppers = self.problems[0], stride.steppers
         self._wait = self._patience = 0
         self.is_past_undoing, count = False, len(problem.finite)
-        gradients = known or (problem.backward(solution, self._parts) if self._parts else [])
+        gradients = known or (problem.backward(solution, stride.parts) if stride.parts else [])
         solution.loss, moved = None, 0.0
         try:
             if steppers:
@@ -167,7 +172,8 @@ class StridingMove(Move):
             problem.commit()
         for batch in self.batches:
             batch.advance()
-        return Outcome(solution.value, moved, problem.work, Solved([solution], self._names))
+        details = Solved([solution], [problem.selection.names])
+        return Outcome(solution.value, moved, problem.work, details)
 
 
 def _keeps_its_model(problem: Problem) -> bool:

@@ -137,7 +137,7 @@ class TestTracing:
         assert_alike(work)
         assert len(runs) >= 12
 
-    def test_it_follows_a_tensor_that_takes_the_place_of_another(self, runs):
+    def test_it_follows_a_tensor_that_takes_the_place_of_another_and_a_new_hook(self, runs):
         def work(compile):
             net, shift = built(mlp, 3, 2, nn.BatchNorm1d(6).eval()), torch.zeros(2)
             model, step = built(classifier, lambda x: net(x) + shift)
@@ -149,6 +149,8 @@ class TestTracing:
                 shift = torch.tensor([1.0, 0.0])
                 yield from [step] * 6
                 net[1].running_mean = torch.ones(6)
+                yield from [step] * 6
+                net[0].register_forward_hook(lambda module, inputs, output: 2 * output)
                 yield from [step] * 6
 
             return model, run(model, schedule(), compile=compile)

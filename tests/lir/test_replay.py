@@ -252,6 +252,19 @@ def test_a_step_that_fails_changes_nothing_and_the_run_can_go_on(spoil, message,
     torch.testing.assert_close(alike(partial(work, 10)), work(None), rtol=0, atol=0)
 
 
+def test_rows_that_must_be_copied_are_read_only_a_little_ahead(monkeypatch):
+    lengths, read = [], Data.rows_in
+
+    def counted(data, arc, window):
+        lengths.append(window.stop - window.start)
+        return read(data, arc, window)
+
+    monkeypatch.setattr(Data, "rows_in", counted)
+    pictures = torch.eye(100, 2**18, dtype=torch.uint8)
+    run(*classifier(nn.Linear(2**18, 2), xs=pictures), 8)
+    assert 4 < max(lengths) <= 20
+
+
 def test_a_run_under_inference_mode_still_learns(alike):
     def work():
         model, step = built(classifier)

@@ -88,11 +88,17 @@ def cpd_code(cpd: Cpd, kinds: Kinds) -> str:
 
 def compiled_stamp(model: ir.Model) -> Hashable:
     """Of the code of the cpds that are functions, of the Python values that it reads, and of
-    which tensors they hold."""
+    which tensors and hooks they hold."""
     functions: Any = (arc.cpd.function for arc in model.arcs if isinstance(arc.cpd, ir.Computed))
     cpds = [function.cpd for function in functions]
-    held = [id(tensor) for cpd in cpds for tensor in (*cpd.parameters(), *cpd.buffers())]
+    held = [_held(module) for cpd in cpds for module in cpd.modules()]
     return *[cpd_code(cpd, SCALARS) for cpd in cpds], *held
+
+
+def _held(module: nn.Module) -> tuple[int, ...]:
+    tensors = *module._parameters.values(), *module._buffers.values()
+    hooks = *module._forward_pre_hooks, *module._forward_hooks, *module._backward_hooks
+    return *map(id, tensors), *hooks
 
 
 def optimiser_digest(optimizer: Any, kinds: Kinds) -> str:
