@@ -51,8 +51,7 @@ class Runner:
     ) -> None:
         self.model, self.foci, self.optimizer, self.seed = model, foci, optimizer, seed
         self.starts: dict[str, Floats] = {}
-        """See `Sampling`. A team keeps none, since a checkpoint holds only its leader's state."""
-        self.sampling = replace(sampling, starts=self.starts if team is None else None)
+        self.sampling = replace(sampling, starts=self.starts)
         self.trace = Trace()
         self.last: Step | None = None
         self.move: _Taker | None = None

@@ -80,9 +80,9 @@ class Sharding:
             with self._buffers.borrowed(), noise.drawn(shard):
                 guides: Any = _SharedGuides(sampling.guides)
                 seed = None if sampling.seed is None else noise.own_seed
-                own = solve(
-                    *cut(plan, model, data, shard), replace(sampling, seed=seed, guides=guides)
-                )
+                # A checkpoint holds only the leader's starts, so a shard keeps none.
+                alone = replace(sampling, seed=seed, guides=guides, starts=None)
+                own = solve(*cut(plan, model, data, shard), alone)
             fault = _BUFFERED if self._buffers.were_changed else None
         except Inseparable as inseparable:
             fault = str(inseparable)
@@ -107,7 +107,7 @@ class Sharding:
         def solve_whole(guides: Any = sampling.guides) -> Solution:
             with self._buffers.borrowed(), torch.random.fork_rng([]):
                 torch.set_rng_state(state)
-                return solve(plan, model, replace(sampling, guides=guides))
+                return solve(plan, model, replace(sampling, guides=guides, starts=None))
 
         agreed: dict[str, Any] = {"value": value, "lower": lower, "upper": upper, "kind": own.kind}
         agreed |= {"stderr": math.sqrt(variance), "is_forced": bool(forced.all())}

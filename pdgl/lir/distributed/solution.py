@@ -22,6 +22,8 @@ class Reduced:
     Anything else, such as blame, comes from a solve of all the rows, with no exchange.
     """
 
+    rerun = None
+
     def __init__(
         self,
         own: Solution,
