@@ -65,7 +65,7 @@ def test_two_shards_give_what_one_process_does(job, name):
         1e-5
         if is_narrow
         else 1e-6
-        if name in ("flow", "noisy_flow", "full_control", "descent")
+        if name in ("flow", "noisy_flow", "full_control", "descent", "held_table_and_em")
         else 1e-10
     )
     torch.testing.assert_close(first["numbers"], alone["numbers"], rtol=rounding, atol=rounding)

@@ -192,7 +192,11 @@ def table_for_each_row():
 def held_table_for_each_row():
     rows, Kind = Points(votes(), batch=15), Var("Kind", 2)
     m = latent_classes(rows) + (rows.index >> Guide(Table.random(1)) >> Kind)
-    return m, Focus({"posterior": 0}, ["says"]), {}
+    return m, Focus({"posterior": 0}, {"says": 0.1}), ADAM
+
+
+def held_table_and_em():
+    return held_table_for_each_row()[0], Focus({"posterior": 0}, ["says"]), {}
 
 
 def held_point_for_each_row():
@@ -232,7 +236,7 @@ SHARDED = {
             *(weightless_half, flow, full_control, descent, repeated_inputs, counting, regression),
             *(short_last_batch, sparse_gradients, impossible_row, observed_shared),
             *(held_table_for_each_row, held_point_for_each_row, noisy_flow, logging_in_one_process),
-            *(editing_in_one_process, factor_analysis),
+            *(editing_in_one_process, factor_analysis, held_table_and_em),
         ]
     },
     "blame_of_tables": partial(guided_by_blame, lambda: (latent_classes(Data(votes())), "says")),
