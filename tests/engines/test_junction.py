@@ -97,9 +97,9 @@ def test_each_of_a_run_of_queries_is_exact_whatever_came_before(whole_tree_fits,
     solution = engines.solve(model)
     assert solution.value == approx(-logsumexp(log_joint(model, {})), rel=1e-9, abs=1e-9)
     with pytest.MonkeyPatch.context() as patches:
-        if not whole_tree_fits:
+        if not whole_tree_fits and len(solution.problem.stripping):
             patches.setattr(ancestors.GraphBelief, "_whole_work", math.inf)
-            patches.setattr(ancestors.GraphBelief, "_is_whole_quicker", lambda _: False)
+            patches.setattr(ancestors.GraphBelief, "_whole_if_quicker", None)
         for _ in range(8):
             check_a_query(model, solution.belief(), random)
 

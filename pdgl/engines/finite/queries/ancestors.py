@@ -47,9 +47,9 @@ class GraphBelief:
     def marginals(self, given: Mapping[int, int]) -> dict[int, Floats]:
         check_query(self.problem, given)
         self._note(given)
-        if not len(self.problem.stripping) or self._is_whole_quicker():
-            self._last = self._whole
-            return self._whole.marginals(given)
+        if (whole := self._whole_if_quicker) is not None:
+            self._last = whole
+            return whole.marginals(given)
         # Leaves go in batches, which grow until their trees cost more than their overhead saves.
         found, leaves, size, most = dict[int, Floats](), self._leaves, 1, math.inf
         while leaves := [v for v in leaves if v not in found]:
@@ -101,10 +101,12 @@ class GraphBelief:
         work = self._overhead_of(self.graph) + self._sketch.work
         return _AGAIN * work if "_whole" in vars(self) else work
 
-    def _is_whole_quicker(self) -> bool:
+    @cached_property
+    @shielded()
+    def _whole_if_quicker(self) -> TreeBelief | None:
         """Than trees for the leaves, which between them hold every variable too."""
-        work = self._sketch.work
-        return work < self._overhead or work < self._overhead * len(self._leaves)
+        trees = self._sketch.work / self._overhead if len(self.problem.stripping) else 0
+        return self._whole if trees < 1 or trees < len(self._leaves) else None
 
     @cached_property
     def _leaves(self) -> list[int]:

@@ -13,6 +13,7 @@ from pdgl.ir.arrays import Ints
 _BYTES_PER_ENTRY = 32  # about the most, for each entry that an `Elimination` counts
 _BYTES_PER_PASS = 1 / 16  # the projection of each pass over an entry
 _OWN_PASSES, _USUAL_PASSES = 4, 8
+_FEW_ENTRIES = 4096  # With these, counting the passes would take longer than making them.
 
 
 class Sketch:
@@ -27,10 +28,10 @@ class Sketch:
         limit = math.log(min(memory / _BYTES_PER_ENTRY, most))
         self._steps = best_elimination(start, scope, graph.placed, hidden, self._log_size, limit)
         self.graph, self.work = graph, math.inf
-        if self._steps.entries < math.inf:
+        if (entries := self._steps.entries) < math.inf:
             self.tree = join(*self._steps[:3], start, scope, graph.placed, len(hidden))
-            passes = self._passes()
-            needed = _BYTES_PER_ENTRY * self._steps.entries + _BYTES_PER_PASS * passes
+            passes = entries * _USUAL_PASSES if entries <= _FEW_ENTRIES else self._passes()
+            needed = _BYTES_PER_ENTRY * entries + _BYTES_PER_PASS * passes
             if needed <= memory and passes / _USUAL_PASSES <= most:
                 self.work = passes / _USUAL_PASSES
 
