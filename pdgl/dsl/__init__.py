@@ -21,5 +21,7 @@ The kinds of cpd, each with what it is built from:
     explicit                        draws
     independence
 
-To and from files and the IR: files, raising (the reverse of lowering), saving.
+To and from files and the IR: files, raising (the reverse of lowering), saving. For showing:
+explain, frames, listing, pictures, potentials, summaries. Beneath them all: arguments, caches,
+fits, modules, random_states, tensors.
 """

@@ -15,7 +15,7 @@ from pdgl.dsl.arcs import Arc
 from pdgl.dsl.arguments import kind_of
 from pdgl.dsl.closures import portable, referred
 from pdgl.dsl.cpds import Cpd, Precedence
-from pdgl.dsl.fixed import Fixed
+from pdgl.dsl.fixed import Fixed  # Older pickles look for it here.
 from pdgl.dsl.functional import Functional, unfrozen
 from pdgl.dsl.operands import Operand
 from pdgl.dsl.scopes import Scope

@@ -28,7 +28,7 @@ def with_data(
     """`model` and one arc that stacks the files' rows, weighted by the column `count` if named."""
     indices = model.data_arcs()
     # A shared variable has one value for all the rows: it has no column, and needs a plate.
-    shared = {i for i, v in enumerate(model.variables) if v.space and v.space.shared}
+    shared = {i for i, v in enumerate(model.variables) if v.is_shared}
     variables = [v for i, v in enumerate(model.variables) if i not in indices and i not in shared]
     sheets = [read_csv(path, variables, count) for path in paths]
     for path, sheet in zip(paths, sheets, strict=True):

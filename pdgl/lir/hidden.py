@@ -62,7 +62,7 @@ def warn_of_symmetry(problem: Problem) -> None:
         if isinstance(arc.cpd, Table | Factor | Gaussian):
             stuck[arc.sources] = True
     for arc, lowered in zip(arcs, model.arcs, strict=True):
-        scopes = np.hstack([lowered.sources, lowered.targets])
+        scopes = lowered.scopes
         if isinstance(arc.cpd, Gaussian):
             finite = [axis for axis, shape in enumerate(arc.cpd.shapes.sources) if shape is None]
             for numbers in _numbers_of(arc.cpd):

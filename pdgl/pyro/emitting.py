@@ -156,7 +156,7 @@ def support_of(variable: Variable) -> Any:
 
 
 def _event_shape(variable: Variable) -> torch.Size:
-    return torch.Size(variable.space.shape if variable.space else ())
+    return torch.Size(variable.shape)
 
 
 def _inward(value: Tensor, batch: Batch, shape: tuple[int, ...], event: torch.Size) -> Tensor:

@@ -47,7 +47,7 @@ def _zeros(arc: Arc, data: Rows, columns: list[int]) -> Iterator[tuple[list[int]
     if not isinstance(arc.cpd, Table | Factor):
         return
     places = {variable: i for i, variable in enumerate(columns)}
-    for scope, slot in zip(np.hstack([arc.sources, arc.targets]).tolist(), arc.slots, strict=True):
+    for scope, slot in zip(arc.scopes.tolist(), arc.slots, strict=True):
         if all(variable in places for variable in scope):
             cells = data.cells[:, [places[variable] for variable in scope]].T
             zero = (arc.cpd.log[slot][tuple(cells)] == -math.inf) & (cells >= 0).all(axis=0)

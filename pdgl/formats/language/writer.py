@@ -84,7 +84,7 @@ def _arcs(model: Model, references: References, params: Mapping[Parameter, str])
         sources, targets = references.scopes(arc.sources, arc.targets)
         index = ""
         if isinstance(arc.cpd, Rows):
-            sources, index = "", f"index={spell(model.variables[arc.sources[0, 0]].name)}"
+            sources, index = "", f"index={spell(model.variables[arc.row_variable].name)}"
         if isinstance(arc.cpd, Stated):
             _check_order(arc, arc.cpd, model.variables)
         if isinstance(arc.cpd, Independence):
@@ -185,7 +185,7 @@ def _share_states(uses: list[Arc], variables: Sequence[Variable]) -> bool:
     """Whether all the members that use a table name its rows and columns alike."""
     return len(uses) == len(uses[0].slots) == 1 or all(
         same_order(variables[column[0]].states, variables[other].states)
-        for column in np.vstack([np.hstack([a.sources, a.targets]) for a in uses]).T.tolist()
+        for column in np.vstack([a.scopes for a in uses]).T.tolist()
         for other in set(column)
     )
 

@@ -72,10 +72,10 @@ def exported(model: Model, holder: str, *, markov: bool = False, evidence: bool 
         raise UnfitError(holder, f"{real.name}, which is a real variable")
     if not beliefs:
         raise UnfitError(holder, "a model with no tables")
-    indices = {int(arc.sources[0, 0]) for arc in observed if isinstance(arc.cpd, Rows)}
+    indices = {arc.row_variable for arc in observed if isinstance(arc.cpd, Rows)}
     kept = [i for i in range(len(model.variables)) if i not in indices]
     for arc in beliefs if indices else ():
-        if np.isin(np.hstack([arc.sources, arc.targets]), list(indices)).any():
+        if np.isin(arc.scopes, list(indices)).any():
             raise UnfitError(holder, f"{arc.name}, which refers to the rows of the data")
     fault = _network_fault(beliefs, kept, model.variables)
     if fault and not markov:
@@ -128,7 +128,7 @@ def check_names(
 def _arc_fault(arc: Arc, variables: Sequence[Variable]) -> str | None:
     cpd, name = arc.cpd, arc.name
     if not isinstance(cpd, Table | Factor):
-        ends = np.hstack([arc.sources, arc.targets])[0].tolist()
+        ends = arc.scopes[0].tolist()
         if real := next((variables[v] for v in ends if variables[v].space), None):
             return f"{name}, which has the real variable {real.name}"
         if not isinstance(cpd, Point | Rows):

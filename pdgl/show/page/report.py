@@ -105,7 +105,7 @@ def report_of(findings: Findings, title: str, scope: Scope, run: Run | None = No
 
 
 def _size(model: Model) -> str:
-    rows = {int(arc.sources[0, 0]): arc.cpd for arc in model.arcs if isinstance(arc.cpd, Rows)}
+    rows = {arc.row_variable: arc.cpd for arc in model.arcs if isinstance(arc.cpd, Rows)}
     variables = counted(len(model.variables) - len(rows), "variable")
     data = f"; data of {listed(map(rows_of, rows.values()))}" * bool(rows)
     return f"{counted(len(model.arcs), 'belief')} about {variables}{data}"

@@ -148,7 +148,7 @@ def _past_rows(model: Model, arc: Arc) -> Arc:
 
 def _boxes(model: Model, folded: Mapping[str, Sequence[int]]) -> tuple[list[Box], Ints]:
     """The boxes, and the position of each variable's, or −1."""
-    hidden = {int(arc.sources[0, 0]) for arc in model.arcs if isinstance(arc.cpd, ir.Rows)}
+    hidden = {arc.row_variable for arc in model.arcs if isinstance(arc.cpd, ir.Rows)}
     for arc in model.arcs if hidden else ():
         if not isinstance(arc.cpd, ir.Rows):
             hidden.difference_update(arc.sources.flat, arc.targets.flat)
@@ -178,7 +178,7 @@ def _among_seen(model: Model, arc: Arc, seen: Model, shown: Arc) -> Ints:
         return np.arange(len(arc.slots))
 
     def scopes(owner: Model, family: Arc) -> Iterator[tuple[str, ...]]:
-        for scope in np.hstack([family.sources, family.targets]).tolist():
+        for scope in family.scopes.tolist():
             yield tuple(owner.variables[v].name for v in scope)
 
     left = defaultdict(list)

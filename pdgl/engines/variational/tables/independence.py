@@ -24,11 +24,11 @@ def links_for(tabulation: Tabulation, position: int) -> Iterator[tuple[int, int]
     earlier: list[int] = []
     for place, arc in enumerate(list(tabulation.arcs)):
         if isinstance(arc.cpd, Rows):
-            index = int(arc.sources[0, 0])
+            index = arc.row_variable
             parts = [
                 a.cpd
                 for a in tabulation.arcs
-                if isinstance(a.cpd, Rows) and a.sources[0, 0] == index
+                if isinstance(a.cpd, Rows) and a.row_variable == index
             ]
             with np.errstate(divide="ignore"):
                 log, ends, slots = np.log(row_masses(parts))[None], arc.sources, arc.slots

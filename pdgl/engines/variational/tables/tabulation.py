@@ -163,7 +163,7 @@ class Tabulation:
     def model(self) -> Model:
         arcs, columns = list(self.arcs), dict(self.columns)
         for i, arc in enumerate(arcs):
-            if isinstance(arc.cpd, Rows) and (more := columns.pop(int(arc.sources[0, 0]), None)):
+            if isinstance(arc.cpd, Rows) and (more := columns.pop(arc.row_variable, None)):
                 cells = np.column_stack([arc.cpd.cells, *more.values()])
                 targets = np.append(arc.targets, list(more))[None]
                 arcs[i] = replace(arc, cpd=replace(arc.cpd, cells=cells), targets=targets)
