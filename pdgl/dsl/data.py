@@ -148,16 +148,18 @@ class Data(Cpd):
         weights = None if self.weights is None else as_array(self.weights)[rows]
         tensors: list[Any] = [self._buffers[kept.buffer] for kept in arc.reading or ()]
         made, key = self._made_for(arc), batch is None
+        part = None if batch is None else batch.part()
         stamp: list[Any] = [
             rows if isinstance(rows, slice) else rows.tobytes(),
             None if weights is None else weights.tobytes(),
+            None if part is None else part.weight,
             *map(_stamp, tensors),
         ]
         if key not in made or made[key][0] != stamp:
             if weights is not None:
                 weights = weights.copy()
                 _check_weights(weights, arc.name, is_batch=batch is not None)
-            lowered = self._rows(arc, rows, weights, batch.part() if batch else None)
+            lowered = self._rows(arc, rows, weights, part)
             made[key] = stamp, lowered, tensors  # The tensors, so that their ids stay theirs.
         return made[key][1]
 

@@ -11,7 +11,7 @@ import torch
 from dsl.helpers import array, value
 from torch.utils.data import DataLoader
 
-from pdgl import PDG, Data, Points, Real, Table, Var, hard, inconsistency
+from pdgl import PDG, Data, Gaussian, Point, Points, Real, Table, Var, hard, inconsistency
 
 A, B = Var("A", ["lo", "hi"]), Var("B", ["off", "on"])
 JOINT = np.array([[0.27, 0.03], [0.14, 0.56]])
@@ -123,3 +123,15 @@ def test_the_engine_is_shown_the_same_rows_until_they_change():
     assert shown() is first
     data.advance()
     assert shown().weights.tolist() == [3, 4]
+
+
+def test_a_weight_that_changes_outside_the_batch_counts_against_a_shared_prior():
+    def stated(weights):
+        rows, Mean = Points(torch.arange(4.0), weights=weights, batch=2), Real("Mean", shared=True)
+        model = Gaussian(0, std=1) >> Mean >> Gaussian(0, std=1, weights=1) >> Real("X") << rows
+        return rows, model + (Point(2.0) >> Mean)
+
+    rows, model = stated([1.0, 1, 1, 1])
+    before = inconsistency(model).value
+    rows.weights[3] = 5
+    assert inconsistency(model).value == inconsistency(stated([1.0, 1, 1, 5])[1]).value != before
