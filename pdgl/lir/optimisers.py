@@ -13,6 +13,7 @@ from torch.autograd.graph import increment_version
 from pdgl.dsl.caches import Cache
 from pdgl.ir import Error
 from pdgl.lir.bundles import bundled
+from pdgl.lir.fused import is_plain_fused, step_fused
 from pdgl.lir.parameters import Part
 from pdgl.lir.problem import Gradients, Problem
 from pdgl.lir.recipes import recipe_name, recipe_of
@@ -51,6 +52,7 @@ class Stepper:
         self.needs_closure = isinstance(self._optimiser, torch.optim.LBFGS)
         if is_new:
             self._restore(recipe_name(recipe))
+        self._is_fused = not self._partial and is_plain_fused(optimizer, self._optimiser)
         if is_new and not self.needs_closure:  # L-BFGS has one state for all its parameters.
             for key, parameter in zip(self._keys, self._parameters, strict=True):
                 own = self._optimiser.state[parameter]
@@ -121,6 +123,8 @@ class Stepper:
 
         for group in self._optimiser.param_groups:
             group["lr"] = self._rate
+        if self._is_fused and self._step_fused(gradients):
+            return
         users_gradients = [parameter.grad for parameter in self._parameters]
         try:
             self._set(gradients)
@@ -130,6 +134,18 @@ class Stepper:
         finally:
             for parameter, gradient in zip(self._parameters, users_gradients, strict=True):
                 parameter.grad = gradient
+
+    def _step_fused(self, gradients: Gradients) -> bool:
+        """False unless each parameter has a gradient that is laid out as it is."""
+        own = []
+        for position, parameter in zip(self._parts, self._parameters, strict=True):
+            gradient = gradients[position]
+            if gradient is None or gradient.is_sparse or gradient.stride() != parameter.stride():
+                return False
+            own.append(gradient)
+        if has_stepped := step_fused(self._optimiser, own):
+            increment_version(self._parameters)
+        return has_stepped
 
     def _set(self, gradients: Gradients) -> None:
         """Each gets memory of its own. Autograd gives both terms of a sum the same gradient."""
