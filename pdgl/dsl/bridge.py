@@ -5,7 +5,7 @@ By the envelope theorem, the value's gradient is that of F at the optimal μ, he
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torch.autograd.function import once_differentiable
 from pdgl.dsl.arcs import Arc, Confidence
 from pdgl.dsl.data import Data, Points
 from pdgl.engines import Solution
+from pdgl.engines.variational.certain import CertainSolution
 from pdgl.ir import Error
 from pdgl.ir.arrays import Floats
 
@@ -50,9 +51,38 @@ def differentiable(arcs: Sequence[Arc]) -> list[int]:
     ]
 
 
+class Dependence(NamedTuple):
+    """The tensors that a value depends on, and for each a function that gives its slope."""
+
+    inputs: list[Tensor]
+    slopes: list[Callable[[], Floats]]
+
+    def gradients(self) -> list[Tensor]:
+        """In each input. A backward pass can start from these, with no graph for the value."""
+        found = []
+        for tensor, slope in zip(self.inputs, self.slopes, strict=True):
+            gradient = torch.from_numpy(np.array(slope()))
+            if gradient.shape != tensor.shape:
+                gradient = gradient.sum_to_size(tensor.shape)
+            found.append(gradient.to(tensor))
+        return found
+
+
 def value_of(solution: Solution, arcs: Sequence[Arc], positions: Iterable[int]) -> Tensor:
-    """The value, as a function of the tables, weights and confidences of the arcs at `positions`,
-    and of all that the solution's `loss` depends on."""
+    """The value, as a function of all in its `dependence`."""
+    (inputs, slopes), like = dependence(solution, arcs, positions), solution.model.like
+    if _terms(solution):
+        # These statistics may need the graph of the loss, which going backwards frees.
+        slopes = [partial(np.asarray, slope()) for slope in slopes]
+    if inputs:
+        value = _Envelope.apply(float(solution.value), slopes, *inputs)
+    else:
+        value = torch.scalar_tensor(solution.value, dtype=torch.float64)
+    return value if like is None else value.to(like)
+
+
+def dependence(solution: Solution, arcs: Sequence[Arc], positions: Iterable[int]) -> Dependence:
+    """On the tables, weights and confidences of the arcs at `positions`, and on the `loss`."""
     inputs: list[Any] = []
     slopes: list[Callable[[], Floats]] = []
     weighed: set[int] = set()  # Data whose rows line up has one set of weights, which counts once.
@@ -74,17 +104,18 @@ def value_of(solution: Solution, arcs: Sequence[Arc], positions: Iterable[int]) 
         ):
             inputs.append(arc.alpha)
             slopes.append(partial(_alpha_slope, solution, i))
-    if solution.loss is not None and solution.loss.requires_grad:
-        # These statistics may need the graph of the loss, which going backwards frees.
-        slopes = [partial(np.asarray, slope()) for slope in slopes]
-        inputs.append(solution.loss)
-        slopes.append(partial(np.ones, ()))
-    like = solution.model.like
-    if inputs:
-        value = _Envelope.apply(float(solution.value), slopes, *inputs)
-    else:
-        value = torch.scalar_tensor(solution.value, dtype=torch.float64)
-    return value if like is None else value.to(like)
+    for tensor, slope in _terms(solution):
+        inputs.append(tensor)
+        slopes.append(partial(np.asarray, slope))
+    return Dependence(inputs, slopes)
+
+
+def _terms(solution: Solution) -> list[tuple[Tensor, Floats]]:
+    """The solution's `loss`, or the tensors that it is linear in, each with its slope."""
+    if isinstance(solution, CertainSolution):
+        return solution.terms
+    loss = solution.loss
+    return [(loss, np.ones(()))] if loss is not None and loss.requires_grad else []
 
 
 def _check_weights(arc: Arc, solution: Solution) -> None:

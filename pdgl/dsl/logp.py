@@ -91,6 +91,7 @@ class _Observed:
         """A position for each row, or −1 where it is missing. A real variable's is 0."""
         self._values: dict[int, Tensor] = {}
         """By [1, row, 1, …]."""
+        self._columns: dict[bytes, Tensor] = {}
         self._complete: set[int] = set()
         self._partial: set[int] = set()
         """The real variables that some row gives only a part of."""
@@ -128,6 +129,11 @@ class _Observed:
 
     def _column(self, variables: Ints) -> Tensor:
         """The values of like variables, by [1, row, member, …]."""
+        if (key := variables.tobytes()) not in self._columns:
+            self._columns[key] = self._gathered(variables)
+        return self._columns[key]
+
+    def _gathered(self, variables: Ints) -> Tensor:
         if variables[0] in self._values:
             return side_by_side([self._values[v].to(self._like) for v in variables.tolist()])
         return torch.from_numpy(np.maximum(self.states(variables), 0)[None]).to(self._like.device)

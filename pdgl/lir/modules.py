@@ -34,11 +34,12 @@ def _flipping(flags: list[tuple[Tensor, bool]]) -> Iterator[None]:
             parameter.requires_grad = not flag
 
 
-def gradients_of(value: Tensor, leaves: list[Tensor], keeps_graph: bool) -> list[Tensor | None]:
-    """`torch.autograd.grad` of a scalar, without its checks: they cost a tenth of a small step."""
+def gradients_of(
+    roots: list[Tensor], seeds: list[Tensor], leaves: list[Tensor], keeps_graph: bool
+) -> list[Tensor | None]:
+    """`torch.autograd.grad`, without its checks: they cost a tenth of a small step."""
     backward = torch.autograd.Variable._execution_engine.run_backward
-    seeds = (torch.ones_like(value),)
-    return list(backward((value,), seeds, keeps_graph, False, tuple(leaves), True, False))
+    return list(backward((*roots,), (*seeds,), keeps_graph, False, (*leaves,), True, False))
 
 
 class Buffers:

@@ -14,7 +14,7 @@ from torch import Tensor
 from pdgl import ir
 from pdgl.dsl.arcs import Arc
 from pdgl.dsl.batches import Batch
-from pdgl.dsl.bridge import value_of
+from pdgl.dsl.bridge import dependence
 from pdgl.dsl.cpds import Guide
 from pdgl.dsl.data import Data
 from pdgl.dsl.foci import Optimizer
@@ -240,13 +240,15 @@ class Problem:
 
     def backward(self, solution: Solution, parts: Sequence[Part], positions: Any = ()) -> Gradients:
         """`positions` are those of the arcs whose tables or confidences lead to the parts."""
-        value = value_of(solution, self.selection.arcs, positions) if positions else solution.loss
-        if value is None or not value.requires_grad or math.isinf(solution.value):
+        found = dependence(solution, self.selection.arcs, positions) if positions else None
+        roots = [solution.loss] if found is None else found.inputs
+        if math.isinf(solution.value) or not any(r is not None and r.requires_grad for r in roots):
             return [None] * len(parts)
         if not positions:  # Nothing else needs the graph, so it is freed on the way.
             self._changes = -1
         try:
-            return gradients_of(value, [part.parameter() for part in parts], bool(positions))
+            seeds = [torch.ones_like(roots[0])] if found is None else found.gradients()
+            return gradients_of(roots, seeds, [part.parameter() for part in parts], bool(positions))
         except RuntimeError as error:
             names = listed(dict.fromkeys(part.name for part in parts))
             raise Error(f"The gradient in {names} failed: {error}") from error

@@ -219,9 +219,9 @@ def test_a_window_of_rows_moves_as_the_whole_does(control, optimizer, monkeypatc
 def test_the_gradient_is_that_of_the_batch_alone(monkeypatch):
     sizes = []
 
-    def measured(value, leaves, keeps_graph):
+    def measured(roots, seeds, leaves, keeps_graph):
         sizes.extend(leaf.numel() for leaf in leaves)
-        return gradients_of(value, leaves, keeps_graph)
+        return gradients_of(roots, seeds, leaves, keeps_graph)
 
     monkeypatch.setattr("pdgl.lir.problem.gradients_of", measured)
     run(coded(1000), Focus(control={"code": 0.1}), optimizer=SGD)

@@ -83,15 +83,34 @@ class CertainSolution:
         if any(isinstance(a.cpd, Computed) and i not in scored for i, a in enumerate(model.arcs)):
             self._values.blocks = [block.detach() for block in self._values.blocks]
         self._scored = {i: [t.detach() for t in scored[i]] for i in scored.keys() - logs.keys()}
-        every_log = side_by_side([*logs.values()] or [self._arcs.like.new_zeros(1, 1, 0)])
         counts = [len(model.arcs[i].slots) for i in logs]
         self._spans = dict(zip(logs, pairwise([0, *accumulate(counts)]), strict=True))
-        self._weights = np.empty((len(self._masses), sum(counts)))
+        self._weights, self._surprises = np.empty((2, len(self._masses), sum(counts)))
+        """By [row, member of any function]."""
+        self.terms: list[tuple[Tensor, Floats]] = []
+        """The logs that `loss` depends on, each with its slope."""
         for i, (start, stop) in self._spans.items():
             self._weights[:, start:stop] = self._masses * model.arcs[i].beta
-        self.loss: Any = (every_log * torch.from_numpy(-self._weights).to(every_log)).sum()
-        self._logs, self.value = every_log.detach(), self.loss.item()
+            self._surprises[:, start:stop] = -_numbers(logs[i])[0]
+            if logs[i].requires_grad:
+                self.terms.append((logs[i], -self._weights[None, :, start:stop]))
+        with np.errstate(invalid="ignore", over="ignore"):
+            self.value = float((self._weights * self._surprises).sum())
         self.lower, self.upper, _ = bracket(self.value, self.value, True, tol)
+
+    @property
+    def loss(self) -> Any:
+        if not self.terms:
+            return None
+        logs, slopes = zip(*self.terms, strict=True)
+        with torch.enable_grad():
+            every_log = side_by_side(logs)
+            return (every_log * torch.from_numpy(np.concatenate(slopes, 2)).to(every_log)).sum()
+
+    @loss.setter
+    def loss(self, _: None) -> None:
+        """Let go of the autograd graph."""
+        self.terms = []
 
     @cached_property
     def _values(self) -> Values:
@@ -113,11 +132,6 @@ class CertainSolution:
         arc = self.model.arcs[position]
         log = self._arcs.log_prob(Group.whole(position, arc), self._values)
         return filled(log, (1, len(self._masses), len(arc.slots)))
-
-    @cached_property
-    def _surprises(self) -> Floats:
-        """By [row, member of any function]."""
-        return -self._logs[0].cpu().double().numpy()
 
     def blame(self) -> dict[str, float]:
         costs = (self._weights * self._surprises).sum(0)
@@ -163,3 +177,7 @@ class CertainSolution:
 
     def belief(self) -> Belief:
         return self._general().belief()
+
+
+def _numbers(log: Tensor) -> Floats:
+    return (log if log.dtype is torch.float32 else log.cpu().double()).numpy(force=True)
