@@ -127,8 +127,11 @@ def check_values(name: str, values: Tensor, targets: Sequence[Variable], is_data
     """Check [row, column, *shape] against the support. Returns whether no number is missing."""
     space, complete = targets[0].space, True
     assert space is not None
+    is_unbounded = space.support == "real" and values.is_floating_point()
+    if values.is_meta or (is_unbounded and math.isfinite(values.detach().sum())):
+        return True
     step = max(1, _CHECKED_AT_ONCE // values[0].numel())
-    for start in range(0, 0 if values.is_meta else len(values), step):
+    for start in range(0, len(values), step):
         chunk = floating(values[start : start + step].detach())
         finite = math.isfinite(chunk.sum())
         if finite and space.support == "real":

@@ -17,7 +17,7 @@ from pdgl import ir
 from pdgl.dsl.arcs import Arc, fixed
 from pdgl.dsl.gaussians import Gaussian
 from pdgl.engines import Solution
-from pdgl.ir.arrays import Ints
+from pdgl.ir.arrays import Bools, Ints
 from pdgl.lir.displacement import displacement
 from pdgl.lir.parameters import Part
 from pdgl.lir.problem import Problem
@@ -87,16 +87,19 @@ def by_cell(cpd: Gaussian) -> tuple[Tensor, Tensor, Tensor]:
     return mean, double(slopes).reshape(*mean.shape, -1), double(spread)
 
 
-def write_chosen(part: Part, numbers: Tensor, chosen: Tensor) -> float:
+def write_chosen(part: Part, numbers: Tensor, chosen: Tensor | Bools) -> float:
     """Set the part from the `chosen` items of `numbers`, which stack up to its parameter."""
-    old = double(part.parameter()).reshape(numbers.shape)
-    new, before = where(chosen, numbers, old), part.snapshot()
-    part.write(new.reshape(-1, *part.sizes)[part.slots])
+    if not chosen.all():
+        numbers = where(chosen, numbers, double(part.parameter()).reshape(numbers.shape))
+    before = part.snapshot()
+    part.write(numbers.reshape(-1, *part.sizes)[part.slots])
     return displacement(before, part.snapshot())
 
 
-def where(chosen: Tensor, new: Tensor, old: Tensor) -> Tensor:
-    return torch.where(chosen.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+def where(chosen: Tensor | Bools, new: Tensor, old: Tensor) -> Tensor:
+    if new.shape == old.shape and chosen.all():
+        return new
+    return torch.where(torch.as_tensor(chosen).reshape(-1, *[1] * (new.ndim - 1)), new, old)
 
 
 def double(values: Tensor) -> Tensor:

@@ -46,11 +46,11 @@ class Moments(NamedTuple):
     def _of_mixture(weights: Tensor, targets: Tensor, full: bool) -> "Moments":
         """Of groups that weigh the same `targets`, by [case, number]."""
         cases, shares = (np.ascontiguousarray(part.numpy())[None] for part in (targets, weights.T))
-        found = moments(cases, shares, full)
-        weight, target, scatter = (torch.from_numpy(part[0]) for part in found)
-        spread = _shares(scatter, weight.reshape(-1, *[1] * (scatter.ndim - 1)))
-        none = target[:, :0]
-        return Moments(weight, none, target, _outer(none, none), _outer(target, none), spread)
+        weight, target, scatter = (part[0] for part in moments(cases, shares, full))
+        spread = (scatter.T / np.where(weight > 0, weight, 1.0)).T
+        source, cross = target[:, :0], np.zeros((*target.shape, 0))
+        parts = weight, source, target, cross[:, :0], cross, np.ascontiguousarray(spread)
+        return Moments(*map(torch.from_numpy, parts))
 
     @staticmethod
     def pooled(parts: Sequence["Moments"], cells: Sequence[Tensor], count: int) -> "Moments":

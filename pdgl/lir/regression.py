@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,8 +36,8 @@ class Regression:
         moves = {role: torch.zeros(slots, states, dtype=torch.bool) for role in _ROLES}
         for part in parts:
             moves[cpd.role_of(part.parameter())][part.slots] = True
-        self._moves = {role: cells.ravel() for role, cells in moves.items()}
-        self.cells = torch.stack(list(self._moves.values())).any(0)
+        self._moves = {role: cells.ravel().numpy() for role, cells in moves.items()}
+        self.cells = torch.from_numpy(np.any(list(self._moves.values()), 0))
         """Which cells move."""
 
     def update(self, solution: Solution) -> float:
@@ -65,14 +66,15 @@ class Regression:
 
         Given the `solution` that has these moments, a close fit loses no digits of its spread.
         """
-        free = {role: cells & (moments.weight > 0) for role, cells in self._moves.items()}
+        has_weight = moments.weight.numpy() > 0
+        free = {role: cells & has_weight for role, cells in self._moves.items()}
         mean, slopes, spread = by_cell(self.cpd)
         if free["weights"].any():
-            found = moments.slopes(mean, slopes, free["mean"])
+            mean_is_free = torch.from_numpy(free["mean"])
+            found = moments.slopes(mean, slopes, mean_is_free)
             if solution is not None:
-                precision = self._precision(solution)
-                delicate = free["weights"] & moments.is_ill_conditioned(free["mean"], precision)
-                for cell in delicate.nonzero()[:, 0].tolist():
+                delicate = moments.is_ill_conditioned(mean_is_free, self._precision(solution))
+                for cell in np.flatnonzero(free["weights"] & delicate.numpy()).tolist():
                     held = None if free["mean"][cell] else mean[cell]
                     found[cell] = self._slopes_by_svd(all_cases(solution), cell, held, slopes[cell])
             slopes = where(free["weights"], found, slopes)
@@ -81,7 +83,7 @@ class Regression:
             left = self.moments(solution, slopes) if solution and slopes.numel() else None
             scatter = left.scatter(mean, 0 * slopes) if left else moments.scatter(mean, slopes)
             precision = torch.finfo(self.parts[0].parameter().dtype).eps
-            if (spreads & moments.is_singular(scatter, precision)).any():
+            if (spreads & moments.is_singular(scatter, precision).numpy()).any():
                 raise no_minimum(self.parts, "falls without limit as a spread shrinks to 0.")
             spread = where(spreads, scatter if self.cpd.is_full else scatter.sqrt(), spread)
         numbers, moved = {"mean": mean, "weights": slopes, "std": spread, "cov": spread}, 0.0

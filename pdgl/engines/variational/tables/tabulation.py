@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdgl.engines.contents import Contents
 from pdgl.engines.finite.plan import FinitePlan
 from pdgl.engines.interface import Belief, Solution
 from pdgl.engines.variational.evaluation.counting import joint_codes
@@ -172,8 +173,8 @@ class Tabulation:
     def solve(self, plans: Plans, tol: float, precise: bool, seed: int) -> "Tabulated":
         model = self.model()
         if self._plan is None:
-            scopes = ((arc.sources.tobytes(), arc.slots.tobytes()) for arc in model.arcs)
-            if (key := (len(model.variables), *scopes)) not in plans:
+            scopes = (array for arc in model.arcs for array in (arc.sources, arc.slots))
+            if (key := (len(model.variables), Contents(*scopes))) not in plans:
                 plans[key] = FinitePlan(model)
             self._plan = plans[key]
         precise = precise or any(log.requires_grad for _, log in self.logs)
