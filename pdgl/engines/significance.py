@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pdgl.engines import Solution
+from pdgl.engines.deviance import cell_deviances, null_deviances
 from pdgl.engines.missingness import Missingness
 from pdgl.engines.progress import report
 from pdgl.engines.records import Records, are_counts, complete_counts, record_sets
@@ -144,7 +145,7 @@ def _test(model: Model, arc: Arc, most_draws: int, seed: int, counts: Floats) ->
     probs /= probs.sum(axis=1, keepdims=True)
     totals = counts.sum(axis=1)
     expected = totals[:, None] * probs
-    cells, freedoms = _deviances(counts, expected), np.count_nonzero(probs, axis=1) - 1
+    cells, freedoms = cell_deviances(counts, expected), np.count_nonzero(probs, axis=1) - 1
     deviance, freedom = float(cells.sum()), int(freedoms.sum())
     p, is_bound = _tail_bound(deviance, freedom), deviance < math.inf
     if p > 1 / most_draws:
@@ -161,13 +162,6 @@ def _test(model: Model, arc: Arc, most_draws: int, seed: int, counts: Floats) ->
             rows.append(Disagreement(*labels, *observed, float(expected[i, column])))
     rank = 1 / (most_draws + 1) if is_bound else p, -float(_standardised(deviance, freedom))
     return _Ranked(rank, TableTest(int(totals.sum()), deviance, freedom, p, is_bound, p, rows))
-
-
-def _deviances(counts: Floats | Ints, expected: Floats) -> Floats:
-    """2·(n·log(n / e) − n + e), which is never negative and sums to G."""
-    with np.errstate(divide="ignore"):
-        ratios = np.divide(counts, expected, out=np.ones(counts.shape), where=counts > 0)
-    return 2 * np.maximum(counts * np.log(ratios) - (counts - expected), 0)
 
 
 def _standardised(deviance: Floats | float, freedom: Ints | int) -> Floats:
@@ -193,11 +187,11 @@ def _simulated(
 ) -> tuple[float, int]:
     """(hits + 1) / (draws + 1), and the hits: the draws whose deviance is at least as large."""
     hits = draws = 0
-    expected, reach = totals[:, None] * probs, deviance - 1e-9 * max(1, deviance)  # Ties are hits.
+    reach = deviance - 1e-9 * max(1, deviance)  # Ties are hits.
     while hits < _HITS and draws < most_draws and probs.size:
         size = min(max(2 * _HITS, draws), most_draws - draws, _NUMBERS_AT_ONCE // probs.size + 1)
-        counts = random.multinomial(totals.astype(np.int64), probs, (size, len(probs)))
-        hits += int(np.count_nonzero(_deviances(counts, expected).sum(axis=(1, 2)) >= reach))
+        drawn = null_deviances(totals.astype(np.int64), probs, size, random)
+        hits += int(np.count_nonzero(drawn >= reach))
         draws += size
     return (hits + 1) / (draws + 1), hits if draws else 1
 

@@ -13,6 +13,7 @@ from shared import DATA, needs_shared
 
 from pdgl import formats
 from pdgl.engines import imputation, solve
+from pdgl.engines.deviance import null_deviances
 from pdgl.engines.missingness import Missingness
 from pdgl.engines.records import record_sets
 from pdgl.engines.significance import Disagreement, audit
@@ -53,6 +54,22 @@ def test_p_is_the_exact_tail_of_the_deviance(counts):
     assert test.records == 10
     assert test.is_bound == (exact < 1e-5)
     assert exact <= test.p < 1e-4 if test.is_bound else test.p == approx(exact, rel=0.2)
+
+
+def test_sparse_rows_drawn_by_record_have_the_exact_law(monkeypatch):
+    monkeypatch.setattr("pdgl.engines.deviance._FEW_CELLS", 0)
+    monkeypatch.setattr("pdgl.engines.deviance._FEW_RECORDS", 4)
+    rows = [(4, PROBS[0]), (4, PROBS[1]), (2, np.array([0, 0.3, 0.7])), (6, PROBS[1])]
+    values, masses = np.zeros(1), np.ones(1)
+    for records, probs in rows:
+        g, p = outcomes(records, probs[probs > 0])
+        values, masses = np.add.outer(values, g).ravel(), np.outer(masses, p).ravel()
+    totals, probs = map(np.array, zip(*rows, strict=True))
+    drawn = null_deviances(totals, probs, 40_000, np.random.default_rng(0))
+    assert np.abs(drawn[:500, None] - values).min(axis=1).max() < 1e-12
+    for level in 2, 4, 7, 12:
+        exact = masses[values > level].sum()
+        assert abs((drawn > level).mean() - exact) < 4 * math.sqrt(exact * (1 - exact) / 40_000)
 
 
 def test_counts_stand_for_repeated_rows_and_missing_cells_for_none():
