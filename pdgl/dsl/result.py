@@ -218,7 +218,7 @@ class Result:
 
     @cached_property
     def conflict(self) -> list[str]:
-        """Where the value is infinite, a minimal set of arcs that cannot hold together."""
+        """Where the value is proven infinite, a minimal set of arcs that cannot hold together."""
         return diagnosis.conflict(self._solution)
 
     @cached_property

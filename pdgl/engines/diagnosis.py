@@ -35,12 +35,12 @@ def relief(solution: Solution, name: str) -> float:
 
 
 def conflict(solution: Solution) -> list[str]:
-    """Where the value is infinite, a minimal set of arcs that cannot hold together.
+    """Where the value is proven infinite, a minimal set of arcs that cannot hold together.
 
     Where the solution is approximate, or some of the arcs are too wide without the others, an arc
     is dropped only on a quick proof that the rest still conflict, so the set need not be minimal.
     """
-    if solution.value < math.inf:
+    if solution.lower < math.inf:
         return []
     model, budget = solution.model, _budget(solution)
     if not is_approximate(solution):
@@ -56,6 +56,14 @@ def conflict(solution: Solution) -> list[str]:
 
     with replace(budget, seconds=budget.seconds or WIDE_SECONDS).spending():
         return [arc.name for arc in _conflict(model, model.arcs, is_infinite)]
+
+
+def unbounded(solution: Solution) -> list[str]:
+    """Where a sampled bound is infinite, a minimal set of arcs for which it still is. They need
+    not conflict: the guide may only draw what one of them rules out."""
+    model = solution.model
+    arcs = _conflict(model, model.arcs, lambda some: solve(some, tol=0.1).value == math.inf)
+    return [arc.name for arc in arcs]
 
 
 def suspects(solution: Solution) -> list[str]:
@@ -200,7 +208,7 @@ def _as_claim(arc: Arc) -> Arc:
 
 
 def _is_infinite(model: Model) -> bool:
-    return solve(model, tol=0.1).value == math.inf
+    return solve(model, tol=0.1).lower == math.inf
 
 
 def _conflict(

@@ -357,6 +357,12 @@ def unfitted(model: ir.Model, guides: Sequence[int]) -> ir.Model:
 
 
 def infinite(solution: Solution, consequence: str) -> Error:
+    if solution.kind == "variational":
+        return InfiniteError(
+            f"The sampled bound on the inconsistency is infinite, {consequence}. Some draws are "
+            f"ruled out among {listed(diagnosis.unbounded(solution))}. Give each hidden variable "
+            "the support that its beliefs allow. If the value was growing, lower the control."
+        )
     culprits = listed(diagnosis.conflict(solution))
     if solution.model.has_reals:
         culprits += ". If the value was growing, lower the control"

@@ -1,5 +1,6 @@
 """`report`: a model, and what a run made of it, as one HTML page."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -12,9 +13,11 @@ from pdgl.dsl.foci import Focus
 from pdgl.dsl.pdg import PDG, as_model
 from pdgl.dsl.pictures import names_of, solved
 from pdgl.dsl.quantities import Quantity
+from pdgl.dsl.selection import Selection
 from pdgl.dsl.tensors import as_array
 from pdgl.dsl.views import selected
-from pdgl.engines import Budget, significance
+from pdgl.engines import Budget, Solution, imputation, significance
+from pdgl.engines.budget import TooWideError
 from pdgl.ir import Error, LimitError
 from pdgl.ir.arrays import Floats
 from pdgl.lir.trace import Trace
@@ -23,6 +26,9 @@ from pdgl.show.findings import Findings
 from pdgl.show.limits import MOST_ARCS_FOR_SUSPECTS
 from pdgl.show.page.report import Report, report_of
 from pdgl.show.picture.drawing import Scope
+
+_HOLDER = re.compile(r"^(uses\d+|function)\.")
+"""The name under which a cpd keeps a module, which means nothing to its user."""
 
 
 def report(
@@ -44,8 +50,9 @@ def report(
     """A page with the verdict, the graph, suspects, blame and each disputed table. Call its `save`.
 
     For a run, `before` is a `deepcopy` of the model from before it, and `trace` is what it
-    returned. `suspects` are sought by default in up to 200 arcs. `gamma`, `seconds`, `memory` and
-    `seed` are as in `inconsistency`, and the rest as in `PDG.draw`.
+    returned. `suspects` are sought by default in up to 200 arcs, unless many cells are missing.
+    `gamma`, `seconds`, `memory` and `seed` are as in `inconsistency`, and the rest as in
+    `PDG.draw`.
 
     >>> from pdgl import Table, Var
     >>> report(Table([0.9, 0.1]) >> Var("X", 2) << Table([0.2, 0.8]))
@@ -57,15 +64,29 @@ def report(
     if not model.arcs:
         raise Error("The model has no arcs, so there is nothing to report.")
     scope = Scope(names_of(model, around), radius, most, fold)
+    stated = selected(first, Focus(), gamma, batched=False)
+    is_gappy = first.layout.is_tabular and imputation.has_many_missing_cells(stated.lower())
     if suspects is None:
-        suspects = len(model.arcs) <= MOST_ARCS_FOR_SUSPECTS and seconds is None
-    solution = solved(first, selected(first, Focus(), gamma, batched=False), budget, seed)
+        suspects = len(model.arcs) <= MOST_ARCS_FOR_SUSPECTS and not is_gappy and seconds is None
+    is_hurried = (
+        is_gappy
+        and not suspects
+        and all(option is None for option in (gamma, first.layout.gamma, seconds, memory))
+    )
+
+    def score(owner: PDG, selection: Selection) -> Solution:
+        with suppress(TooWideError):
+            if is_hurried and (bracketed := imputation.imputed(selection.lower())):
+                return bracketed
+        return solved(owner, selection, budget, seed)
+
+    solution = score(first, stated)
     findings = Findings(solution, significance.audit(solution.model, seed), suspects)
     if before is None:
         return report_of(findings, str(title), scope)
     selection, after = selected(model, Focus(), gamma, batched=False), None
     with suppress(LimitError):
-        after = solved(model, selection, budget, seed)
+        after = score(model, selection)
     revised = selection.lower()
     moved = [*changes(solution.model, revised), *_moved_functions(first, model, revised)]
     moved.sort(key=lambda change: -change.size)
@@ -100,7 +121,8 @@ def _moved_functions(before: PDG, after: PDG, revised: ir.Model) -> Iterator[Cha
         if isinstance(arc.cpd, ir.Computed | ir.Rows):
             old, new = (dict(_numbers(model[arc.name])) for model in (before, after))
             alike = [n for n in new if n in old and old[n].shape == new[n].shape and new[n].size]
-            change = largest_change(arc.name, ((name, old[name], new[name]) for name in alike))
+            moves = ((_HOLDER.sub("", name), old[name], new[name]) for name in alike)
+            change = largest_change(arc.name, moves)
             if change and change.size > UNCHANGED:
                 yield change
 

@@ -1,13 +1,16 @@
 """What `pdgl check` says of each table against the data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pdgl.engines.significance import LEVEL, Audit, Disagreement, TableTest
-from pdgl.ir.errors import listed
 from pdgl.show.console import MOST_ARCS, prose, table
+from pdgl.show.numbers import rounded
 
 ROWS_SHOWN = 3
+
+_CLEAR = 0.01
+"""Below this adjusted p-value, a disagreement is stated outright."""
 
 
 def audit_fields(audit: Audit) -> dict[str, Any]:
@@ -45,33 +48,52 @@ def audit_caveats(audit: Audit) -> Iterator[str]:
     """The tables whose test is unusual, and those that have none."""
     if filled := [name for name, test in audit.tests.items() if test.filled]:
         yield (
-            f"The records that observe {listed(filled)} may not be a fair sample, so the test is "
+            f"The records that observe {named(filled)} may not be a fair sample, so the test is "
             "of all the records, with their missing cells drawn from the network."
         )
     reasons: dict[str, list[str]] = {}
     for name, reason in audit.untested.items():
         reasons.setdefault(reason, []).append(name)
-    if lines := [f"Not tested, as {reason}: {listed(names)}." for reason, names in reasons.items()]:
+    if lines := [f"Not tested, as {reason}: {named(names)}." for reason, names in reasons.items()]:
         more = f"\nThere are {len(lines) - MOST_ARCS:,} more reasons in --json."
         yield "\n".join(lines[:MOST_ARCS]) + more * (len(lines) > MOST_ARCS)
 
 
 def p_value(test: TableTest) -> str:
-    """Two digits, which is as many as the simulation gives."""
-    return f"{'<' * test.is_bound}{test.p:.2g}"
+    """Two digits, which is as many as the simulation gives. A bound is rounded up, and no other p
+    is rounded up to the level."""
+    if test.is_bound:
+        return f"<{rounded(test.p, 2, up=True)}"
+    digits = f"{test.p:.2g}"
+    return rounded(test.p, 2, up=False) if test.p < LEVEL <= float(digits) else digits
+
+
+def by_strength(audit: Audit) -> tuple[list[str], list[str]]:
+    """The tables that the data refutes clearly, and those that it refutes only just."""
+    adjusted = {name: test.adjusted for name, test in audit.tests.items()}
+    clear = [name for name, p in adjusted.items() if p < _CLEAR]
+    return clear, [name for name, p in adjusted.items() if _CLEAR <= p < LEVEL]
+
+
+def weak_evidence(tables: Sequence[str]) -> str:
+    return (
+        f"The data may disagree with {named(tables)}, but the evidence is weak. If every table "
+        f"were right, chance alone would raise such an alarm in up to one check in {1 / LEVEL:.0f}."
+    )
+
+
+def named(names: Sequence[str]) -> str:
+    """All the names, or the first of them and a count of the rest."""
+    rest = len(names) - MOST_ARCS
+    return ", ".join(names[:MOST_ARCS]) + f" and {rest:,} more" * (rest > 0)
 
 
 def _verdict(audit: Audit) -> str:
-    guilty = [name for name, test in audit.tests.items() if test.adjusted < LEVEL]
-    found = "No table disagrees with the data by more than sampling noise."
-    if guilty:
-        found = f"The data disagrees with {_named(guilty)} by more than sampling noise."
+    clear, weak = by_strength(audit)
+    lines = [f"The data disagrees with {named(clear)} by more than sampling noise."] * bool(clear)
+    lines += [weak_evidence(weak)] * bool(weak)
+    found = "\n".join(lines) or "No table disagrees with the data by more than sampling noise."
     return f"{found}\n{tally(audit)}".rstrip()
-
-
-def _named(tables: list[str]) -> str:
-    names = listed(tables, MOST_ARCS)
-    return names if len(tables) <= MOST_ARCS else f"{len(tables):,} tables ({names})"
 
 
 def tally(audit: Audit) -> str:

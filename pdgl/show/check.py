@@ -10,7 +10,7 @@ from pdgl.show.audit import audit_fields, audit_report
 from pdgl.show.cells import impossible_rows
 from pdgl.show.console import MOST_ARCS, bold, prose, table
 from pdgl.show.findings import Findings, is_plain
-from pdgl.show.numbers import headline, nats
+from pdgl.show.numbers import headline, is_unknown, nats
 
 
 def check_fields(findings: Findings) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def check_report(findings: Findings) -> Iterator[str]:
     if conflict := findings.conflict:
         yield prose("These arcs cannot hold together:\n" + "\n".join(f"  {n}" for n in conflict))
         yield from map(prose, impossible_rows(findings.solution.model, conflict))
-    else:
+    elif not is_unknown(findings.solution):
         yield from _blame(findings)
     if findings.suspects and findings.suspects_only_data:
         yield prose(f"Without {listed(findings.suspects)}, the rest are consistent at gamma 0.")

@@ -49,17 +49,22 @@ class Findings:
 
     @cached_property
     def leads(self) -> list[str]:
-        """The suspects, unless sampling noise would have given the same: the data alone, or one
-        table that passes its test."""
+        """The suspects, but for those that sampling noise would have given: data against which
+        the tables have tests of their own, or one lone table that passes its test."""
         suspects = self.suspects or []
-        is_noise = self.suspects_only_data or (len(suspects) == 1 and suspects[0] in self.cleared)
-        return [] if is_noise else suspects
+        if len(suspects) == 1 and suspects[0] in self.cleared:
+            return []
+        return [name for name in suspects if name not in self._tested_data]
 
     @property
     def suspects_only_data(self) -> bool:
         """Whether they are just the data, against which the tables have tests of their own."""
-        data = {arc.name for arc in self.solution.model.arcs if isinstance(arc.cpd, Rows)}
-        return bool(self.audit.tests) and data.issuperset(self.suspects or ())
+        return bool(self.audit.tests) and self._tested_data.issuperset(self.suspects or ())
+
+    @cached_property
+    def _tested_data(self) -> set[str]:
+        arcs = self.solution.model.arcs if self.audit.tests else ()
+        return {arc.name for arc in arcs if isinstance(arc.cpd, Rows)}
 
     @property
     def batch_note(self) -> str:

@@ -47,6 +47,8 @@ def result_html(
 ) -> str:
     """The parts that take more solves are None unless the user has asked for them."""
     title = numbers.headline(solution)
+    if numbers.is_unknown(solution):
+        return _cell(title)
     if solution.value == math.inf and conflict is None:
         return _cell(title, markup.paragraph(".conflict finds the arcs that cannot hold together."))
     findings = Findings(solution, audit or Audit({}, {}))

@@ -41,12 +41,19 @@ def sampled(solution: Solution) -> str:
     return f"{round(solution.value, places) + 0.0:.{places}f} ± {solution.stderr:.{places}f}"
 
 
+def is_unknown(solution: Solution) -> bool:
+    """An infinite sampled bound proves nothing: other draws might have suited every belief."""
+    return solution.kind == "variational" and solution.value == math.inf
+
+
 def headline(solution: Solution) -> str:
     return f"Inconsistency at gamma {solution.model.effective_gamma:g}: {verdict(solution)}"
 
 
 def verdict(solution: Solution) -> str:
     """The value, and how far it can be trusted."""
+    if is_unknown(solution):
+        return "unknown (a belief rules out some draws, so the sampled upper bound is infinite)"
     if solution.kind == "variational":
         return f"at most {sampled(solution)} nats (a sampled upper bound, ± its standard error)"
     if is_approximate(solution) and solution.kind != "certified":

@@ -31,6 +31,8 @@ from pdgl import (
     run,
 )
 from pdgl.engines import significance
+from pdgl.show.audit import audit_report, p_value, weak_evidence
+from pdgl.show.check import check_report
 from pdgl.show.findings import Findings
 from pdgl.show.page import curve
 from pdgl.show.page.report import report_of
@@ -104,6 +106,89 @@ def test_a_p_value_just_below_the_level_is_called_weak():
     found = page(with_data(116))["verdict"]
     assert found.startswith("The data may disagree with fair.")
     assert "one check in 20" in found
+
+
+def test_check_words_weak_evidence_as_the_page_does():
+    m = with_data(116)
+    said = " ".join(" ".join(audit_report(inconsistency(m).audit)).split())
+    assert said.startswith(weak_evidence(["fair"]))
+    assert weak_evidence(["fair"]) in page(m)["verdict"]
+
+
+def test_a_p_value_is_rounded_across_neither_its_bound_nor_the_level():
+    test = inconsistency(with_data(116)).audit.tests["fair"]
+    assert p_value(test._replace(p=1.14e-9, is_bound=True)) == "<1.2e-09"
+    assert [p_value(test._replace(p=p)) for p in (0.0498, 0.0502)] == ["0.049", "0.05"]
+
+
+def test_every_faulty_table_is_named_or_counted():
+    coins = [Var(f"C{i}", 2) for i in range(23)]
+    m = Data(torch.ones(1, 23).long(), weights=[50]) >> tuple(coins)
+    for i, coin in enumerate(coins):
+        m += Table([0.5, 0.5], name=f"t{i:02}") >> coin
+    made = report(m, suspects=False)
+    assert "t18, t19 and 3 more" in Page(made.html)["verdict"]
+    assert "data of 50 records" in made.html
+    assert "t19 and 3 more" in " ".join(next(audit_report(inconsistency(m).audit)).split())
+
+
+def test_an_infinite_sampled_bound_is_no_conflict():
+    """Both beliefs allow 0.5 to 2, so the true value is finite."""
+    window = cpd(torch.distributions.Uniform(0.5, 2.0, validate_args=False), name="window")
+    m = cpd(torch.distributions.Normal(0.0, 1.0), name="p") >> Real("R") << window
+    result = inconsistency(m)
+    assert (result.kind, result.value, result.conflict) == ("variational", math.inf, [])
+    assert report(m).headline == "This model could not be scored."
+    assert m.draw(blame=result).notes[0].startswith("Inconsistency: unknown")
+    said = " ".join(check_report(Findings(result.solution, result.audit)))
+    assert "unknown" in said
+    assert "cannot hold" not in said + result._repr_html_()
+    with pytest.raises(Error, match=r"sampled bound.*ruled out among .*window"):
+        run(m, Focus(control={"p": 0.1}), optimizer=torch.optim.SGD)
+
+
+def test_agreement_on_one_batch_is_not_agreement():
+    rows = torch.tensor([0, 1, 1, 1, 1, 1])
+    m = Table([0.5, 0.5]) >> X << Data(torch.utils.data.DataLoader(rows, batch_size=2))
+    assert report(m).headline == "In one batch of data, these beliefs agree."
+
+
+def test_tested_data_is_not_offered_as_a_suspect():
+    m = two(0.1, 0.9) + (Data(torch.tensor([0, 1]), weights=[85, 15], name="log") >> X)
+    found = page(m, gamma=1)["suspects"]
+    assert "Set aside the data and this suspect" in found
+    assert "log" not in found
+
+
+def test_many_missing_cells_get_the_quick_bracket_as_in_check(monkeypatch):
+    monkeypatch.setattr("pdgl.engines.imputation.MANY_MISSING", 0)
+    m = Table([0.3, 0.7]) >> X >> Table([[0.9, 0.1], [0.2, 0.8]]) >> Y
+    m += Data([["no", "yes"], ["yes", None], [None, "yes"]], weights=[3, 4, 2]) >> (X, Y)
+    assert "That range is proven" in page(m)["verdict"]
+    for options in {"gamma": 0}, {"suspects": True}:
+        assert "That figure is proven" in page(m, **options)["verdict"]
+
+
+def test_unnamed_data_is_not_labelled_with_the_list_of_its_columns():
+    for count in 5, 12:
+        columns = tuple(Var(f"C{i}", 2) for i in range(count))
+        drawn = (Data(torch.ones(2, count).long()) >> columns).draw(blame=False).svg
+        assert ">observations<" in drawn
+        assert "C0,C1" not in drawn
+
+
+def test_spaces_and_joiners_of_any_script_stay_as_they_are():
+    title = "Crue\u00a0: 5\u202fm, 山田\u3000太郎, نمی\u200cدانم"
+    assert f"<h1>{title}</h1>" in report(two(0.1, 0.5), title=title).html
+
+
+def test_a_changed_weight_has_the_name_that_its_module_gives_it():
+    net = torch.nn.Linear(1, 2)
+    for belief in cpd(net), cpd(lambda r: net(r)):
+        m = Point([3.0]) >> Real("R", 1) >> belief >> X << Point("yes")
+        before = copy.deepcopy(m)
+        run(m, Focus(control={belief: 0.01}), optimizer=torch.optim.SGD)
+        assert " weight[" in page(m, before=before)["run"]
 
 
 def test_data_that_was_not_tested_is_not_called_a_conflict_outright():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from pdgl.engines import is_approximate
+from pdgl.engines import diagnosis, is_approximate
 from pdgl.engines.significance import Disagreement, TableTest
 from pdgl.formats.source import counted
 from pdgl.formats.writing import write_document
@@ -73,8 +73,9 @@ def report_of(findings: Findings, title: str, scope: Scope, run: Run | None = No
     """With a run, `findings` are of the model before it."""
     solution, verdict = findings.solution, verdict_of(findings)
     model, drawing = solution.model, draw(solution.model, findings, scope=scope)
-    rows, rest = _blame(findings)
-    disputed = _disputed(findings)
+    is_scored = not numbers.is_unknown(solution)
+    rows, rest = _blame(findings) if is_scored else ([], "")
+    disputed = _disputed(findings) if is_scored else []
     html = render(
         "report.html",
         title=title,
@@ -85,6 +86,7 @@ def report_of(findings: Findings, title: str, scope: Scope, run: Run | None = No
         drawing_notes=drawing.left_out,
         in_conflict=bool(findings.conflict),
         suspects=_suspects(findings),
+        is_data_aside=len(findings.leads) < len(findings.suspects or ()),
         no_suspects=_no_suspects(findings) if verdict.tone != "agree" else "",
         blame=rows,
         blame_rest=rest,
@@ -97,7 +99,7 @@ def report_of(findings: Findings, title: str, scope: Scope, run: Run | None = No
         details=[
             f"{numbers.headline(solution)}.",
             *filter(None, [findings.audit.tests and audit.tally(findings.audit)]),
-            *(() if findings.conflict else blame_notes(findings)),
+            *(blame_notes(findings) if is_scored and not findings.conflict else ()),
         ],
         version=version("pdgl"),
     )
@@ -112,8 +114,8 @@ def _size(model: Model) -> str:
 
 
 def _suspects(findings: Findings) -> list[tuple[str, str]]:
-    reliefs = (findings.leads and findings.reliefs) or {}
-    ranked = sorted(reliefs.items(), key=lambda pair: -pair[1])
+    reliefs = ((name, diagnosis.relief(findings.solution, name)) for name in findings.leads)
+    ranked = sorted(reliefs, key=lambda pair: -pair[1])
     return [(name, numbers.brief(relief)) for name, relief in ranked]
 
 
@@ -194,7 +196,8 @@ def _run(findings: Findings, run: Run) -> dict[str, Any]:
         "steps": None if run.values is None else counted(len(run.values), "step"),
         "after": amount(after) if after else "unknown: the model is too wide to solve whole",
         "after_in_full": numbers.verdict(after) if after else "",
-        "is_proven": before.kind == "certified" and (not after or after.kind == "certified"),
+        "is_proven": not after or before.kind == after.kind == "certified",
+        "is_batch": bool(findings.batch_note),
         "curve": chart,
         "area": (curve.WIDTH, curve.HEIGHT),
         "changes": [(c.arc, c.description.replace(" -> ", " → ")) for c in run.changes[:MOST_ARCS]],

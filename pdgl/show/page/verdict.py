@@ -5,19 +5,14 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from pdgl.engines import TOLERANCE, Solution, is_approximate
-from pdgl.engines.significance import LEVEL
 from pdgl.ir import Point, Rows
-from pdgl.ir.errors import listed
 from pdgl.show import numbers
-from pdgl.show.audit import audit_caveats
+from pdgl.show.audit import audit_caveats, by_strength, named, weak_evidence
 from pdgl.show.blame import observes_reals
 from pdgl.show.cells import impossible_rows
 from pdgl.show.findings import Findings, is_plain
 
 Tone = Literal["agree", "conflict", "unsure"]
-
-_CLEAR = 0.01
-"""Below this adjusted p-value, a disagreement is stated outright."""
 
 _SCALE = (
     "For scale, two sources that put one event at 50% and 60% score 0.01 nats, and two that put "
@@ -35,21 +30,31 @@ def verdict_of(findings: Findings) -> Verdict:
     solution = findings.solution
     if findings.conflict:
         paragraphs = [
-            f"No set of probabilities meets all of {listed(findings.conflict, 20)}: one of them "
+            f"No set of probabilities meets all of {named(findings.conflict)}: one of them "
             "insists on something that another rules out. The inconsistency is therefore infinite, "
             "and there is no compromise to show.",
             *impossible_rows(solution.model, findings.conflict),
             *_against_data(findings, is_led=False),
         ]
         return Verdict("conflict", "These beliefs cannot all hold.", paragraphs)
+    if numbers.is_unknown(solution):
+        paragraphs = [
+            "The score is estimated from random draws, and one belief rules out some of them. "
+            "Other draws might suit every belief, so that proves no conflict.",
+            *_against_data(findings, is_led=False),
+        ]
+        return Verdict("unsure", "This model could not be scored.", paragraphs)
     value, tests = [*_meaning(findings), certainty(solution)], _against_data(findings, is_led=True)
     said = [*tests, *value] if findings.audit.tests else [*value, *tests]
-    return Verdict(*_headline(findings), [*said, *filter(None, [findings.batch_note])])
+    tone, headline = _headline(findings)
+    if findings.batch_note and tone == "agree":
+        tone, headline = "unsure", f"In one batch of data, {headline[0].lower()}{headline[1:]}"
+    return Verdict(tone, headline, [*said, *filter(None, [findings.batch_note])])
 
 
 def amount(solution: Solution) -> str:
     """The value in a few digits. Bounds are rounded outwards."""
-    if solution.kind == "variational":
+    if solution.kind == "variational" and not numbers.is_unknown(solution):
         return f"at most about {numbers.sampled(solution)} nats"
     if solution.kind == "certified":
         return numbers.brief(solution.value)
@@ -89,18 +94,17 @@ def _is_pure(solution: Solution) -> bool:
 
 def _headline(findings: Findings) -> tuple[Tone, str]:
     solution, tests = findings.solution, findings.audit.tests
-    clear, weak = _by_strength(findings)
-    if guilty := clear or weak:
-        some = " and ".join(guilty) if len(guilty) <= 2 else f"{len(guilty):,} tables"
-        if clear:
-            return "conflict", f"The data disagrees with {some}."
-        return "unsure", f"The data may disagree with {some}."
-    if _is_pure(solution) and solution.upper <= TOLERANCE:
-        return "agree", "These beliefs agree."
+    clear, weak = by_strength(findings.audit)
+    if clear:
+        return "conflict", f"The data disagrees with {_few(clear)}."
     data = {arc.name for arc in solution.model.arcs if isinstance(arc.cpd, Rows)}
     suspects = set(findings.suspects or ()) if is_plain(solution.model) else set()
     if data and data < suspects:  # No suspect is needless, so the rest conflict without the data.
         return "conflict", "These beliefs conflict, even without the data."
+    if weak:
+        return "unsure", f"The data may disagree with {_few(weak)}."
+    if _is_pure(solution) and solution.upper <= TOLERANCE:
+        return "agree", "These beliefs agree."
     if tests:
         is_all = len(data) + len(tests) == len(solution.model.arcs) and not findings.leads
         headline = "No table that was tested disagrees with the data beyond sampling noise."
@@ -117,31 +121,26 @@ def _headline(findings: Findings) -> tuple[Tone, str]:
     return "unsure", f"This model scores {amount(solution)}."
 
 
-def _by_strength(findings: Findings) -> tuple[list[str], list[str]]:
-    """The tables that the data refutes clearly, and those that it refutes only just."""
-    weak = [name for name in findings.refuted if findings.audit.tests[name].adjusted >= _CLEAR]
-    return [name for name in findings.refuted if name not in weak], weak
+def _few(tables: list[str]) -> str:
+    return " and ".join(tables) if len(tables) <= 2 else f"{len(tables):,} tables"
 
 
 def _against_data(findings: Findings, *, is_led: bool) -> Iterator[str]:
     """What the tests found. Unless the verdict `is_led` by them, only their faults are told."""
     audit, arcs = findings.audit, findings.solution.model.arcs
-    guilty, weak = _by_strength(findings)
+    guilty, weak = by_strength(audit)
     allowing = f", even with {len(audit.tests):,} tables tested" * (len(audit.tests) > 1)
     if guilty:
         yield (
-            f"A sample never matches a table exactly, but the gap for {listed(guilty)} is more "
+            f"A sample never matches a table exactly, but the gap for {named(guilty)} is more "
             f"than sampling noise would explain{allowing}."
         )
     if weak:
-        yield (
-            f"The evidence against {listed(weak)} is weak. If every table were right, chance alone "
-            f"would raise such an alarm in up to one check in {1 / LEVEL:.0f}."
-        )
+        yield weak_evidence(weak)
     if audit.tests and is_led and not findings.refuted:
         yield (
-            "A sample never matches a table exactly, and here the gaps are of a size that chance "
-            "often gives. That does not prove the tables right: more data may show smaller faults."
+            "A sample never matches a table exactly, and here chance could have made the gaps. "
+            "That does not prove the tables right: more data may show smaller faults."
         )
     if is_led and not audit.tests and any(isinstance(arc.cpd, Rows) for arc in arcs):
         yield "Nothing was tested for sampling noise, which alone makes data differ from a belief."
@@ -175,6 +174,6 @@ def _meaning(findings: Findings) -> Iterator[str]:
     }
     also = ", and ".join(reason for reason, holds in reasons.items() if holds)
     yield (
-        f"{stated} Lower is better, but here 0 is not the mark of agreement, since the score also "
+        f"{stated} Lower is better, but here 0 is not the mark of agreement, since it also "
         f"{also}. Use it to compare versions of this model on the same data."
     )

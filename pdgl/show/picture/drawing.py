@@ -145,7 +145,9 @@ def _solved(findings: Findings) -> Iterator[str]:
     value = numbers.brief(solution.value) if is_exact else numbers.verdict(solution)
     gamma = solution.model.effective_gamma
     yield f"Inconsistency{f' at γ = {gamma:g}' * bool(gamma)}: {value}."
-    if not findings.conflict and (not is_exact or is_approximate(solution)):
+    if numbers.is_unknown(solution):
+        yield "No blame is shown."
+    elif not findings.conflict and (not is_exact or is_approximate(solution)):
         yield "Blame is that of the best compromise found."
     if findings.batch_note:
         yield findings.batch_note

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from pdgl import ir
+from pdgl.engines.records import are_counts
 from pdgl.formats.source import counted
 from pdgl.ir import Arc, Model, Variable
 from pdgl.ir.arrays import Floats, Ints
@@ -245,7 +246,11 @@ def _claim(
 
 def rows_of(data: ir.Rows) -> str:
     count = data.part.total if data.part else len(data.cells)
-    return counted(count, "row" if data.weights is None else "weighted row")
+    if data.weights is None:
+        return counted(count, "row")
+    if data.part is None and are_counts(data.weights):
+        return counted(int(data.weights.sum()), "record")
+    return counted(count, "weighted row")
 
 
 def _confidences(arc: Arc, members: Ints) -> Iterator[str]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pdgl.ir import Error
 from pdgl.ir.errors import suggestion
 from pdgl.ir.names import matching
+from pdgl.show.notation import is_unnamed
 from pdgl.show.picture.graph import Arrow, Box, Graph
 
 ARROWS_PER_BOX, ENDS_PER_BOX = 2, 4
@@ -131,12 +132,17 @@ def cropped(graph: Graph, boxes: Sequence[int], arrows: Sequence[int]) -> Graph:
 
     found = []
     for arrow in (graph.arrows[i] for i in arrows):
+        names = arrow.names
         if _shades(arrow):
+            ends = tuple(graph.boxes[end].name for end in arrow.targets)
+            if names[0].endswith(",…") or is_unnamed(names[0], ends):
+                names = ("observations", *names[1:])
             count = sum(graph.boxes[end].count for end in arrow.targets)
             targets: tuple[int, ...] = remark(f"{count:,} variables, shaded", arrow, is_shaded=True)
         else:
             targets = moved(arrow.targets, arrow)
-        found.append(replace(arrow, sources=moved(arrow.sources, arrow), targets=targets))
+        sources = moved(arrow.sources, arrow)
+        found.append(replace(arrow, names=names, sources=sources, targets=targets))
     return Graph(kept, found)
 
 
