@@ -174,6 +174,6 @@ def _meaning(findings: Findings) -> Iterator[str]:
     }
     also = ", and ".join(reason for reason, holds in reasons.items() if holds)
     yield (
-        f"{stated} Lower is better, but here 0 is not the mark of agreement, since it also "
-        f"{also}. Use it to compare versions of this model on the same data."
+        f"{stated} Lower is better, but here 0 is not the mark of agreement, since the figure "
+        f"also {also}. Use it to compare versions of this model on the same data."
     )
