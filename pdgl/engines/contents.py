@@ -1,5 +1,7 @@
 """Arrays as the key of a dict."""
 
+from collections.abc import Hashable
+
 from pdgl.ir.arrays import Ints
 
 _HASHED = 512  # bytes at each end of an array
@@ -17,3 +19,8 @@ class Contents:
 
     def __hash__(self) -> int:
         return self._hash
+
+
+def key_of(array: Ints) -> Hashable:
+    """A short array's own bytes are the quicker key."""
+    return array.tobytes() if array.nbytes <= 16 * _HASHED else Contents(array)

@@ -4,18 +4,19 @@ Any of the first three axes may have length 1, which stands for all. Enumerating
 its states in front of the draws so far, so a shorter draw axis stands for itself, repeated.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pdgl.engines.contents import key_of
 from pdgl.ir.arrays import Ints
 
 Batch = tuple[int, int, int]
 
-Recipes = dict[bytes, tuple[list[tuple[int, Tensor | None]], Tensor | None]]
+Recipes = dict[Hashable, tuple[list[tuple[int, Tensor | None]], Tensor | None]]
 """For some variables: the blocks that hold them, their places there, and their order."""
 
 
@@ -94,7 +95,7 @@ class Values:
 
     def __getitem__(self, variables: Ints) -> Tensor:
         """The values of like variables. If all are one variable, the member axis has length 1."""
-        if (key := variables.tobytes()) not in self._recipes:
+        if (key := key_of(variables)) not in self._recipes:
             self._recipes[key] = self._recipe(variables)
         picks, order = self._recipes[key]
         parts = [self.blocks[b] if at is None else self.blocks[b][:, :, at] for b, at in picks]

@@ -1,7 +1,7 @@
 """A model lowered to draws and costs. The expected total cost is an upper bound on its value."""
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, SupportsInt
 
@@ -63,7 +63,7 @@ class Program:
         """The finite engine takes these targets as given, so their entropy is the guide's."""
         self._standing_in = {v for _, v in self.drawn_inside}
         self._standing_in.update(t.targets[0] for t in ledger.forms if t.how == "regressed")
-        self.recipes: dict[bytes, Any] = {}
+        self.recipes: dict[Hashable, Any] = {}
         """How to read variables from the values of a run, which every run sets in one order."""
         self._drawers = {v: survey.name(member) for member in graph.hard for v in member.targets}
         self._weights: dict[bytes, tuple[Weight, bool]] = {}
