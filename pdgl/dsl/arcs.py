@@ -99,7 +99,9 @@ class Arc:
     def lower(self) -> ir.Arc:
         """The arc with its present numbers: the same object for as long as they stay the same."""
         cpd, known = self.cpd.lower(self), self.lowered
-        if known and known.cpd is cpd and known.beta is self.beta and known.alpha is self.alpha:
+        if known and known.beta is self.beta and known.alpha is self.alpha:
+            if known.cpd is not cpd:
+                self.lowered = known = known.with_cpd(cpd)
             return known
         beta = fixed(self.beta)
         alpha = beta if self.alpha is self.beta else fixed(self.alpha)

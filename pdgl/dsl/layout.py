@@ -75,6 +75,11 @@ class Layout:
         return Cache()
 
     @cached_property
+    def readings(self) -> Cache:
+        """What `rereading` keeps from one solve to the next."""
+        return Cache()
+
+    @cached_property
     def all_variables(self) -> tuple[Variable, ...]:
         """One tuple for every selection, since engines remember work by its identity."""
         return tuple(self.variables)

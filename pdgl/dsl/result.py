@@ -22,6 +22,7 @@ from pdgl.dsl.foci import Keys, as_mask
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.masks import arcs_named, index_of
 from pdgl.dsl.pdg import PDG, as_model
+from pdgl.dsl.rereading import lower_again
 from pdgl.dsl.selection import Selection, is_whole
 from pdgl.dsl.states import Spellings
 from pdgl.dsl.tabular import Tabular
@@ -111,7 +112,8 @@ def inconsistency(
     whole = attend is None or is_whole(arcs, layout)
     all_rows = needs_all_rows(arcs, layout)
     selection = Selection(arcs, gamma, layout, layout, whole, batched=not all_rows)
-    lowered, live = selection.lower(), differentiable(selection.arcs)
+    lowered = lower_again(selection) if attend is None else selection.lower()
+    live = differentiable(selection.arcs)
     plan = selection.plan(lowered, engine)
     # A gradient is a statistic of μ, which the bracket alone places only to √tol.
     guides = copy.deepcopy(model.guides) if model.guides else {}

@@ -1,6 +1,7 @@
 """Conditional probability tables, and unnormalised factors."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 from torch import Tensor
@@ -62,11 +63,14 @@ class Table(Tabular):
 
     def normalised(self, logs: Floats) -> Floats:
         """log p from logits, by [slot, *sources, *targets]. A row of −inf gives NaN."""
-        return self._normalised(logs)[0]
-
-    def _normalised(self, logs: Floats) -> tuple[Floats, bool]:
         logs = logs.astype(np.float64, order="C")
-        return logs, log_softmax(logs.ravel(), math.prod(logs.shape[1 + self.source_count :]))
+        log_softmax(logs.ravel(), math.prod(logs.shape[1 + self.source_count :]))
+        return logs
+
+    @cached_property
+    def row_length(self) -> int:
+        """The number of joint states of the targets."""
+        return math.prod(self.sizes[self.source_count :])
 
     def _absent(self) -> float | None:
         return -math.inf if self.is_log else 0.0
@@ -97,13 +101,13 @@ class Table(Tabular):
         return rows.reshape(numbers.shape)
 
     def lowered(self, name: str, logs: Floats, claims: Bools | None) -> ir.Table:
-        normalised, is_sound = self._normalised(logs)
-        if not is_sound:
+        logs = logs.copy()
+        if not log_softmax(logs.ravel(), self.row_length):
             raise Error(
                 f"{name} is no longer a table of probabilities: a row is negative, infinite, NaN "
                 "or all zero. Check what changed its numbers."
             )
-        return ir.Table(normalised, claims, self._leading_of(logs))
+        return ir.Table(logs, claims, self.leading and self._leading_of(logs))
 
 
 class Factor(Tabular):

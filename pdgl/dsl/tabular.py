@@ -26,6 +26,7 @@ class _Memo:
     """The last lowering, and the bytes it came from: `.data` edits escape torch's own counter."""
 
     view: Floats | None = None
+    logs: Floats | None = None  # the same memory by slot, if it holds logs
     address = 0
     content = b""
     lowered: ir.Table | ir.Factor | None = None
@@ -119,6 +120,12 @@ class Tabular(Cpd):
         """The logs as stored, by [slot, *sources, *targets]. They may share the tensor's memory."""
         return self._as_logs(self._numbers(self.stored()), index)
 
+    def logs_in_place(self) -> Floats | None:
+        """The stored tensor's own memory, if it holds logs in float64, in order, on the CPU."""
+        view = self._numbers(self.stored())
+        is_own = view is self.memo.view and view.shape == self.leading + self.sizes
+        return view if is_own and self.holds_logs else None
+
     def _numbers(self, stored: Tensor) -> Floats:
         """`as_array`. `memo.view` is left as that array if it is the tensor's memory, in order."""
         memo, in_order = self.memo, stored.is_contiguous()
@@ -127,6 +134,7 @@ class Tabular(Cpd):
             view = as_array(stored)
             can_keep = in_order and stored.dtype is torch.float64 and stored.is_cpu
             memo.view, memo.address = view if can_keep else None, stored.data_ptr()
+            memo.logs = None
         return view
 
     def _as_logs(self, numbers: Floats, index: tuple[Any, ...]) -> Floats:
@@ -179,7 +187,9 @@ class Tabular(Cpd):
         memo, view = self.memo, self._numbers(self.stored())
         content = view.tobytes()
         if content != memo.content or memo.lowered is None:
-            logs = self._as_logs(view, ())
+            if (logs := memo.logs) is None:
+                logs = self._as_logs(view, ())
+                memo.logs = logs if view is memo.view and self.holds_logs else None
             memo.lowered, memo.content = self.lowered(arc.name, logs, self.claims), content
         return memo.lowered
 

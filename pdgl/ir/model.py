@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pdgl.ir.arrays import Floats, Ints
-from pdgl.ir.cpds import Computed, Cpd, Factor, Independence, Potential, Rows
+from pdgl.ir.cpds import Computed, Cpd, Factor, Independence, Potential, Rows, Table
 from pdgl.ir.errors import Error, suggestion
 from pdgl.ir.formulas import Stated
 from pdgl.ir.schedule import Schedule
@@ -59,6 +59,20 @@ class Arc:
     def named(self, name: str) -> "Arc":
         return Arc(name, self.cpd, self.sources, self.targets, self.slots, self.beta, self.alpha)
 
+    def with_cpd(self, cpd: Cpd) -> "Arc":
+        """`replace`, in a fraction of its time."""
+        arc = object.__new__(Arc)
+        arc.__dict__.update(self.__dict__, cpd=cpd)
+        return arc
+
+
+class Refill(NamedTuple):
+    """New logs, laid end to end, for the tables and factors of the arcs at `positions`."""
+
+    base: "Model"
+    positions: tuple[int, ...]
+    logs: Floats
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
@@ -70,6 +84,15 @@ class Model:
     schedule: Schedule | None = None
     like: Any = None
     """A tensor whose type and device the values of real variables take; None for float64 CPU."""
+    refill: ClassVar[Refill | None] = None
+    """How it came about, if it is from `refilled`."""
+
+    def refilled(self, positions: tuple[int, ...], logs: Floats) -> "Model":
+        """The same model but for a `Refill`. Its arcs are made only if they are asked for."""
+        model = object.__new__(_Refilled)
+        vars(model).update(variables=self.variables, gamma=self.gamma, schedule=self.schedule)
+        vars(model).update(like=self.like, refill=Refill(self, positions, logs))
+        return model
 
     @property
     def effective_gamma(self) -> float:
@@ -109,3 +132,18 @@ class Model:
         if name not in self._positions:
             raise Error(f"The model has no variable {name!r}. {suggestion(name, self._positions)}")
         return self._positions[name]
+
+
+class _Refilled(Model):
+    @cached_property
+    def arcs(self) -> tuple[Arc, ...]:
+        assert self.refill is not None
+        base, positions, logs = self.refill
+        arcs, start = list(base.arcs), 0
+        for i in positions:
+            old: Any = arcs[i].cpd
+            log = logs[start : (start := start + old.log.size)].reshape(old.log.shape)
+            is_table = isinstance(old, Table)
+            new = Table(log, old.claims, old.leading) if is_table else Factor(log, old.leading)
+            arcs[i] = arcs[i].with_cpd(new)
+        return tuple(arcs)

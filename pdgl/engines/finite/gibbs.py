@@ -37,7 +37,7 @@ def as_graph(problem: Problem) -> Graph | None:
 def costs_nothing(problem: Problem) -> bool:
     """Whether presolve has left no term, and no variable whose entropy would count."""
     seen = problem.seen
-    if seen.rows is not None or not problem.stripped.all():
+    if seen.rows is not None or np.count_nonzero(problem.stripped) < len(problem.stripped):
         return False
     return not (problem.gamma and (problem.forest.present & (seen.fixed < 0)).any())
 
@@ -45,9 +45,9 @@ def costs_nothing(problem: Problem) -> bool:
 def multiplied(problem: Problem) -> tuple[float, Floats, Floats] | None:
     """Where that product has large cliques: the value, and by place the weight of −log p and μ."""
     forest = problem.forest
-    if problem.seen.rows is not None or not problem.gamma or problem.by_row.any():
+    if problem.seen.rows is not None or not problem.gamma or np.count_nonzero(problem.by_row):
         return None
-    if forest.sizes.sum() < _LEAST_ENTRIES + _PER_CLIQUE * len(forest.sizes):
+    if np.add.reduce(forest.sizes) < _LEAST_ENTRIES + _PER_CLIQUE * len(forest.sizes):
         return None
     if forest.bytes > allowance().memory or (graph := as_graph(problem)) is None:
         return None

@@ -1,5 +1,6 @@
 """Ctrl-C while compiled code runs."""
 
+import _signal  # type: ignore[import-not-found]
 import signal
 import threading
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ def shielded() -> Iterator[None]:
     """Put Ctrl-C off while a kernel hands back its arrays: numba runs Python to do that, and
     crashes if it raises."""
     needed = not _shield.locked() and threading.current_thread() is threading.main_thread()
-    if not needed or not callable(usual := signal.getsignal(signal.SIGINT)):
+    if not needed or not callable(usual := _signal.getsignal(signal.SIGINT)):
         yield
         return
 
@@ -24,9 +25,10 @@ def shielded() -> Iterator[None]:
         else:
             usual(number, frame)
 
-    signal.signal(signal.SIGINT, handle)
+    # The `signal` module takes ten times as long, in trying to make each handler an enum.
+    _signal.signal(signal.SIGINT, handle)
     try:
         with _shield:
             yield
     finally:
-        signal.signal(signal.SIGINT, usual)
+        _signal.signal(signal.SIGINT, usual)

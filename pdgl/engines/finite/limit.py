@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from pdgl.engines.budget import allowance
-from pdgl.engines.finite.lowering.problem import Piece
+from pdgl.engines.finite.lowering.pieces import Piece
 from pdgl.engines.finite.solvers.certificate import Goal, Objective, Optimum
 from pdgl.engines.finite.solvers.convex import minimise
 from pdgl.engines.finite.solvers.effort import Effort

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdgl.engines.finite.limit import limit
-from pdgl.engines.finite.lowering.problem import Piece, Problem
+from pdgl.engines.finite.lowering.pieces import Piece
+from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.solvers.certificate import Goal, Optimum
 from pdgl.engines.finite.solvers.convex import minimise
 from pdgl.engines.finite.solvers.local import minimise_locally

@@ -3,17 +3,19 @@
 import zlib
 from functools import partial
 
+import numpy as np
+
 from pdgl.engines.derivation import Derivation, by_definition
 from pdgl.engines.finite.guides import is_fitted, solve_guided, solve_unfitted
 from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.likelihood import Likelihoods
 from pdgl.engines.finite.lowering.problem import Problem
-from pdgl.engines.finite.memo import Memo
+from pdgl.engines.finite.memo import Memo, Same
 from pdgl.engines.finite.optima import Request
 from pdgl.engines.finite.solvers.starts import Starts
 from pdgl.engines.interface import TOLERANCE, Sampling, Solution
 from pdgl.ir import Error, Model
-from pdgl.ir.arrays import Floats
+from pdgl.ir.arrays import Floats, Ints
 
 
 class FinitePlan:
@@ -21,8 +23,8 @@ class FinitePlan:
     and its layout are made by the first solve, and kept until the zeros or the rows change."""
 
     def __init__(self, model: Model) -> None:
-        self._memo = Memo()
-        self._likelihoods = Likelihoods(model, self._memo)
+        self._memo, self._origins = Memo(), Memo()  # apart, since a problem holds the first
+        self._likelihoods: Likelihoods | None = None
         self._label = str(zlib.crc32(ascii([arc.name for arc in model.arcs]).encode()))
         self.starts: dict[str, Floats] = {}
         """Where the solves that were asked for directly have ended. A run keeps its own."""
@@ -39,6 +41,7 @@ class FinitePlan:
     ) -> Solution:
         request = self.request(tol, precise, seed, sampling.starts if sampling else None)
         on_tree = partial(self._on_tree, model, request)
+        self._likelihoods = self._likelihoods or Likelihoods(model, self._memo)
         return self._likelihoods.solve(model, request.tol, on_tree) or on_tree()
 
     @shielded()
@@ -61,7 +64,16 @@ class FinitePlan:
             self._memo.borrow(problem.memo, ("data", index))
 
     def problem(self, model: Model) -> Problem:
-        return Problem(model, self._memo)
+        if model.refill is None:
+            return Problem(model, self._memo)
+        base, positions, logs = model.refill
+
+        def origin() -> tuple[Problem, Ints]:
+            problem = Problem(base, self._memo)
+            return problem, problem.sources(positions)
+
+        problem, sources = self._origins.recall("origin", (base, Same(positions)), origin)
+        return problem.with_logs(model, np.concatenate([logs, problem.numbers.log])[sources])
 
     def derivation(self, model: Model, sampling: Sampling | None = None) -> Derivation:
         return by_definition(model)

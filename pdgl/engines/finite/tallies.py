@@ -6,13 +6,14 @@ import numpy as np
 
 from pdgl.engines.finite.gibbs import costs_nothing, multiplied
 from pdgl.engines.finite.interrupts import shielded
-from pdgl.engines.finite.lowering.problem import Piece, Problem
+from pdgl.engines.finite.lowering.pieces import Piece
+from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.lowering.sharing import Sharing
 from pdgl.engines.finite.optima import Request, optima
 from pdgl.engines.finite.solvers.certificate import Optimum
 from pdgl.engines.finite.solvers.shared import calibrate_shared
 from pdgl.engines.finite.tree.passes import line_sums, tally
-from pdgl.engines.objective import coefficients, log_ratio, times
+from pdgl.engines.objective import log_ratio, times
 from pdgl.engines.progress import report
 from pdgl.ir.arrays import Floats
 
@@ -27,8 +28,10 @@ class Tallies:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         places, rows = len(problem.terms.term), problem.seen.rows
-        self.mass, self.slope, self.information, self.blame = np.zeros((4, places))
-        self.row_divergence, self.row_entropy = np.zeros((2, *problem.numbers.row_beta.shape))
+        self.mass, self.slope = np.zeros(places), np.zeros(places)
+        self.information, self.blame = np.zeros(places), np.zeros(places)
+        by_row = problem.numbers.row_beta.shape
+        self.row_divergence, self.row_entropy = np.zeros(by_row), np.zeros(by_row)
         self.rows = np.zeros(1 if rows is None else len(rows.mass))
         self.lower = self.upper = problem.gamma * problem.seen.offset
         self.entropy = 0.0  # of μ given the rows that are hard
@@ -46,7 +49,7 @@ class Tallies:
         # A cached kernel's dtype is a copy of NumPy's, which makes `add.at` 30 times slower.
         cells = tally(layout, found.mass).view(np.float64)
         lines = line_sums(layout, cells)
-        weight, curvature = coefficients(piece.beta, piece.alpha, problem.gamma)
+        weight, curvature = piece.weights(problem.gamma)[:2]
         if found.lower < found.upper:
             cells[lines < _VANISHED] = 0
         self.rounding += _EPSILON * float(np.abs(curvature).dot(cells))

@@ -50,7 +50,7 @@ def solve_within(
             warnings.warn(_NOT_TABLES, RuntimeWarning, stacklevel=3)
         return plan.solve(model, tol, precise=precise, seed=seed, sampling=sampling)
     with budget.spending():
-        if any(map(is_fitted, model.arcs)):
+        if any(map(is_fitted, (model.refill.base if model.refill else model).arcs)):
             return plan.solve(model, tol, precise=precise, seed=seed)
         request, problem = plan.request(tol, precise, seed, plan.starts), plan.problem(model)
         with suppress(TooWideError):

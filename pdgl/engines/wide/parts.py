@@ -15,7 +15,8 @@ import numpy as np
 
 from pdgl.engines.budget import allowance
 from pdgl.engines.finite.lowering.forest import in_order
-from pdgl.engines.finite.lowering.problem import Piece, Problem
+from pdgl.engines.finite.lowering.pieces import Piece
+from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.solvers.certificate import FEASIBLE, score
 from pdgl.engines.finite.tree.elimination import Tree
 from pdgl.engines.finite.tree.layout import Layout, Scopes, clique_sizes, lay_out

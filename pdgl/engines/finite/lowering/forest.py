@@ -59,6 +59,7 @@ class Forest:
         self.scopes, self.hard = terms.scopes, seen.hard
         self.present, self.by_row, self.variables = present, by_row, variables
         self.rows, self.mass, self.observed = _evidence(seen)
+        self._has_rows = seen.rows is not None
         hidden, log_size = present & (seen.fixed < 0), np.log(seen.sizes)
         if seen.rows is not None:  # A column counts for its mean number of open states.
             missing = np.count_nonzero(self.observed.cells < 0, axis=1) / len(self.rows)
@@ -68,6 +69,7 @@ class Forest:
         self.placed, self.hidden, self.log_size = placed, hidden, log_size
         self.block_bytes = _BLOCK
         self._kept: dict[int, list[Block]] = {}
+        self.memo = Memo()
 
     @cached_property
     @shielded()
@@ -85,7 +87,7 @@ class Forest:
         """The same terms and rows, on other cliques."""
         other = copy.copy(self)
         vars(other).pop("_measured", None)
-        other.tree, other._kept = tree, {}
+        other.tree, other._kept, other.memo = tree, {}, Memo()
         return other
 
     @cached_property
@@ -97,6 +99,8 @@ class Forest:
 
     def evidence(self, rows: slice) -> Evidence:
         """What some rows observe, as kernels take it: the last column is the row variable."""
+        if not self._has_rows:
+            return self.observed
         narrow = self.observed.cells[:, rows]
         cells = np.empty((np.count_nonzero(self.observed.column >= 0), narrow.shape[1]), np.int32)
         cells[: len(narrow)], cells[len(narrow) :] = narrow, self.rows[rows]
@@ -136,7 +140,7 @@ class Forest:
     @cached_property
     def counts(self) -> Floats | None:
         """By place, the masses that hard rows give the `counted` terms; None without such rows."""
-        if not (self.hard and (self.observed.column >= 0).any()):
+        if not (self.hard and self._has_rows):
             return None
         terms, counts = np.flatnonzero(self.counted), np.zeros(self.scopes.table_start[-1])
         for rows in self._runs() if len(terms) else ():
@@ -176,7 +180,7 @@ def _evidence(seen: Observed) -> tuple[Ints, Floats, Evidence]:
     """The distinct rows that have weight, their masses, and what they observe, in narrow
     cells that leave out the row variable."""
     column = np.full(len(seen.sizes), -1)
-    rows, mass = np.zeros(1, dtype=np.int64), np.ones(1)
+    rows, mass = np.zeros(1, dtype=np.int64), np.array([1.0])
     cells: Ints = np.zeros((0, 1), dtype=np.int32)
     if seen.rows is not None:
         rows = np.flatnonzero(seen.rows.mass)

@@ -1,49 +1,43 @@
 """A model as the solvers see it: blocks of rows, each with an objective over its possible cells."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.lowering.forest import Block, Forest
 from pdgl.engines.finite.lowering.observations import observe, sizes_of
+from pdgl.engines.finite.lowering.pieces import Piece
 from pdgl.engines.finite.lowering.sharing import LEAST_ROWS, Sharing, block_rows
 from pdgl.engines.finite.lowering.stripping import strip
-from pdgl.engines.finite.lowering.terms import Terms, numbers
+from pdgl.engines.finite.lowering.terms import Numbers, Terms, numbers
 from pdgl.engines.finite.memo import Memo, Same
-from pdgl.engines.finite.solvers.certificate import FEASIBLE, Objective
+from pdgl.engines.finite.solvers.certificate import FEASIBLE
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.support import Restriction, possible_entries, restrict
 from pdgl.engines.objective import coefficients, log_ratio, times
-from pdgl.ir import Error, Model
-from pdgl.ir.arrays import Bools, Floats
+from pdgl.ir import Error, LimitError, Model
+from pdgl.ir.arrays import Bools, Floats, Ints
 from pdgl.ir.errors import listed
 
+_MOST_CONFIDENCE = 1e200  # leaves room for the logs and penalties that multiply it
+_KEPT_CELLS = 2**18  # A larger block takes far longer to solve than to presolve again.
 
-@dataclass(frozen=True)
-class Piece:
-    """A block after presolve. The arrays are by cell."""
 
-    block: Block
-    layout: Layout
-    alive: Bools | None  # which of the block's entries are left; None for all
+class _Outline(NamedTuple):
+    """What presolve finds from the structure, the evidence and the confidences alone."""
+
+    stripping: Ints
+    stripped: Bools
     beta: Floats
-    alpha: Floats
-    log: Floats  # log p
-    known: Floats  # log μ(T|S) where the evidence alone decides it, else NaN
-
-    def objective(self, gamma: float) -> Objective:
-        weight, curvature = coefficients(self.beta, self.alpha, gamma)
-        free = np.isnan(self.known)
-        cost, share = -times(weight, self.log), np.zeros(len(free))
-        if np.count_nonzero(free) < len(free):
-            cost += curvature * np.where(free, 0, self.known)
-        if np.count_nonzero(hard := free & (self.beta == math.inf)):
-            np.exp(self.log, out=share, where=hard)
-        return Objective(cost, curvature * free, share, float(gamma))
+    by_row: Bools
+    touched: Bools
+    present: Bools
+    forest_key: object
+    all_divergences: bool  # whether all are tables, and no β of a whole term is negative
 
 
 class Problem:
@@ -61,6 +55,40 @@ class Problem:
         rows = 1 if seen.rows is None else len(seen.rows.distinct)
         self.numbers = stated = numbers(seen.arcs, terms, rows)
 
+        evidence = seen.hard, seen.plate, seen.fixed.tobytes(), seen.touched.tobytes()
+        held = stated.beta, stated.alpha, stated.column, stated.claims, seen.columns
+        confidences = [None if array is None else array.tobytes() for array in held]
+        key = terms, Same(seen.rows), seen.index, evidence, confidences, self.gamma, whole
+        self._outline = outline = memo.recall("outline", key, self._outlined)
+        self.stripping, self.stripped, self._beta, self.by_row, self.touched = outline[:5]
+        self.forest = memo.recall("forest", outline.forest_key, self._grown)
+        self.memo = memo
+        if stated.row_beta.size:
+            _check_magnitudes(self.gamma, stated.row_beta, stated.row_alpha)
+
+    def sources(self, positions: Sequence[int]) -> Ints:
+        """By place, where its log is among those of the arcs at `positions`, laid end to end and
+        followed by `numbers.log`."""
+        first, own = self.terms.first_parameter, [self.seen.place[i] for i in positions]
+        is_given = np.zeros(len(first) - 1, dtype=bool)
+        is_given[own] = True
+        given = np.repeat(is_given, np.diff(first))
+        rank, parameter = np.cumsum(given) - 1, self.terms.parameter
+        others = np.count_nonzero(given) + np.arange(len(parameter))
+        return np.where(given[parameter], rank[parameter], others)
+
+    def with_logs(self, model: Model, log: Floats) -> "Problem":
+        """The problem of `model`, which differs only in its tables' numbers, given by place.
+        `seen.arcs` keep the old ones."""
+        other = object.__new__(Problem)
+        stated = Numbers(**{**vars(self.numbers), "log": log})
+        vars(other).update(vars(self), model=model, numbers=stated)
+        vars(other).pop("_needed", None)
+        return other
+
+    def _outlined(self) -> _Outline:
+        seen, terms, stated = self.seen, self.terms, self.numbers
+        _check_magnitudes(self.gamma, stated.beta, stated.alpha)
         # At γ > 0 only α = 1 cancels the entropy that the term adds to H(all).
         free = terms.normalised & (stated.beta >= 0)
         if self.gamma > 0:
@@ -70,37 +98,38 @@ class Problem:
         pinned = seen.fixed >= 0
         if seen.rows is not None:
             pinned[seen.columns] = pinned[seen.index] = True
-        self.stripping, gone = strip(terms.scopes, free, pinned)
-        self.stripped = np.zeros(len(free), dtype=bool)
-        self._beta = stated.beta.copy()
-        if not whole:
-            self.stripped[self.stripping] = True
+        stripping, gone = strip(terms.scopes, free, pinned)
+        stripped, beta = np.zeros(len(free), dtype=bool), stated.beta.copy()
+        if not self.whole:
+            stripped[stripping] = True
         elif self.gamma > 0:
-            self._beta[self.stripping] = self.gamma
-        self.by_row = (stated.column >= 0) | seen.plate
+            beta[stripping] = self.gamma
+        by_row = (stated.column >= 0) | seen.plate
 
-        self.touched = seen.touched.copy()
-        self.touched[terms.scopes.scope] = True
-        key = Same(terms), Same(seen.rows), seen.hard, seen.fixed.tobytes(), self.touched.tobytes()
-        flags = self.stripped.tobytes(), self.by_row.tobytes()
-        present = self.touched if whole else self.touched & ~gone
-        grow = partial(Forest, seen, terms, ~self.stripped, present, self.by_row, model.variables)
-        self.forest = memo.recall("forest", (key, flags), grow)
-        self.memo = memo
+        touched = seen.touched.copy()
+        touched[terms.scopes.scope] = True
+        flags = seen.fixed.tobytes(), touched.tobytes(), stripped.tobytes(), by_row.tobytes()
+        present = touched if self.whole else touched & ~gone
+        key = terms, Same(seen.rows), seen.hard, flags
+        others = np.count_nonzero(~terms.normalised | (stated.beta < 0))
+        return _Outline(stripping, stripped, beta, by_row, touched, present, key, not others)
+
+    def _grown(self) -> Forest:
+        placed, present, variables = ~self.stripped, self._outline.present, self.model.variables
+        return Forest(self.seen, self.terms, placed, present, self.by_row, variables)
 
     @property
     def nonnegative(self) -> bool:
         """Whether the value is a sum of divergences, and so at least 0."""
-        stated = self.numbers
-        if self.gamma != 0 or np.count_nonzero(~self.terms.normalised | (stated.beta < 0)):
-            return False
-        return not np.count_nonzero(stated.row_beta < 0)
+        row_beta = self.numbers.row_beta
+        is_plain = self.gamma == 0 and self._outline.all_divergences
+        return is_plain and not (row_beta.size and np.count_nonzero(row_beta < 0))
 
     def pieces(self) -> Iterator[Piece | None]:
         """The blocks, which are independent problems; None for an infeasible one."""
         if self.forest.counts is not None and self.breaks_hard_terms(self.forest.counts):
             return iter([None])
-        return map(self._presolve, self.forest.blocks(self._block_rows()))
+        return map(self._piece, self.forest.blocks(self._block_rows()))
 
     def shared(self) -> tuple[Sharing, Floats, Floats] | None:
         """Where many rows each need only one calibration: their nodes, and by place the weight of
@@ -157,6 +186,16 @@ class Problem:
         shares = np.exp(self.numbers.log[hard]) * self.terms.line_sums(mass)[hard]
         return bool((np.abs(mass[hard] - shares) > FEASIBLE).any())
 
+    def _piece(self, block: Block) -> Piece | None:
+        """Presolve reads only the zeros of the tables, so a lone block keeps what it found."""
+        stated = self.numbers
+        is_small = len(block.layout.source) <= _KEPT_CELLS
+        if stated.row_beta.size or not is_small or len(block.rows) < len(self.forest.rows):
+            return self._presolve(block)
+        key = block, Same(self._outline), (stated.log == -math.inf).tobytes()
+        kept = self.forest.memo.recall("piece", key, partial(self._presolve, block))
+        return kept and kept.with_log(stated.log[kept.layout.source])
+
     def _presolve(self, block: Block) -> Piece | None:
         layout, alive, stated = block.layout, None, self.numbers
         term, log = self.terms.term[layout.source], stated.log[layout.source]
@@ -190,6 +229,18 @@ class Problem:
             )
         known[np.isnan(known) & (np.bincount(layout.line)[layout.line] == 1)] = 0
         return Piece(block, layout, alive, beta, alpha, log, known)
+
+
+def _check_magnitudes(gamma: float, beta: Floats, alpha: Floats) -> None:
+    """An overflow would pass for an infinite inconsistency."""
+    is_large = np.count_nonzero(np.abs(beta[beta < math.inf]) > _MOST_CONFIDENCE)
+    if gamma > 0:
+        is_large += np.count_nonzero(np.abs(alpha) > _MOST_CONFIDENCE / max(gamma, 1))
+    if is_large or gamma > _MOST_CONFIDENCE:
+        raise LimitError(
+            f"A beta, alpha, gamma or gamma·alpha is beyond {_MOST_CONFIDENCE:g}, where sums could "
+            "overflow. Scale the confidences down, or make an arc hard with beta = inf."
+        )
 
 
 def _support(layout: Layout, forbidden: Bools, needed: Floats) -> Restriction | None:

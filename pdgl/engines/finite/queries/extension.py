@@ -14,7 +14,8 @@ from pdgl.engines.budget import allowance
 from pdgl.engines.finite.gibbs import as_graph
 from pdgl.engines.finite.interrupts import shielded
 from pdgl.engines.finite.limit import small_gamma
-from pdgl.engines.finite.lowering.problem import Piece, Problem
+from pdgl.engines.finite.lowering.pieces import Piece
+from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.memo import Memo
 from pdgl.engines.finite.optima import Request, optima
 from pdgl.engines.finite.queries.ancestors import GraphBelief

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pdgl.engines.finite.lowering.problem import Piece, Problem
+from pdgl.engines.finite.lowering.pieces import Piece
+from pdgl.engines.finite.lowering.problem import Problem
 from pdgl.engines.finite.tree.junction import Junction
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.products import UNSEEN, Wiring
