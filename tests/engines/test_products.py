@@ -17,7 +17,6 @@ from pdgl import engines, ir
 from pdgl.engines.finite import gibbs
 from pdgl.engines.finite.lowering import forest
 from pdgl.engines.finite.lowering.problem import Problem
-from pdgl.engines.finite.queries import ancestors
 from pdgl.engines.finite.tallies import tallied
 from pdgl.engines.finite.tree import junction
 
@@ -158,8 +157,6 @@ def test_blocks_of_rows_answer_as_one(seed):
 def test_single_marginals_in_turn_end_on_the_whole_tree(monkeypatch):
     made, of = [], junction.Junction.of
     monkeypatch.setattr(junction.Junction, "of", lambda *parts: made.append(1) or of(*parts))
-    monkeypatch.setattr(ancestors, "_PER_TREE", 0)
-    monkeypatch.setattr(ancestors, "_PER_MEMBER", 0)
     random, pairs = np.random.default_rng(0), [[i, j] for i in range(12) for j in range(i)]
     arcs = [table(f"r{v}", [0.3, 0.7], [], [v]) for v in range(12)]
     for v, pair in enumerate(pairs, 12):
