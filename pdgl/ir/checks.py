@@ -12,6 +12,8 @@ from pdgl.ir.errors import Error, LimitError, Location
 from pdgl.ir.model import Arc, Model
 from pdgl.ir.variables import Variable
 
+_MOST_CONFIDENCE = 1e200  # leaves room for the logs and penalties that multiply it
+
 ROUNDING = 0.02
 """A row whose sum is this near 1 is normalised; any other is an error."""
 
@@ -100,6 +102,18 @@ def check_confidences(
 ) -> None:
     if not (always(np.isfinite(alpha)) and (beta is alpha or always(beta > -math.inf))):
         raise Error(f"{name} needs a finite alpha, and a beta that is finite or inf.", where)
+
+
+def check_magnitudes(gamma: float, beta: Floats, alpha: Floats) -> None:
+    """An overflow would pass for an infinite inconsistency."""
+    is_large = np.count_nonzero(np.abs(beta[beta < math.inf]) > _MOST_CONFIDENCE)
+    if gamma > 0:
+        is_large += np.count_nonzero(np.abs(alpha) > _MOST_CONFIDENCE / max(gamma, 1))
+    if is_large or gamma > _MOST_CONFIDENCE:
+        raise LimitError(
+            f"A beta, alpha, gamma or gamma·alpha is beyond {_MOST_CONFIDENCE:g}, where sums could "
+            "overflow. Scale the confidences down, or make an arc hard with beta = inf."
+        )
 
 
 def always(truths: bool | np.bool_ | Bools) -> bool:

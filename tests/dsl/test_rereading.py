@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from pdgl import Data, Error, Factor, Point, Table, Var, inconsistency
+from pdgl import Data, Error, Factor, Gaussian, Point, Real, Table, Var, inconsistency
 from pdgl.ir import LimitError
 
 X, Y, Z = Var("X", 2), Var("Y", 3), Var("Z", 2)
@@ -147,3 +147,8 @@ def test_confidences_that_could_overflow_are_refused(beta, alpha, gamma):
     p, q = (Table(probs).weighted(beta, alpha) for probs in ([0.9, 0.1], [0.1, 0.9]))
     with pytest.raises(LimitError, match=r"beyond 1e\+200"):
         inconsistency(p >> X << q, gamma)
+
+
+def test_an_overflow_among_gaussians_does_not_pass_for_a_contradiction():
+    with pytest.raises(LimitError, match=r"beyond 1e\+200"):
+        inconsistency(Gaussian(mean=0.0).weighted(1e308, 1.0) >> Real("R") << Point(10.0))

@@ -21,6 +21,7 @@ from pdgl.engines.interface import TOLERANCE, Belief, Plan, Sampling, Solution
 from pdgl.engines.objective import coefficients
 from pdgl.engines.wide.belief import DrawnBelief
 from pdgl.ir import LimitError, Model
+from pdgl.ir.checks import check_magnitudes
 
 Answer = TypeVar("Answer")
 
@@ -48,7 +49,10 @@ def solve_within(
     if not isinstance(plan, FinitePlan):
         if budget != Budget():
             warnings.warn(_NOT_TABLES, RuntimeWarning, stacklevel=3)
-        return plan.solve(model, tol, precise=precise, seed=seed, sampling=sampling)
+        solution = plan.solve(model, tol, precise=precise, seed=seed, sampling=sampling)
+        for arc in () if math.isfinite(solution.value) else model.arcs:
+            check_magnitudes(model.effective_gamma, np.ravel(arc.beta), np.ravel(arc.alpha))
+        return solution
     with budget.spending():
         if any(map(is_fitted, (model.refill.base if model.refill else model).arcs)):
             return plan.solve(model, tol, precise=precise, seed=seed)

@@ -19,11 +19,11 @@ from pdgl.engines.finite.solvers.certificate import FEASIBLE
 from pdgl.engines.finite.tree.layout import Layout
 from pdgl.engines.finite.tree.support import Restriction, possible_entries, restrict
 from pdgl.engines.objective import coefficients, log_ratio, times
-from pdgl.ir import Error, LimitError, Model
+from pdgl.ir import Error, Model
 from pdgl.ir.arrays import Bools, Floats, Ints
+from pdgl.ir.checks import check_magnitudes
 from pdgl.ir.errors import listed
 
-_MOST_CONFIDENCE = 1e200  # leaves room for the logs and penalties that multiply it
 _KEPT_CELLS = 2**18  # A larger block takes far longer to solve than to presolve again.
 
 
@@ -64,7 +64,7 @@ class Problem:
         self.forest = memo.recall("forest", outline.forest_key, self._grown)
         self.memo = memo
         if stated.row_beta.size:
-            _check_magnitudes(self.gamma, stated.row_beta, stated.row_alpha)
+            check_magnitudes(self.gamma, stated.row_beta, stated.row_alpha)
 
     def sources(self, positions: Sequence[int]) -> Ints:
         """By place, where its log is among those of the arcs at `positions`, laid end to end and
@@ -88,7 +88,7 @@ class Problem:
 
     def _outlined(self) -> _Outline:
         seen, terms, stated = self.seen, self.terms, self.numbers
-        _check_magnitudes(self.gamma, stated.beta, stated.alpha)
+        check_magnitudes(self.gamma, stated.beta, stated.alpha)
         # At γ > 0 only α = 1 cancels the entropy that the term adds to H(all).
         free = terms.normalised & (stated.beta >= 0)
         if self.gamma > 0:
@@ -229,18 +229,6 @@ class Problem:
             )
         known[np.isnan(known) & (np.bincount(layout.line)[layout.line] == 1)] = 0
         return Piece(block, layout, alive, beta, alpha, log, known)
-
-
-def _check_magnitudes(gamma: float, beta: Floats, alpha: Floats) -> None:
-    """An overflow would pass for an infinite inconsistency."""
-    is_large = np.count_nonzero(np.abs(beta[beta < math.inf]) > _MOST_CONFIDENCE)
-    if gamma > 0:
-        is_large += np.count_nonzero(np.abs(alpha) > _MOST_CONFIDENCE / max(gamma, 1))
-    if is_large or gamma > _MOST_CONFIDENCE:
-        raise LimitError(
-            f"A beta, alpha, gamma or gamma·alpha is beyond {_MOST_CONFIDENCE:g}, where sums could "
-            "overflow. Scale the confidences down, or make an arc hard with beta = inf."
-        )
 
 
 def _support(layout: Layout, forbidden: Bools, needed: Floats) -> Restriction | None:
