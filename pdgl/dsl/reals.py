@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pdgl.dsl.cells import Column, headings_for, positions_of
+from pdgl.engines.sums import quick_sum
 from pdgl.formats.spellings import is_gap, numerals
 from pdgl.ir import Error, Variable
 from pdgl.ir.arrays import Ints
@@ -128,7 +129,7 @@ def check_values(name: str, values: Tensor, targets: Sequence[Variable], is_data
     space, complete = targets[0].space, True
     assert space is not None
     is_unbounded = space.support == "real" and values.is_floating_point()
-    if values.is_meta or (is_unbounded and math.isfinite(values.detach().sum())):
+    if values.is_meta or (is_unbounded and math.isfinite(quick_sum(values))):
         return True
     step = max(1, _CHECKED_AT_ONCE // values[0].numel())
     for start in range(0, len(values), step):

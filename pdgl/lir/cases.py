@@ -17,6 +17,7 @@ from pdgl import ir
 from pdgl.dsl.arcs import Arc, fixed
 from pdgl.dsl.gaussians import Gaussian
 from pdgl.engines import Solution
+from pdgl.engines.sums import quick_sum
 from pdgl.ir.arrays import Bools, Ints
 from pdgl.lir.displacement import displacement
 from pdgl.lir.parameters import Part
@@ -63,7 +64,7 @@ def cases_of(solution: Solution, position: int, arc: Arc) -> Cases | None:
         else:
             reals.append(value)
     weights, targets = double(cases.weights), _joined(cases.values[count:])
-    if math.isnan(targets.sum()) and (missing := targets.isnan()).any():
+    if math.isnan(quick_sum(targets)) and (missing := targets.isnan()).any():
         weights, targets = weights * ~missing.any(3), targets.nan_to_num(0.0)
     return Cases(cases.members, weights, cells, _joined(reals), targets)
 

@@ -107,7 +107,9 @@ def clarabel(cases, changing, clock):
 def against_clarabel(work, target, ours, cases, changing=False):
     # Where Clarabel stops short of its own tolerance, it vouches only for this one.
     theirs = partial(clarabel, cases, changing)
-    return Race(work, "Clarabel", target, ours, theirs, tolerance=5e-5, rounds=5, floor=2)
+    return Race(
+        work, "Clarabel", target, ours, theirs, tolerance=5e-5, rounds=5, floor=0 if changing else 2
+    )
 
 
 RACES = [

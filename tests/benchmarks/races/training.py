@@ -46,8 +46,11 @@ def schools_model():
 
 
 def schools_in_pdgl(clock, compile=False):
+    import torch
+
     from pdgl import Focus, run
 
+    torch.manual_seed(0)
     model, step = schools_model(), Focus(gamma=1)
     yield from rounds(clock, SCHOOL_STEPS, lambda n: run(model, step, n, compile=compile).values)
 
@@ -79,9 +82,10 @@ def schools_in_pyro(clock):
     import torch
     from pyro.infer.autoguide import AutoNormal
 
+    pyro.set_rng_seed(0)
     program = schools_program(pyro, pyro.distributions, torch.tensor)
     step = pyro_step(program, AutoNormal(program), 0.02)
-    yield from rounds(clock, SCHOOL_STEPS // 4, repeated(step))
+    yield from rounds(clock, SCHOOL_STEPS, repeated(step))
 
 
 def numpyro_step(program, guide, rate, *first):

@@ -28,11 +28,10 @@ def codes(value: Tensor) -> Tensor:
 
 def joint_codes(values: Sequence[Tensor]) -> Tensor:
     """Codes from 0 up, the same where all the `values` are."""
-    first, *rest = aligned(*map(codes, values))
-    found = _ranks(first)
+    found, *rest = aligned(*map(codes, values))
     for more in rest:
         found = _ranks(found * (more.max() + 1) + more)
-    return found
+    return found if rest or values[0].is_floating_point() else _ranks(found)
 
 
 def surprise(targets: Sequence[Tensor], given: Sequence[Tensor], mass: Tensor) -> Tensor:

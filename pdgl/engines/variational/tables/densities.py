@@ -10,6 +10,7 @@ from torch.autograd.function import once_differentiable
 from torch.distributions import Independent, MultivariateNormal, Normal
 
 from pdgl.engines.normals import log_densities, moments
+from pdgl.engines.sums import quick_sum
 from pdgl.engines.variational.evaluation.heads import Continuous
 from pdgl.engines.variational.evaluation.laws import Law, Product
 
@@ -31,7 +32,7 @@ def gaussian_table(law: Law | Tensor, targets: list[Any], states: int) -> Tensor
         return None
     means, roots = (part.reshape(states, groups, *end).transpose(0, 1) for part, end in parts)
     cases = value[0].transpose(0, 1).reshape(groups, -1, means.shape[2])
-    if not head.has_gaps and math.isnan(cases.sum()):
+    if not head.has_gaps and math.isnan(quick_sum(cases)):
         return None
     log: Tensor = _LogDensity.apply(cases, means, roots)
     return log.view(members, rows, states)
