@@ -15,7 +15,6 @@ from pdgl.engines.seeds import fresh_seed
 from pdgl.ir import Error
 from pdgl.lir.argmin import Argmin
 from pdgl.lir.averaging import RunningAverage, average
-from pdgl.lir.distributed.solution import own_part
 from pdgl.lir.flow import flow
 from pdgl.lir.modules import copied_guides
 from pdgl.lir.optimisers import Stepper, steppers
@@ -133,7 +132,7 @@ class Move:
                 problem.fit_guides()
             elif problem.fitted and not refits:
                 fits.update(dict.fromkeys(problem.fitted.values(), posterior_now(problem)))
-        before.loss = own_part(before).loss = None  # A `Step` must not keep the graph alive.
+        before.loss = None  # A `Step` must not keep the graph alive.
         return before
 
     def _steppers_of(self, problem: Problem, optimizer: Optimizer | None) -> list[Stepper]:

@@ -164,3 +164,17 @@ def test_where_rows_are_said_to_separate_the_mean_of_the_shards_is_the_whole(see
         table = np.exp(model.arcs[arc].cpd.log)
         found, expected = (s - table * s.sum(-1, keepdims=True) for s in (slope, whole.slope(arc)))
         np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_shard_takes_its_m_step_on_the_sums_of_its_e_step(monkeypatch):
+    answers, posterior = Var("Answer", 2).array(8), pdgl.Guide()
+    Kind, rows = Var("Kind", 2), Data(np.random.default_rng(0).integers(2, size=(200, 8)))
+    beliefs = Table([0.4, 0.6]) >> Kind >> Table.random(0)[range(8)] >> answers
+    m = PDG([beliefs, rows >> answers >> posterior >> Kind], gamma=1)
+    pdgl.run(m, pdgl.Focus(control=[posterior]))
+    model = m.to_ir()
+    data = data_arcs(model)
+    shard = shard_of([model.arcs[i].cpd for i in data], 0, 2)
+    plan, own = cut(engines.plan(model), model, data, shard)
+    monkeypatch.setattr(plan, "_on_tree", lambda *_: pytest.fail("It took the general route."))
+    assert plan.solve(own).is_forced

@@ -22,6 +22,8 @@ _shards: WeakKeyDictionary[ir.Rows, dict[Any, "Shard"]] = WeakKeyDictionary()
 _plans: WeakKeyDictionary[Plan, dict[int, Any]] = WeakKeyDictionary()
 """For the plan of the whole, the plan and the variables of a shard of each size."""
 
+_guides: WeakKeyDictionary[ir.Guide, ir.Guide] = WeakKeyDictionary()
+
 
 def shard_of(parts: list[ir.Rows], rank: int, size: int) -> "Shard":
     """The same one for as long as the rows are, since engines remember work by identity."""
@@ -123,7 +125,23 @@ def cut(plan: Plan, model: ir.Model, data: list[int], shard: Shard) -> tuple[Pla
         variables[index] = ir.Variable(variables[index].name, ir.Numbered(count))
         first = replace(model, variables=tuple(variables), arcs=tuple(arcs))
         known[count] = engines.plan(first), first.variables
-    return known[count][0], replace(model, variables=known[count][1], arcs=tuple(arcs))
+    own_plan, own = known[count]
+    arcs = [_with_fit_over(arc, model.variables, own) for arc in arcs]
+    return own_plan, replace(model, variables=own, arcs=tuple(arcs))
+
+
+def _with_fit_over(
+    arc: ir.Arc, whole: tuple[ir.Variable, ...], own: tuple[ir.Variable, ...]
+) -> ir.Arc:
+    """A guide's fit gets the shard's variables too, or engines would take it for another model's,
+    and not reuse the sums of its E step. None of its tables reads the row variable."""
+    guide = arc.cpd
+    if not isinstance(guide, ir.Guide) or guide.fit is None or guide.fit.variables != whole:
+        return arc
+    known: Any = _guides.get(guide)
+    if known is None or known.fit.variables is not own:
+        known = _guides[guide] = ir.Guide(replace(guide.fit, variables=own))
+    return replace(arc, cpd=known)
 
 
 def row_axis(arc: ir.Arc, index: int) -> int | None:

@@ -37,10 +37,18 @@ class Reduced:
         """`tables` are the arcs whose statistics are sent, all in one exchange. `agreed` has the
         value and the other plain fields."""
         self.own, self.share, self.model, self.solve_whole = own, share, model, solve_whole
-        self.loss, self.learner = own.loss, own.learner
-        self._team, self._tables = team, tables
+        self.learner, self._team, self._tables = own.learner, team, tables
         self._statistics: dict[tuple[str, int], Floats] = {}
         vars(self).update(agreed)
+
+    @property
+    def loss(self) -> Any:
+        """Only on demand, since the shard may have to solve again for it."""
+        return self.own.loss
+
+    @loss.setter
+    def loss(self, loss: Any) -> None:
+        self.own.loss = loss
 
     @cached_property
     def whole(self) -> Solution:
@@ -90,11 +98,6 @@ class Reduced:
             for i, total in zip(arcs, self._team.add(statistic, own), strict=True):
                 self._statistics[statistic, i] = total.numpy()
         return self._statistics[statistic, arc]
-
-
-def own_part(solution: Solution) -> Solution:
-    """That of this process's rows."""
-    return solution.own if isinstance(solution, Reduced) else solution
 
 
 def all_cases(solution: Solution) -> Solution:
