@@ -26,11 +26,11 @@ if TYPE_CHECKING:
     from pdgl.dsl.functions import factor as factor
     from pdgl.dsl.gaussians import Gaussian as Gaussian
     from pdgl.dsl.independence import independent as independent
+    from pdgl.dsl.measuring import inconsistency as inconsistency
     from pdgl.dsl.pdg import PDG as PDG
     from pdgl.dsl.points import Point as Point
     from pdgl.dsl.potentials import Potential as Potential
     from pdgl.dsl.result import Result as Result
-    from pdgl.dsl.result import inconsistency as inconsistency
     from pdgl.dsl.schedules import cycle as cycle
     from pdgl.dsl.schedules import focus as focus
     from pdgl.dsl.schedules import shuffle as shuffle
@@ -64,10 +64,11 @@ _EXPORTS = {
     "dsl.functions": ["cpd", "deterministic", "factor"],
     "dsl.gaussians": ["Gaussian"],
     "dsl.independence": ["independent"],
+    "dsl.measuring": ["inconsistency"],
     "dsl.pdg": ["PDG"],
     "dsl.points": ["Point"],
     "dsl.potentials": ["Potential"],
-    "dsl.result": ["Result", "inconsistency"],
+    "dsl.result": ["Result"],
     "dsl.schedules": ["cycle", "focus", "shuffle"],
     "dsl.tables": ["Factor", "Table"],
     "dsl.variables": ["Real", "Var"],

@@ -10,7 +10,7 @@ From an arrow to a value, in the order in which to read them:
     masks, weights, logp            a mask's keys and its values
     attention, views, selection     the arcs that are seen, and their `ir.Model` and plan
     rereading                       the same model again, with new numbers in its tables
-    bridge, result                  a solution as a torch scalar, and in the user's names
+    measuring, bridge, result       `inconsistency`; its value in torch, and in the user's names
 
 The kinds of cpd, each with what it is built from:
 

@@ -9,8 +9,9 @@ from pdgl.dsl.arguments import kind_of
 from pdgl.dsl.foci import Focus, control_keys
 from pdgl.dsl.layout import Layout
 from pdgl.dsl.masks import arcs_named, index_of, members
+from pdgl.dsl.measuring import needs_all_rows
 from pdgl.dsl.pdg import PDG
-from pdgl.dsl.result import Result, needs_all_rows
+from pdgl.dsl.result import Result
 from pdgl.dsl.selection import Selection
 from pdgl.dsl.variables import Var, VarArray
 from pdgl.dsl.views import controlled, selected
