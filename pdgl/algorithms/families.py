@@ -102,8 +102,7 @@ def at_once(updates: Sequence[Update]) -> Any:
             index[list(rows)] = given
         attend[cpd[index]] = weight
     control = [key for key, weight in attend.items() if weight == (1, 0)]
-    focus = Focus({**attend, ...: 0}, control)
-    return focus if len(updates) == 1 else together(lambda _: focus, np.arange(len(updates)))
+    return together(lambda _: Focus({**attend, ...: 0}, control), np.arange(len(updates)))
 
 
 def in_stages(programs: Iterable[Sequence[Update]]) -> list[Any]:

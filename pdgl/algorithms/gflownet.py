@@ -71,8 +71,7 @@ def balance(
 ) -> Focus:
     """The focus whose value is the mean of δ²/|τ|, or of δ² if it is not `normalised`.
 
-    |τ| counts the stop. For δ², all steps weigh the same, and attention is δ times the mean of |τ|.
-    The gradient flows through the attention: detached, it would be halved.
+    |τ| counts the stop. The gradient flows through the attention: detached, it would be halved.
     """
     if not all(name in model for name in ("forward", "backward", "reward")):
         raise Error("balance needs a model with the arcs that gflownet(…) makes.")
@@ -85,14 +84,14 @@ def balance(
     owner = torch.from_numpy(np.arange(len(lengths)).repeat(lengths))
     # Before each first step comes another trajectory's stop, which as an arrival means "none".
     rows = states, actions, np.append(stop, actions[:-1])
-    steps = Points(rows, weights=1 / lengths.repeat(lengths) if normalised else None)
-    scale = 1.0 if normalised else len(actions) / len(lengths)
+    steps = Points(rows, weights=1 / lengths.repeat(lengths))
     last: dict[str, Any] = {}
 
     def imbalance(logp: Any) -> Tensor:
         if last.get("logp") is not logp:
             by_step = logp["forward"] - logp["backward"] - logp["reward"]
-            delta = by_step.new_zeros(len(lengths)).index_add(0, owner, by_step, alpha=scale)
+            delta = by_step.new_zeros(len(lengths)).index_add(0, owner, by_step)
+            delta = delta if normalised else delta * delta.new_tensor(lengths)
             last.update(logp=logp, delta=delta.gather(0, owner))
         return last["delta"]
 
