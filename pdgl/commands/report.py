@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pdgl.commands.draw import add_scope, check_destination, scope_of, show_document
+from pdgl.commands.documents import add_scope, check_destination, scope_of, show_document
 from pdgl.commands.inputs import controlled_arcs, read, trusting
 from pdgl.commands.options import add_control, add_examination
 from pdgl.commands.outcomes import Status

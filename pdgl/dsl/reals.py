@@ -134,7 +134,7 @@ def check_values(name: str, values: Tensor, targets: Sequence[Variable], is_data
     step = max(1, _CHECKED_AT_ONCE // values[0].numel())
     for start in range(0, len(values), step):
         chunk = floating(values[start : start + step].detach())
-        finite = math.isfinite(chunk.sum())
+        finite = math.isfinite(quick_sum(chunk))
         if finite and space.support == "real":
             continue
         good = _throughout(space.constraint.check(chunk))

@@ -22,6 +22,7 @@ from torch.overrides import TorchFunctionMode
 
 from pdgl.dsl.random_states import torch_states
 from pdgl.dsl.tensors import is_live
+from pdgl.engines.replay.operations import name_of
 from pdgl.pyro.aliases import gathered, on_a_copy, places_in, scattered, storage_of, written_by
 from pdgl.pyro.tape import Blueprint, Bound, Ref, Tape, leaves, refs_in
 
@@ -152,7 +153,7 @@ class Recorder(TorchFunctionMode):
     def _step(self, func: Any, name: str, args: Any, arguments: Any, result: Any) -> Ref | None:
         """Record a call that changes nothing, unless its result is a constant or no tensor."""
         inherits = not self._ragged.isdisjoint(refs_in(arguments))
-        if inherits and (func.__self__.__name__ if name == "__get__" else name) in _READS_SHAPE:
+        if inherits and name_of(func) in _READS_SHAPE:
             self._escape(arguments, "a shape that depends on values")
         if not any(isinstance(leaf, Tensor) for leaf in leaves(result)):
             if name not in _METADATA:

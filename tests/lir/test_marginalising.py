@@ -155,9 +155,8 @@ def test_repeats_write_once_and_also_when_they_are_interrupted(monkeypatch):
     assert calls.count("take_logs") == 2
 
 
-def test_an_interrupt_of_the_last_write_loses_no_step(monkeypatch):
-    (model, step), (twin, _), write, calls = echo(), echo(), products.Source.write, []
-    run(twin, step(twin), 5)
+def interrupt_second_write(monkeypatch):
+    write, calls = products.Source.write, []
 
     def interrupted(*given):
         calls.append(given)
@@ -166,6 +165,12 @@ def test_an_interrupt_of_the_last_write_loses_no_step(monkeypatch):
         write(*given)
 
     monkeypatch.setattr(products.Source, "write", interrupted)
+
+
+def test_an_interrupt_of_the_last_write_loses_no_step(monkeypatch):
+    (model, step), (twin, _) = echo(), echo()
+    run(twin, step(twin), 5)
+    interrupt_second_write(monkeypatch)
     with pytest.raises(KeyboardInterrupt):
         run(model, step(model), 5)
     assert model["m"].logits.equal(twin["m"].logits)
@@ -343,15 +348,8 @@ def test_autograd_notices_the_write():
 
 def test_an_interrupt_between_two_writes_undoes_the_first(monkeypatch):
     model = message() + (Table.random(0, name="back") >> Y)
-    before, write, calls = copy.deepcopy(model.state_dict()), products.Source.write, []
-
-    def interrupted(*given):
-        calls.append(given)
-        if len(calls) == 2:
-            raise KeyboardInterrupt
-        write(*given)
-
-    monkeypatch.setattr(products.Source, "write", interrupted)
+    before = copy.deepcopy(model.state_dict())
+    interrupt_second_write(monkeypatch)
     with pytest.raises(KeyboardInterrupt):
         run(model, together(*send(model), Focus({"back": (1, 0)}, ["back"])))
     assert all(tensor.equal(before[key]) for key, tensor in model.state_dict().items())

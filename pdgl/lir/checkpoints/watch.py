@@ -10,7 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from pdgl.engines.replay.operations import name_of
+
 _BLIND = {"shape", "size", "ndim", "dim", "numel", "dtype", "device", "is_floating_point"}
+"""These tell only of a tensor's form."""
 
 
 class Watch(TorchFunctionMode):
@@ -44,7 +47,11 @@ class Watch(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if self._on_look is not None and self._is_in((args, kwargs)) and not _is_blind(func):
+        if (
+            self._on_look is not None
+            and self._is_in((args, kwargs))
+            and name_of(func) not in _BLIND
+        ):
             on_look, self._on_look = self._on_look, None
             on_look()
         result = func(*args, **kwargs or {})
@@ -56,12 +63,6 @@ class Watch(TorchFunctionMode):
         if isinstance(value, list | tuple | dict):
             return any(map(self._is_in, value.values() if isinstance(value, dict) else value))
         return isinstance(value, Tensor) and _address(value) in self._addresses
-
-
-def _is_blind(func: Any) -> bool:
-    """Whether it tells only of a tensor's form. A property comes as its `__get__`."""
-    name = getattr(func, "__name__", "")
-    return (getattr(func.__self__, "__name__", "") if name == "__get__" else name) in _BLIND
 
 
 def _address(tensor: Tensor) -> int:
